@@ -1,0 +1,66 @@
+import { type KeyObject, randomUUID } from 'node:crypto';
+import { link, mkdir, open, readFile, rm } from 'node:fs/promises';
+import { join } from 'node:path';
+import { generateKey, localSigner, readPrivateKey, writePrivateKey } from '../src/pki/signer.js';
+import type { KeyStore } from './keystore.js';
+
+export interface FileKeyStoreOptions {
+  readonly directory: string;
+}
+
+/** One PEM file per key, readable by its owner alone. */
+export function fileKeyStore({ directory }: FileKeyStoreOptions): KeyStore {
+  function fileOf(name: string): string {
+    if (!/^\w[\w.-]*$/.test(name)) throw new Error(`${JSON.stringify(name)} is not the name of a key`);
+    return join(directory, `${name}.pem`);
+  }
+
+  async function read(name: string): Promise<KeyObject> {
+    const file = fileOf(name);
+    try {
+      return readPrivateKey(await readFile(file, 'utf8'));
+    } catch (cause) {
+      throw new Error(`cannot open the CA key ${file}; restore it from a backup`, { cause });
+    }
+  }
+
+  /** A key file appears whole or not at all, and is never replaced: link() fails where rename() would overwrite. */
+  async function writeIfAbsent(name: string, key: KeyObject): Promise<void> {
+    await mkdir(directory, { recursive: true, mode: 0o700 });
+    const draft = join(directory, `.draft-${randomUUID()}`);
+    try {
+      await sync(draft, 'wx', writePrivateKey(key));
+      await link(draft, fileOf(name));
+    } catch (error) {
+      if ((error as NodeJS.ErrnoException).code !== 'EEXIST') throw error;
+    } finally {
+      await rm(draft, { force: true });
+    }
+    await sync(directory, 'r');
+  }
+
+  return {
+    type: 'file',
+    async create(name, keyType) {
+      await writeIfAbsent(name, await generateKey(keyType));
+      return name;
+    },
+    async import(name, key) {
+      await writeIfAbsent(name, key);
+      if (!key.equals(await read(name))) throw new Error(`${fileOf(name)} already holds another key`);
+      return name;
+    },
+    open: async (name) => localSigner(await read(name)),
+    destroy: async (name) => rm(fileOf(name), { force: true }),
+  };
+}
+
+async function sync(path: string, flags: string, content?: string): Promise<void> {
+  const handle = await open(path, flags, 0o600);
+  try {
+    if (content !== undefined) await handle.writeFile(content);
+    await handle.sync();
+  } finally {
+    await handle.close();
+  }
+}

@@ -1,0 +1,37 @@
+import { explain } from './errors.js';
+import type { Log } from './log.js';
+
+/** What is wrong right now, by topic. Work that is retried every second logs once when it breaks and once when it heals. */
+export interface Problems {
+  report(topic: string, error: unknown): void;
+  clear(topic: string): void;
+  /** Runs `task`, and reports or clears `topic` by how it ends. Gives undefined if it failed. */
+  watch<T>(topic: string, task: () => Promise<T>): Promise<T | undefined>;
+  current(): ReadonlyMap<string, string>;
+}
+
+export function trackProblems(log: Log): Problems {
+  const open = new Map<string, string>();
+  const problems: Problems = {
+    report(topic, error) {
+      const message = explain(error);
+      if (open.get(topic) !== message) log.error({ topic }, message);
+      open.set(topic, message);
+    },
+    clear(topic) {
+      if (open.delete(topic)) log.info({ topic }, 'recovered');
+    },
+    async watch(topic, task) {
+      try {
+        const result = await task();
+        problems.clear(topic);
+        return result;
+      } catch (error) {
+        problems.report(topic, error);
+        return undefined;
+      }
+    },
+    current: () => open,
+  };
+  return problems;
+}

@@ -1,0 +1,99 @@
+import { createHash, type KeyObject, X509Certificate } from 'node:crypto';
+import { DerReader, INTEGER, OID, SEQUENCE, tagged } from './der.js';
+import { PkiError } from './error.js';
+import { type Extensions, readExtensions } from './extensions.js';
+import { readPem, writePem } from './pem.js';
+import { parseSerial } from './serial.js';
+
+/** A parsed certificate. Parsing says nothing about trust: see path.ts for that. */
+export interface Certificate extends Extensions {
+  readonly der: Buffer;
+  /** Encoded afresh from `der`, ending in LF. */
+  readonly pem: string;
+  /** SHA-256 of `der`, in hex. */
+  readonly fingerprint: string;
+  /** Names a CA by its subject and key, which is what peers match on. It survives renewal with the same key. */
+  readonly caId: string;
+  readonly serial: string;
+  /** The subject, for people to read. */
+  readonly name: string;
+  readonly issuerName: string;
+  /** The DER Name. */
+  readonly subject: Buffer;
+  readonly issuer: Buffer;
+  readonly notBefore: number;
+  readonly notAfter: number;
+  readonly spki: Buffer;
+  readonly publicKey: KeyObject;
+  /** The content of the signature algorithm's OID, in hex. */
+  readonly signatureOid: string;
+  isSignedBy(key: KeyObject): boolean;
+}
+
+export function parseCertificate(der: Buffer): Certificate {
+  // OpenSSL vets the structure and checks signatures. The fields that Node does not expose are sliced out here.
+  const { x509, publicKey } = decode(der);
+  const fields = DerReader.sequence(der).enter(SEQUENCE);
+  fields.optional(tagged(0)); // version
+  fields.next(INTEGER); // serial
+  const signatureOid = fields.enter(SEQUENCE).next(OID).content.toString('hex');
+  const issuer = fields.next(SEQUENCE).bytes;
+  fields.next(SEQUENCE); // validity
+  const subject = fields.next(SEQUENCE).bytes;
+  const spki = fields.next(SEQUENCE).bytes;
+  const extensions = fields.rest().find(({ tag }) => tag === tagged(3));
+
+  const [notBefore, notAfter] = [Date.parse(x509.validFrom), Date.parse(x509.validTo)];
+  if (Number.isNaN(notBefore + notAfter)) throw new PkiError("a certificate's validity cannot be read");
+  return {
+    ...readExtensions(extensions?.content),
+    der,
+    pem: writePem('CERTIFICATE', der),
+    fingerprint: createHash('sha256').update(der).digest('hex'),
+    caId: createHash('sha256').update(subject).update(spki).digest('hex'),
+    serial: parseSerial(x509.serialNumber.replace('-', '')),
+    name: oneLine(x509.subject),
+    issuerName: oneLine(x509.issuer),
+    subject,
+    issuer,
+    notBefore,
+    notAfter,
+    spki,
+    publicKey,
+    signatureOid,
+    isSignedBy: (key) => x509.verify(key),
+  };
+}
+
+function decode(der: Buffer): { x509: X509Certificate; publicKey: KeyObject } {
+  try {
+    const x509 = new X509Certificate(der);
+    return { x509, publicKey: x509.publicKey };
+  } catch {
+    throw new PkiError('a CERTIFICATE block does not hold a valid X.509 certificate');
+  }
+}
+
+function oneLine(name: string | undefined): string {
+  return name?.replaceAll('\n', ', ') ?? '(empty subject)';
+}
+
+/** Every certificate in PEM text, each once. There must be at least one. */
+export function readCertificates(text: string): [Certificate, ...Certificate[]] {
+  const blocks = readPem(text, ['CERTIFICATE', 'X509 CERTIFICATE']);
+  const [first, ...rest] = distinct(blocks.map(({ der }) => parseCertificate(der)));
+  if (!first) throw new PkiError('it holds no PEM certificate; save it as PEM, in plain text');
+  return [first, ...rest];
+}
+
+export function writeCertificates(certificates: readonly Certificate[]): string {
+  return certificates.map(({ pem }) => pem).join('');
+}
+
+export function distinct(certificates: readonly Certificate[]): Certificate[] {
+  return [...new Map(certificates.map((certificate) => [certificate.fingerprint, certificate])).values()];
+}
+
+export function isSelfSigned(certificate: Certificate): boolean {
+  return certificate.subject.equals(certificate.issuer) && certificate.isSignedBy(certificate.publicKey);
+}

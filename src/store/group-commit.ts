@@ -1,0 +1,28 @@
+import type { Ledger, LedgerEntry } from './ledger.js';
+
+/**
+ * Appends one entry at a time, at the cost of one commit for many. Entries gather until the event loop has run
+ * whatever is ready, or until the commit before theirs has ended, so a lone request waits for no timer.
+ */
+export function groupCommit(ledger: Ledger): (entry: LedgerEntry) => Promise<void> {
+  let gathering: { entries: LedgerEntry[]; committed: Promise<void> } | undefined;
+  let previous = Promise.resolve();
+
+  async function commit(entries: LedgerEntry[], after: Promise<void>): Promise<void> {
+    await after;
+    await new Promise(setImmediate);
+    gathering = undefined;
+    await ledger.append(entries);
+  }
+
+  return (entry) => {
+    if (!gathering) {
+      const entries: LedgerEntry[] = [];
+      gathering = { entries, committed: commit(entries, previous) };
+      // Each batch's own callers hear of its failure.
+      previous = gathering.committed.catch(() => {});
+    }
+    gathering.entries.push(entry);
+    return gathering.committed;
+  };
+}

@@ -1,0 +1,27 @@
+import { join } from 'node:path';
+import { z } from 'zod';
+import type { Ledger } from './ledger.js';
+import type { Store } from './store.js';
+
+export const storeSettings = z.discriminatedUnion('type', [z.strictObject({ type: z.literal('sqlite') })]);
+
+export interface Storage {
+  readonly store: Store;
+  /** Absent where the store is no place for a row per certificate. */
+  readonly ledger?: Ledger;
+}
+
+export interface StorageContext {
+  readonly dataDir: string;
+}
+
+export async function openStorage(settings: z.output<typeof storeSettings>, context: StorageContext): Promise<Storage> {
+  switch (settings.type) {
+    case 'sqlite': {
+      const [{ sqliteStore }, { sqliteLedger }] = await Promise.all([import('./sqlite-store.js'), import('./sqlite-ledger.js')]);
+      // Two files, so that a busy ledger never makes a token or a rotation step wait for its lock.
+      const store = await sqliteStore(join(context.dataDir, 'state.db'));
+      return { store, ledger: await sqliteLedger(join(context.dataDir, 'ledger.db')) };
+    }
+  }
+}

@@ -1,0 +1,63 @@
+import { closeSync, mkdirSync, openSync } from 'node:fs';
+import { dirname } from 'node:path';
+import { setTimeout as sleep } from 'node:timers/promises';
+import Database from 'better-sqlite3';
+
+const BUSY_TIMEOUT = 5000;
+
+/**
+ * Opens a database that several processes may share, and brings it up to date. Its schema version is the number of
+ * `migrations` applied, so released ones are never edited: a change is a new one at the end.
+ */
+export async function openDatabase(file: string, migrations: readonly string[]): Promise<Database.Database> {
+  let database: Database.Database | undefined;
+  try {
+    mkdirSync(dirname(file), { recursive: true, mode: 0o700 });
+    createPrivately(file);
+    database = new Database(file, { timeout: BUSY_TIMEOUT });
+    await useWriteAheadLog(database);
+    database.pragma('synchronous = FULL');
+    migrate(database, migrations);
+    return database;
+  } catch (cause) {
+    database?.close();
+    throw new Error(`cannot open ${file}`, { cause });
+  }
+}
+
+/** An existing file is left unopened, because closing any descriptor of it would drop this process's locks on it. */
+function createPrivately(file: string): void {
+  try {
+    closeSync(openSync(file, 'wx', 0o600));
+  } catch (error) {
+    if ((error as NodeJS.ErrnoException).code !== 'EEXIST') throw error;
+  }
+}
+
+/** When two processes make this switch at once, SQLite fails one of them without waiting. */
+async function useWriteAheadLog(database: Database.Database): Promise<void> {
+  const PAUSE = 25;
+  for (let waited = 0; ; waited += PAUSE) {
+    try {
+      database.pragma('journal_mode = WAL');
+      return;
+    } catch (error) {
+      const busy = error instanceof Database.SqliteError && error.code.startsWith('SQLITE_BUSY');
+      if (!busy || waited >= BUSY_TIMEOUT) throw error;
+      await sleep(PAUSE);
+    }
+  }
+}
+
+function migrate(database: Database.Database, migrations: readonly string[]): void {
+  const version = (): number => database.pragma('user_version', { simple: true }) as number;
+  if (version() === migrations.length) return;
+  const apply = database.transaction(() => {
+    if (version() > migrations.length) {
+      throw new Error(`its schema is version ${version()}, and this release knows ${migrations.length}; upgrade Castellan`);
+    }
+    for (const migration of migrations.slice(version())) database.exec(migration);
+    database.pragma(`user_version = ${migrations.length}`);
+  });
+  apply.immediate();
+}

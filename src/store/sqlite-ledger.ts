@@ -1,0 +1,70 @@
+import type { Holder, Ledger, LedgerEntry, LedgerQuery } from './ledger.js';
+import { openDatabase } from './sqlite-database.js';
+
+// Both indexes grow at one end, so an append costs the same in a large ledger as in a small one. An index on the
+// identity would dirty a page per certificate; the rare search by identity scans instead.
+const MIGRATIONS = [
+  `CREATE TABLE certificates (
+     position INTEGER PRIMARY KEY,
+     serial TEXT NOT NULL, id TEXT NOT NULL, hosts TEXT NOT NULL, issuedAt INTEGER NOT NULL, notAfter INTEGER NOT NULL,
+     keyType TEXT NOT NULL, keyHash TEXT NOT NULL, lineage TEXT NOT NULL, issuerKeyId TEXT NOT NULL,
+     epoch INTEGER NOT NULL, verifier TEXT NOT NULL, principal TEXT NOT NULL, requestId TEXT NOT NULL
+   ) STRICT;
+   CREATE INDEX certificates_by_serial ON certificates (serial);
+   CREATE INDEX certificates_by_expiry ON certificates (notAfter)`,
+];
+
+type Row = Omit<LedgerEntry, 'hosts'> & { position: number; hosts: string };
+
+const CONDITIONS = {
+  serial: 'serial = @serial',
+  id: 'id = @id',
+  lineage: 'lineage = @lineage',
+  validAt: 'notAfter >= @validAt',
+  beforeEpoch: 'epoch < @beforeEpoch',
+};
+
+function where(query: LedgerQuery): string {
+  const given = Object.entries(CONDITIONS).filter(([field]) => query[field as keyof LedgerQuery] !== undefined);
+  return given.map(([, condition]) => condition).join(' AND ') || 'TRUE';
+}
+
+function toEntry({ position: _, ...row }: Row): LedgerEntry {
+  return { ...row, hosts: row.hosts === '' ? [] : row.hosts.split(' ') };
+}
+
+export async function sqliteLedger(file: string): Promise<Ledger> {
+  const database = await openDatabase(file, MIGRATIONS);
+  const insert = database.prepare('INSERT INTO certificates VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)');
+  const insertAll = database.transaction((entries: readonly LedgerEntry[]) => {
+    for (const entry of entries) {
+      const { serial, id, hosts, issuedAt, notAfter, keyType, keyHash, lineage, issuerKeyId, epoch } = entry;
+      const certificate = [serial, id, hosts.join(' '), issuedAt, notAfter, keyType, keyHash, lineage, issuerKeyId, epoch];
+      insert.run(certificate, entry.verifier, entry.principal, entry.requestId);
+    }
+  });
+  const after = database.prepare<[number], Row>('SELECT * FROM certificates WHERE position > ? ORDER BY position LIMIT 1000');
+  const prune = database.prepare(
+    'DELETE FROM certificates WHERE position IN (SELECT position FROM certificates WHERE notAfter < ? LIMIT ?)',
+  );
+
+  return {
+    append: async (entries) => insertAll.immediate(entries),
+    async find(query) {
+      const sql = `SELECT * FROM certificates WHERE ${where(query)} ORDER BY position DESC LIMIT @limit`;
+      return database.prepare<LedgerQuery, Row>(sql).all(query).map(toEntry);
+    },
+    async holders(query) {
+      const sql = `SELECT id, count(*) AS count, max(notAfter) AS notAfter FROM certificates WHERE ${where(query)}
+                   GROUP BY id ORDER BY 3 DESC, id LIMIT @limit`;
+      return database.prepare<LedgerQuery, Holder>(sql).all(query);
+    },
+    async *scan() {
+      for (let rows = after.all(0); rows.length > 0; rows = after.all(rows.at(-1)?.position ?? Infinity)) {
+        yield rows.map(toEntry);
+      }
+    },
+    prune: async (time, limit) => prune.run(time, limit).changes,
+    close: async () => void database.close(),
+  };
+}

@@ -1,0 +1,25 @@
+export interface StoredValue {
+  readonly name: string;
+  readonly value: string;
+  /** Opaque. It changes with every write, and is not used again if the record is deleted and made anew. */
+  readonly version: string;
+}
+
+/**
+ * Small records that every replica agrees on. Each method throws if the store cannot be reached, within a bounded
+ * time: "no such record" is only ever said by a store that answered.
+ */
+export interface Store {
+  get(kind: string, name: string): Promise<StoredValue | undefined>;
+  list(kind: string): Promise<StoredValue[]>;
+  /**
+   * Compare-and-swap: writes only if the record is at `version` or, with none given, does not exist. Gives the new
+   * version, or undefined if someone else got there first.
+   */
+  put(kind: string, name: string, value: string, version?: string): Promise<string | undefined>;
+  /** Deletes only if the record is at `version`, and says whether it did. */
+  delete(kind: string, name: string, version: string): Promise<boolean>;
+  /** Every kind that has a record. */
+  kinds(): Promise<string[]>;
+  close(): Promise<void>;
+}
