@@ -5,4 +5,12 @@ inputs:
 plugins:
   - local: protoc-gen-ts_proto
     out: src/generated
-    opt: [outputServices=grpc-js, esModuleInterop=true, importSuffix=.js, outputJsonMethods=false, env=node]
+    opt:
+      [
+        outputServices=grpc-js,
+        esModuleInterop=true,
+        importSuffix=.js,
+        outputJsonMethods=false,
+        env=node,
+        forceLong=string,
+      ]

@@ -1,15 +1,12 @@
 import { defineConfig } from 'vitest/config';
+import { LOOPBACK_ONLY } from './test/support/process.js';
 
-// Cloud SDKs and Istio's agent look for metadata services unless told not to.
-const env = {
-  AWS_EC2_METADATA_DISABLED: 'true',
-  AWS_ACCESS_KEY_ID: 'test',
-  AWS_SECRET_ACCESS_KEY: 'test',
-  METADATA_SERVER_DETECTION: 'none',
-  CLOUD_PLATFORM: 'none',
+const shared = {
+  env: LOOPBACK_ONLY,
+  setupFiles: ['test/support/setup.ts'],
+  expect: { poll: { timeout: 30_000, interval: 100 } },
 };
-const polling = { poll: { timeout: 30_000, interval: 100 } };
-const slow = { env, expect: polling, testTimeout: 300_000, hookTimeout: 900_000, fileParallelism: false };
+const slow = { ...shared, testTimeout: 300_000, hookTimeout: 900_000, fileParallelism: false };
 
 export default defineConfig({
   test: {
@@ -19,8 +16,7 @@ export default defineConfig({
           name: 'unit',
           include: ['test/**/*.test.ts'],
           exclude: ['test/integration/**', 'test/istio/**'],
-          env,
-          expect: polling,
+          ...shared,
           testTimeout: 120_000,
           hookTimeout: 120_000,
         },

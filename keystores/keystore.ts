@@ -16,5 +16,7 @@ export interface KeyStore {
   destroy(reference: string): Promise<void>;
   /** Like `create`, for an existing key. Throws if another key has the name. Absent where keys cannot be brought in. */
   import?(name: string, privateKey: KeyObject): Promise<string>;
+  /** Reaches the store and tries what can be tried without making a key, for `castellan check`. */
+  check?(): Promise<void>;
   close?(): Promise<void>;
 }

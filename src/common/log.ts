@@ -10,7 +10,12 @@ export function createLog(level: (typeof LOG_LEVELS)[number]): Log {
   // A log that cannot be written has nowhere to say so, and must not take the CA down with it.
   output.on('error', () => {});
   return pino(
-    { level, base: undefined, timestamp: stdTimeFunctions.isoTime, formatters: { level: (label) => ({ level: label }) } },
+    {
+      level,
+      base: undefined,
+      timestamp: stdTimeFunctions.isoTime,
+      formatters: { level: (label) => ({ level: label }) },
+    },
     output,
   );
 }

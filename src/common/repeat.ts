@@ -4,18 +4,17 @@ export type Stop = () => Promise<void>;
 /**
  * Runs `task` again and again, `interval` apart, never overlapping and never keeping the process alive. Anything due
  * at a distant time is checked this way: one long timer would miss a clock jump, and overflows past 24.8 days.
+ * `task` handles its own failures, as `Problems.watch` does.
  */
-export function repeat(interval: number, task: () => Promise<void>, onError: (error: unknown) => void): Stop {
+export function repeat(interval: number, task: () => Promise<unknown>): Stop {
   let stopped = false;
-  let running = Promise.resolve();
+  let running: Promise<unknown> = Promise.resolve();
   const timer = setTimeout(() => {
-    running = task()
-      .catch(onError)
-      .finally(() => stopped || timer.refresh());
+    running = task().finally(() => stopped || timer.refresh());
   }, interval).unref();
-  return () => {
+  return async () => {
     stopped = true;
     clearTimeout(timer);
-    return running;
+    await running;
   };
 }

@@ -31,7 +31,11 @@ export async function createIssuingCa(parent: KeyCertBundle, key: KeyObject, opt
 }
 
 /** `root`'s name and key, certified by `parent` for as long as both last. */
-export function crossSign(parent: KeyCertBundle, root: Certificate, options: Omit<CaOptions, 'ttl'>): Promise<Certificate> {
+export function crossSign(
+  parent: KeyCertBundle,
+  root: Certificate,
+  options: Omit<CaOptions, 'ttl'>,
+): Promise<Certificate> {
   const ttl = Math.min(root.notAfter, parent.notAfter) - options.now;
   return certify(root, parent.certificate, parent.signer, { ...options, ttl });
 }

@@ -16,7 +16,16 @@ const EXTENSION_REQUEST = hex('06092a864886f70d01090e');
 export async function createCsr(signer: Signer, { uris = [], hosts = [] }: Partial<Names> = {}): Promise<string> {
   const names = encode(der.SET, encode(SEQUENCE, alternativeNames({ uris, hosts })));
   const attributes = uris.length + hosts.length > 0 ? [encode(SEQUENCE, EXTENSION_REQUEST, names)] : [];
-  const info = encode(SEQUENCE, VERSION_1, encode(SEQUENCE), spkiOf(signer.publicKey), encode(der.tagged(0), ...attributes));
+  const info = encode(
+    SEQUENCE,
+    VERSION_1,
+    encode(SEQUENCE),
+    spkiOf(signer.publicKey),
+    encode(der.tagged(0), ...attributes),
+  );
   const signature = encode(der.BIT_STRING, der.ZERO, await signer.sign(info));
-  return writePem('CERTIFICATE REQUEST', encode(SEQUENCE, info, signatureScheme(signer.publicKey).identifier, signature));
+  return writePem(
+    'CERTIFICATE REQUEST',
+    encode(SEQUENCE, info, signatureScheme(signer.publicKey).identifier, signature),
+  );
 }

@@ -93,7 +93,11 @@ export class DerReader {
     }
     this.#offset = content + length;
     if (this.#offset > this.input.length) throw malformed('it is cut short');
-    return { tag, bytes: this.input.subarray(start, this.#offset), content: this.input.subarray(content, this.#offset) };
+    return {
+      tag,
+      bytes: this.input.subarray(start, this.#offset),
+      content: this.input.subarray(content, this.#offset),
+    };
   }
 }
 
@@ -133,7 +137,9 @@ export function encodeUnsigned(magnitude: Uint8Array): Buffer {
 /** RFC 5280, 4.1.2.5: UTCTime through 2049, GeneralizedTime after, both in whole seconds. */
 export function encodeTime(time: number): Buffer {
   const digits = `${new Date(time).toISOString().slice(0, 19).replace(/\D/g, '')}Z`;
-  return digits < '2050' ? encode(UTC_TIME, Buffer.from(digits.slice(2))) : encode(GENERALIZED_TIME, Buffer.from(digits));
+  return digits < '2050'
+    ? encode(UTC_TIME, Buffer.from(digits.slice(2)))
+    : encode(GENERALIZED_TIME, Buffer.from(digits));
 }
 
 export const hex = (text: string): Buffer => Buffer.from(text, 'hex');

@@ -80,7 +80,8 @@ function basicConstraints(value: Buffer): Partial<Extensions> {
 
 function alternativeNames(value: Buffer): Partial<Extensions> {
   const names = elements(value);
-  const contents = (wanted: number): Buffer[] => names.filter(({ tag }) => tag === wanted).map(({ content }) => content);
+  const contents = (wanted: number): Buffer[] =>
+    names.filter(({ tag }) => tag === wanted).map(({ content }) => content);
   const text = (content: Buffer): string => content.toString('latin1');
   return {
     uris: contents(URI).map(text),

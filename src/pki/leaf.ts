@@ -4,7 +4,7 @@ import type { KeyCertBundle } from './bundle.js';
 import type { Certificate } from './certificate.js';
 import type { VerifiedCsr } from './csr.js';
 import * as der from './der.js';
-import { checkNameConstraints, type Names } from './name-constraints.js';
+import type { Names } from './name-constraints.js';
 import { DNS_NAME, IP_ADDRESS, ipToBytes, URI } from './names.js';
 import { signatureScheme } from './signer.js';
 import type { SpiffeId } from './spiffe-id.js';
@@ -36,13 +36,11 @@ const SIGNATURE_ONLY = extension('551d0f', true, hex('03020780'));
 const SIGNATURE_AND_ENCIPHERMENT = extension('551d0f', true, hex('030205a0'));
 
 /** Makes X509-SVIDs, as DER, under one bundle. What its leaves share is encoded once. */
-export function leafSigner({ signer, certificate, path }: KeyCertBundle): (fields: LeafFields) => Promise<Buffer> {
+export function leafSigner({ signer, certificate }: KeyCertBundle): (fields: LeafFields) => Promise<Buffer> {
   const algorithm = signatureScheme(signer.publicKey).identifier;
   const authorityKeyId = extension('551d23', false, encode(SEQUENCE, encode(0x80, keyIdOf(certificate))));
 
   return async ({ serial, id, hosts, csr, notBefore, notAfter }) => {
-    const names = { uris: [id], hosts };
-    checkNameConstraints(path, names);
     const extensions = encode(
       SEQUENCE,
       csr.keyFamily === 'RSA' ? SIGNATURE_AND_ENCIPHERMENT : SIGNATURE_ONLY,
@@ -50,7 +48,7 @@ export function leafSigner({ signer, certificate, path }: KeyCertBundle): (field
       NOT_A_CA,
       extension('551d0e', false, encode(OCTET_STRING, hex(csr.keyHash.slice(0, 40)))),
       authorityKeyId,
-      alternativeNames(names),
+      alternativeNames({ uris: [id], hosts }),
     );
     const toBeSigned = encode(
       SEQUENCE,

@@ -25,7 +25,8 @@ function check(ca: Certificate, form: number, name: string, matches: (base: Buff
     subtrees.filter(({ tag }) => tag === form).map(({ content }) => content),
   );
   if (!excluded.some(matches) && (permitted.length === 0 || permitted.some(matches))) return;
-  const hint = form === URI ? '; a URI constraint names only a host, such as the trust domain, with no scheme or path' : '';
+  const hint =
+    form === URI ? '; a URI constraint names only a host, such as the trust domain, with no scheme or path' : '';
   throw new PkiError(`the name constraints of "${ca.name}" do not allow ${name}${hint}`);
 }
 

@@ -18,7 +18,9 @@ export function asWebCrypto(signer: Signer): WebCryptoSigner {
   const { publicKey } = signer;
   const hash = signatureScheme(publicKey).hash === 'sha256' ? 'SHA-256' : 'SHA-384';
   const isRsa = publicKey.asymmetricKeyType === 'rsa';
-  const algorithm = isRsa ? { name: 'RSASSA-PKCS1-v1_5', hash } : { name: 'ECDSA', hash, namedCurve: describeKey(publicKey) };
+  const algorithm = isRsa
+    ? { name: 'RSASSA-PKCS1-v1_5', hash }
+    : { name: 'ECDSA', hash, namedCurve: describeKey(publicKey) };
   const subtle = {
     exportKey: async () => new Uint8Array(spkiOf(publicKey)).buffer,
     async sign(_algorithm: unknown, _key: unknown, data: ArrayBuffer) {

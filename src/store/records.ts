@@ -29,7 +29,8 @@ export function recordsOf<T extends object>(store: Store, kind: string, schema: 
   function decode({ name, value, version }: StoredValue): Versioned<T> {
     try {
       const { format, ...fields } = JSON.parse(value);
-      if (format !== FORMAT) throw new Error(`it has format ${format}, and this release reads ${FORMAT}; upgrade Castellan`);
+      if (format !== FORMAT)
+        throw new Error(`it has format ${format}, and this release reads ${FORMAT}; upgrade Castellan`);
       return { name, value: schema.parse(fields), version };
     } catch (error) {
       const cause = error instanceof z.ZodError ? z.prettifyError(error) : error;

@@ -18,7 +18,10 @@ export interface StorageContext {
 export async function openStorage(settings: z.output<typeof storeSettings>, context: StorageContext): Promise<Storage> {
   switch (settings.type) {
     case 'sqlite': {
-      const [{ sqliteStore }, { sqliteLedger }] = await Promise.all([import('./sqlite-store.js'), import('./sqlite-ledger.js')]);
+      const [{ sqliteStore }, { sqliteLedger }] = await Promise.all([
+        import('./sqlite-store.js'),
+        import('./sqlite-ledger.js'),
+      ]);
       // Two files, so that a busy ledger never makes a token or a rotation step wait for its lock.
       const store = await sqliteStore(join(context.dataDir, 'state.db'));
       return { store, ledger: await sqliteLedger(join(context.dataDir, 'ledger.db')) };

@@ -54,7 +54,9 @@ function migrate(database: Database.Database, migrations: readonly string[]): vo
   if (version() === migrations.length) return;
   const apply = database.transaction(() => {
     if (version() > migrations.length) {
-      throw new Error(`its schema is version ${version()}, and this release knows ${migrations.length}; upgrade Castellan`);
+      throw new Error(
+        `its schema is version ${version()}, and this release knows ${migrations.length}; upgrade Castellan`,
+      );
     }
     for (const migration of migrations.slice(version())) database.exec(migration);
     database.pragma(`user_version = ${migrations.length}`);

@@ -39,11 +39,24 @@ export async function sqliteLedger(file: string): Promise<Ledger> {
   const insertAll = database.transaction((entries: readonly LedgerEntry[]) => {
     for (const entry of entries) {
       const { serial, id, hosts, issuedAt, notAfter, keyType, keyHash, lineage, issuerKeyId, epoch } = entry;
-      const certificate = [serial, id, hosts.join(' '), issuedAt, notAfter, keyType, keyHash, lineage, issuerKeyId, epoch];
+      const certificate = [
+        serial,
+        id,
+        hosts.join(' '),
+        issuedAt,
+        notAfter,
+        keyType,
+        keyHash,
+        lineage,
+        issuerKeyId,
+        epoch,
+      ];
       insert.run(certificate, entry.verifier, entry.principal, entry.requestId);
     }
   });
-  const after = database.prepare<[number], Row>('SELECT * FROM certificates WHERE position > ? ORDER BY position LIMIT 1000');
+  const after = database.prepare<[number], Row>(
+    'SELECT * FROM certificates WHERE position > ? ORDER BY position LIMIT 1000',
+  );
   const prune = database.prepare(
     'DELETE FROM certificates WHERE position IN (SELECT position FROM certificates WHERE notAfter < ? LIMIT ?)',
   );

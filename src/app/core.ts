@@ -1,0 +1,81 @@
+import type { KeyStore } from '../../keystores/keystore.js';
+import { delegatedIssuer } from '../authority/delegated-issuer.js';
+import type { Estate } from '../authority/estate.js';
+import type { Issuer } from '../authority/issuer.js';
+import { type KeyStoreChoice, keyring } from '../authority/keyring.js';
+import { type KeystoreSettings, openKeyStore } from '../authority/keystores.js';
+import { localIssuer } from '../authority/local-issuer.js';
+import type { Source } from '../authority/source.js';
+import { openSource, type SourceSettings } from '../authority/sources.js';
+import { building } from '../common/cleanup.js';
+import { createLog, type Log } from '../common/log.js';
+import { trackProblems } from '../common/problems.js';
+import { type Clock, MINUTE } from '../common/time.js';
+import type { Config } from '../config/schema.js';
+import type { KeyCertBundle } from '../pki/bundle.js';
+import { type Rotation, rotationOf } from '../rotation/rotate.js';
+import type { Ledger } from '../store/ledger.js';
+import { openStorage } from '../store/registry.js';
+import type { Verifier } from '../verifiers/verifier.js';
+
+/** What a program that embeds the CA may bring of its own. */
+export interface Extensions {
+  /** Asked before the configured ones. */
+  readonly verifiers?: readonly Verifier[];
+  /** Takes the place of `keystore`. */
+  readonly keystore?: KeyStore;
+  readonly clock?: Clock;
+  readonly log?: Log;
+}
+
+/** What the server and the admin commands share: the configuration, wired to implementations. */
+export interface Core extends Estate {
+  readonly config: Config;
+  readonly ledger?: Ledger;
+  readonly rotation: Rotation;
+  close(): Promise<void>;
+}
+
+export function openCore(config: Config, extensions: Extensions = {}): Promise<Core> {
+  return building(async (cleanup) => {
+    const { trustDomain, dataDir, authority, certificates, rotation } = config;
+    const { clock = Date.now, log = createLog(config.log.level), keystore: ownKeystore } = extensions;
+    const context = { trustDomain, clock, log, problems: trackProblems(log) };
+    const surroundings = { ...context, dataDir };
+
+    const { store, ledger } = await openStorage(config.store, surroundings);
+    cleanup.add(() => Promise.all([store.close(), ledger?.close()]));
+
+    const choice = (settings: KeystoreSettings): KeyStoreChoice => ({
+      type: settings.type,
+      open: () => openKeyStore(settings, surroundings),
+    });
+    const preferred = ownKeystore ? { type: ownKeystore.type, open: async () => ownKeystore } : choice(config.keystore);
+    const keys = keyring(preferred, [choice(config.previousKeystore)]);
+    cleanup.add(keys.close);
+
+    // Renewed at half life, a delegated issuer always has two leaf lifetimes left: one of them to ride out an outage.
+    const issuerTtl = authority.issuerTtl ?? Math.max(4 * certificates.maxTtl, MINUTE);
+    async function issuerFor(bundle: KeyCertBundle): Promise<Issuer> {
+      const signing = authority.signing ?? (bundle.signer.privateKey ? 'direct' : 'delegated');
+      return signing === 'direct' ? localIssuer(bundle) : delegatedIssuer(bundle, issuerTtl, context);
+    }
+    async function sourceFor(settings: SourceSettings): Promise<Source> {
+      const source = await openSource(settings, { ...surroundings, keys, issuerTtl, issuerFor });
+      cleanup.add(() => source.close?.());
+      return source;
+    }
+
+    const estate: Estate = {
+      ...context,
+      store,
+      keys,
+      source: await sourceFor(authority),
+      next: authority.next && (await sourceFor(authority.next)),
+      maxTtl: certificates.maxTtl,
+      timing: () => ({ now: clock(), minWait: rotation.minWait, clockSkew: rotation.clockSkew }),
+      issuerFor,
+    };
+    return { ...surroundings, ...estate, config, ledger, rotation: rotationOf(estate, rotation), close: cleanup.run };
+  });
+}

@@ -1,0 +1,60 @@
+import type { Authority } from '../authority/authority.js';
+import type { Cleanup } from '../common/cleanup.js';
+import { openAudit } from '../issuance/audit.js';
+import type { Decision } from '../issuance/decision.js';
+import { createPipeline, type Pipeline } from '../issuance/pipeline.js';
+import { createPolicy } from '../issuance/policy.js';
+import { fairQueue } from '../issuance/queue.js';
+import { rateLimit } from '../issuance/rate-limit.js';
+import type { Metrics } from '../server/metrics.js';
+import { groupCommit } from '../store/group-commit.js';
+import { verifyCaller } from '../verifiers/chain.js';
+import { openVerifier } from '../verifiers/registry.js';
+import type { Verifier, VerifierContext } from '../verifiers/verifier.js';
+import type { Core } from './core.js';
+
+export async function openVerifiers(
+  core: Core,
+  trust: VerifierContext['trust'],
+  cleanup: Cleanup,
+): Promise<Verifier[]> {
+  const verifiers: Verifier[] = [];
+  for (const settings of core.config.verifiers) {
+    const verifier = await openVerifier(settings, { ...core, trust });
+    cleanup.add(() => verifier.close?.());
+    verifiers.push(verifier);
+  }
+  return verifiers;
+}
+
+export interface IssuanceParts {
+  readonly authority: Authority;
+  readonly metrics: Metrics;
+  readonly ownVerifiers: readonly Verifier[];
+}
+
+/** Wires the way from a request to a certificate. */
+export async function openPipeline(core: Core, parts: IssuanceParts, cleanup: Cleanup): Promise<Pipeline> {
+  const { config, ledger, trustDomain, clock } = core;
+  const { authority, metrics, ownVerifiers } = parts;
+  const { limits, certificates, server } = config;
+
+  const verifiers = [...ownVerifiers, ...(await openVerifiers(core, () => authority.view().trust, cleanup))];
+  const audit = openAudit(config.audit.file, core);
+  cleanup.add(audit.close);
+  const queue = fairQueue({ concurrency: limits.concurrency, capacity: limits.queue });
+  metrics.gauge('castellan_queue_length', 'Requests that are waiting for their turn.', () => [[queue.waiting()]]);
+
+  return createPipeline({
+    verify: (credentials) => verifyCaller(verifiers, credentials),
+    policy: createPolicy({ trustDomain, ...certificates, server }),
+    rateLimit: rateLimit(limits, clock),
+    queue,
+    authority,
+    record: ledger && groupCommit(ledger),
+    report(decision: Decision) {
+      audit.write(decision);
+      metrics.count(decision);
+    },
+  });
+}

@@ -1,0 +1,24 @@
+import { setImmediate as yieldToRequests } from 'node:timers/promises';
+import { NeedsOperator } from '../common/errors.js';
+import { pruneJoinTokens } from '../verifiers/join-tokens.js';
+import type { Core } from './core.js';
+
+const PRUNE_BATCH = 500;
+const MAX_BATCHES = 200;
+
+/** What `castellan rotate` does, in the server. */
+export async function rotateIfDue({ rotation, log }: Core): Promise<void> {
+  const { took, record } = await rotation.step();
+  if (took) log.info({ step: took, phase: record.phase }, 'took a rotation step');
+  const { alarm } = await rotation.plan(record);
+  if (alarm) throw new NeedsOperator(alarm);
+}
+
+/** Deletes ledger entries and join tokens that expired longer ago than the retention, a little at a time. */
+export async function prune({ config, store, ledger, clock }: Core): Promise<void> {
+  const before = clock() - config.ledger.retention;
+  await pruneJoinTokens(store, before);
+  for (let batch = 0; batch < MAX_BATCHES && (await ledger?.prune(before, PRUNE_BATCH)) === PRUNE_BATCH; batch++) {
+    await yieldToRequests();
+  }
+}

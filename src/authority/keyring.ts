@@ -1,0 +1,79 @@
+import { randomBytes } from 'node:crypto';
+import { z } from 'zod';
+import type { KeyStore } from '../../keystores/keystore.js';
+import { UsageError } from '../common/errors.js';
+import { type Signer, verifying } from '../pki/signer.js';
+import { recordsOf } from '../store/records.js';
+import type { Store } from '../store/store.js';
+import type { KeyReference } from './record.js';
+
+/** The key store for new keys, and any that older keys are still in. */
+export interface Keyring {
+  /** Where new keys go. */
+  preferred(): Promise<KeyStore>;
+  open(key: KeyReference): Promise<Signer>;
+  destroy(key: KeyReference): Promise<void>;
+  close(): Promise<void>;
+}
+
+/** A key store that is opened at first use. */
+export interface KeyStoreChoice {
+  readonly type: string;
+  open(): Promise<KeyStore>;
+}
+
+export function keyring(preferred: KeyStoreChoice, others: readonly KeyStoreChoice[]): Keyring {
+  const opened = new Map<KeyStoreChoice, Promise<KeyStore>>();
+
+  function use(choice: KeyStoreChoice): Promise<KeyStore> {
+    const opening = opened.get(choice) ?? choice.open();
+    opened.set(choice, opening);
+    opening.catch(() => opened.delete(choice));
+    return opening;
+  }
+
+  /** Two stores may be of one type, as in a move between regions. The first that can open the key has it. */
+  async function find({ store, reference }: KeyReference): Promise<{ keystore: KeyStore; signer: Signer }> {
+    let failure: unknown;
+    for (const choice of [preferred, ...others].filter(({ type }) => type === store)) {
+      try {
+        const keystore = await use(choice);
+        return { keystore, signer: await keystore.open(reference) };
+      } catch (error) {
+        failure ??= error;
+      }
+    }
+    throw (
+      failure ?? new UsageError(`the CA key is in a ${store} key store; set that as keystore or as previousKeystore`)
+    );
+  }
+
+  return {
+    preferred: () => use(preferred),
+    async open(key) {
+      const { signer } = await find(key);
+      return signer.privateKey ? signer : verifying(signer);
+    },
+    async destroy({ store, reference }) {
+      const choices = [preferred, ...others].filter(({ type }) => type === store);
+      if (choices.length === 0)
+        throw new UsageError(`key ${reference} is in a ${store} key store, which is not configured`);
+      for (const choice of choices) await (await use(choice)).destroy(reference);
+    },
+    async close() {
+      await Promise.allSettled([...opened.values()].map(async (keystore) => (await keystore).close?.()));
+    },
+  };
+}
+
+export const KEY_NAMES_KIND = 'key-names';
+
+/**
+ * The name for a new key. It is the same for every replica and every retry, so none leaks a key, and it differs from
+ * the names of any other CA that shares the key store.
+ */
+export async function keyName(store: Store, suffix: string | number): Promise<string> {
+  const names = recordsOf(store, KEY_NAMES_KIND, z.strictObject({ prefix: z.string() }));
+  const { value } = await names.update('prefix', (current) => current ?? { prefix: randomBytes(6).toString('hex') });
+  return `castellan-${value.prefix}-${suffix}`;
+}

@@ -1,0 +1,28 @@
+import type { Context } from '../common/context.js';
+import { createRoot } from '../pki/ca-certificate.js';
+import type { KeyType } from '../pki/signer.js';
+import type { Keyring } from './keyring.js';
+import { newGeneration } from './record.js';
+import type { Source } from './source.js';
+
+export interface SelfSignedOptions {
+  readonly keyType: KeyType;
+  readonly rootTtl: number;
+  /** An existing key in the key store. */
+  readonly key?: string;
+}
+
+export function selfSignedSource(options: SelfSignedOptions, keys: Keyring, { trustDomain, clock }: Context): Source {
+  return {
+    mode: 'self-signed',
+    origin: 'the self-signed root',
+    async create(name, { existing }) {
+      const keystore = await keys.preferred();
+      const reference = (existing && options.key) || (await keystore.create(name, options.keyType));
+      const key = { store: keystore.type, reference };
+      const now = clock();
+      const root = await createRoot(await keys.open(key), { trustDomain, now, ttl: options.rootTtl });
+      return { ...newGeneration('self-signed', [root], [root], { key, chain: root.pem }), madeAt: now };
+    },
+  };
+}

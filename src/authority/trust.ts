@@ -1,0 +1,37 @@
+import { MINUTE } from '../common/time.js';
+import { type Certificate, readCertificates, writeCertificates } from '../pki/certificate.js';
+import { type SpiffeBundle, toSpiffeBundle } from '../pki/spiffe-bundle.js';
+import { type AuthorityRecord, generationsOf, rootsOf } from './record.js';
+
+/** The certificates of one epoch of the record, parsed. */
+export interface Trust {
+  readonly epoch: number;
+  /** What is handed out: the signer's roots first. */
+  readonly roots: readonly Certificate[];
+  readonly rootsPem: string;
+  /** The roots that leaves chain to, each with the time from which that is safe. */
+  readonly anchors: readonly { readonly root: Certificate; readonly trustedFrom: number }[];
+  readonly formerRoots: readonly Certificate[];
+  readonly bridges: readonly Certificate[];
+}
+
+export function trustOf(record: AuthorityRecord): Trust {
+  const { epoch, current, formerRoots } = record;
+  const roots = rootsOf(...generationsOf(record));
+  const anchors = current.roots
+    .filter(({ caId }) => current.anchors.includes(caId))
+    .map(({ pem, trustedFrom }) => ({ root: readCertificates(pem)[0], trustedFrom }));
+  return {
+    epoch,
+    roots,
+    rootsPem: writeCertificates(roots),
+    anchors,
+    formerRoots: formerRoots.flatMap(readCertificates),
+    bridges: current.bridges.flatMap(readCertificates),
+  };
+}
+
+/** A new root must be published several refresh hints before it is used, and `minWait` is the least that it gets. */
+export function spiffeBundleOf({ roots, epoch }: Trust, minWait: number): SpiffeBundle {
+  return toSpiffeBundle(roots, epoch, Math.min(5 * MINUTE, minWait / 5));
+}

@@ -1,0 +1,57 @@
+import { type Command, InvalidArgumentError, Option } from 'commander';
+import { type Core, openCore } from '../app/core.js';
+import { explain, UsageError } from '../common/errors.js';
+import { createLog } from '../common/log.js';
+import { loadConfig } from '../config/load.js';
+import type { Config } from '../config/schema.js';
+import type { Ledger } from '../store/ledger.js';
+
+export interface JsonOption {
+  readonly json?: boolean;
+}
+
+export const jsonOption = (): Option => new Option('--json', 'print JSON');
+
+/** Makes a parser's errors into usage errors. Commander quotes the value in them, so this is not for secrets. */
+export function argument<T>(parse: (text: string) => T): (text: string) => T {
+  return (text) => {
+    try {
+      return parse(text.trim());
+    } catch (error) {
+      throw new InvalidArgumentError(explain(error));
+    }
+  };
+}
+
+export function wholeNumber(max: number): (text: string) => number {
+  return argument((text) => {
+    if (/^\d+$/.test(text) && Number(text) >= 1 && Number(text) <= max) return Number(text);
+    throw new Error(`must be a whole number from 1 to ${max}`);
+  });
+}
+
+export function configFileOf(command: Command): string | undefined {
+  return command.optsWithGlobals<{ config?: string }>().config ?? (process.env.CASTELLAN_CONFIG || undefined);
+}
+
+export function configOf(command: Command): Config {
+  return loadConfig(configFileOf(command));
+}
+
+/** Runs an admin command. It works on the store itself, so it needs no server. */
+export async function withCore<T>(command: Command, work: (core: Core) => Promise<T>): Promise<T> {
+  const config = configOf(command);
+  const core = await openCore(config, { log: createLog(config.log.level === 'info' ? 'warn' : config.log.level) });
+  try {
+    return await work(core);
+  } finally {
+    await core.close();
+  }
+}
+
+export function ledgerOf({ ledger, config }: Core): Ledger {
+  if (ledger) return ledger;
+  throw new UsageError(
+    `the ${config.store.type} store keeps no ledger; search the audit log, or use the sqlite or postgres store`,
+  );
+}

@@ -1,0 +1,122 @@
+import { isIP } from 'node:net';
+import { checkServerIdentity } from 'node:tls';
+import { type ClientOptions, credentials, Metadata, type ServiceError } from '@grpc/grpc-js';
+import { formatAddress, parseAddress } from '../common/address.js';
+import { Refusal, type RefusalKind } from '../common/errors.js';
+import { REASON_TRAILER, STATUS_OF } from '../common/grpc-status.js';
+import { SECOND } from '../common/time.js';
+import { IstioCertificateServiceClient } from '../generated/istio/v1/auth/ca.js';
+
+export interface ClientSettings {
+  /** `HOST:PORT`. */
+  readonly server: string;
+  /** PEM. The CA's own certificate must chain to one of these. */
+  readonly roots: string;
+  /** The name to expect in that certificate, if it is not the host of `server`. */
+  readonly serverName?: string;
+  /** A client certificate, as PEM. */
+  readonly identity?: { readonly key: string; readonly chain: string };
+  /** For each call, in milliseconds. The default is 30 seconds. */
+  readonly timeout?: number;
+}
+
+export interface CertificateCall {
+  /** PKCS#10, as PEM. */
+  readonly csr: string;
+  readonly token?: string;
+  /** In milliseconds. The default is the CA's. */
+  readonly ttl?: number;
+  /** Another ID than the caller's own, where the CA allows that. */
+  readonly impersonate?: string;
+  readonly certSigner?: string;
+  readonly headers?: Readonly<Record<string, string>>;
+}
+
+export interface CertificateReply {
+  /** PEM, one certificate each: the leaf, then its intermediates. */
+  readonly chain: readonly string[];
+  /** PEM: every root. */
+  readonly roots: string;
+}
+
+export interface Client {
+  /** Throws a `Refusal` with the CA's reason code. One that could not be reached has the reason `unreachable`. */
+  createCertificate(call: CertificateCall): Promise<CertificateReply>;
+  close(): void;
+}
+
+export const DEFAULT_TIMEOUT = 30 * SECOND;
+
+/** Options that keep a channel to itself, and off any proxy that the environment names. */
+export function channelOptions(name: string): ClientOptions {
+  return {
+    'grpc.enable_channelz': 0,
+    'grpc.enable_http_proxy': 0,
+    'grpc.use_local_subchannel_pool': 1,
+    'grpc.service_config_disable_resolution': 1,
+    'grpc.max_receive_message_length': 1024 * 1024,
+    'grpc.max_reconnect_backoff_ms': 2 * SECOND,
+    // This is sent as SNI, which may not be an IP address (RFC 6066, 3).
+    'grpc.ssl_target_name_override': isIP(name) ? 'castellan.invalid' : name,
+  };
+}
+
+/** A client for any server of Istio's CreateCertificate. It connects at first use. */
+export function createClient({
+  server,
+  roots,
+  serverName,
+  identity,
+  timeout = DEFAULT_TIMEOUT,
+}: ClientSettings): Client {
+  const address = parseAddress(server);
+  const name = serverName ?? address.host;
+  const tls = credentials.createSsl(
+    Buffer.from(roots),
+    identity && Buffer.from(identity.key),
+    identity && Buffer.from(identity.chain),
+    { checkServerIdentity: (_sni, certificate) => checkServerIdentity(name, certificate) },
+  );
+  const grpc = new IstioCertificateServiceClient(`dns:${formatAddress(address)}`, tls, channelOptions(name));
+
+  return {
+    createCertificate: ({ csr, token, ttl = 0, impersonate, certSigner, headers }) =>
+      new Promise((resolve, reject) => {
+        const fields = {
+          ...(impersonate && { ImpersonatedIdentity: impersonate }),
+          ...(certSigner && { CertSigner: certSigner }),
+        };
+        const request = { csr, validityDuration: String(Math.ceil(ttl / SECOND)), metadata: fields };
+        grpc.createCertificate(
+          request,
+          metadataOf(token, headers),
+          { deadline: Date.now() + timeout },
+          (error, reply) => {
+            if (error) return reject(refusalOf(error, server));
+            const chain = reply.certChain.slice(0, -1);
+            if (chain.length > 0) return resolve({ chain, roots: reply.certChain.at(-1) ?? '' });
+            reject(new Refusal('internal', 'reply_invalid', `${server} replied without both a leaf and a root`));
+          },
+        );
+      }),
+    close: () => grpc.close(),
+  };
+}
+
+function metadataOf(token: string | undefined, headers: CertificateCall['headers']): Metadata {
+  // grpc-js would quote the token in its own error.
+  if (token !== undefined && !/^[ -~]*$/.test(token))
+    throw new Error('the token holds characters that a header cannot carry');
+  const metadata = new Metadata();
+  for (const [name, value] of Object.entries(headers ?? {})) metadata.set(name, value);
+  if (token !== undefined) metadata.set('authorization', `Bearer ${token}`);
+  return metadata;
+}
+
+export function refusalOf({ code, details, metadata }: ServiceError, server: string): Refusal {
+  const kinds = Object.keys(STATUS_OF) as RefusalKind[];
+  const kind = kinds.find((candidate) => STATUS_OF[candidate] === code) ?? 'unavailable';
+  const [reason = kind === 'unavailable' ? 'unreachable' : kind] = metadata.get(REASON_TRAILER);
+  const verb = reason === 'unreachable' ? 'cannot be reached' : 'refused';
+  return new Refusal(kind, String(reason), `${server} ${verb}: ${details}`);
+}

@@ -1,0 +1,77 @@
+import { z } from 'zod';
+import { keystoreSettings } from '../authority/keystores.js';
+import { authoritySettings } from '../authority/sources.js';
+import { LOG_LEVELS } from '../common/log.js';
+import { address, duration, parsed, path, spiffeId, trustDomain } from '../common/settings.js';
+import { DAY } from '../common/time.js';
+import { parseHostName } from '../pki/names.js';
+import { parseSpiffeId, trustDomainOf } from '../pki/spiffe-id.js';
+import { rotationSettings } from '../rotation/settings.js';
+import { storeSettings } from '../store/registry.js';
+import { verifierSettings } from '../verifiers/registry.js';
+
+const count = z.int().min(1);
+
+const server = z.strictObject({
+  listen: address.prefault('127.0.0.1:15012'),
+  names: z.array(parsed(parseHostName)).min(1).prefault(['localhost', '127.0.0.1']),
+  id: spiffeId.optional(),
+  maxConnectionAge: duration().prefault('30m'),
+  maxConnectionIdle: duration().prefault('5m'),
+  drainTimeout: duration(0).prefault('10s'),
+});
+
+const certificates = z
+  .strictObject({ defaultTtl: duration().optional(), maxTtl: duration().optional() })
+  .refine(({ defaultTtl = 0, maxTtl }) => maxTtl !== undefined || defaultTtl <= DAY, {
+    path: ['defaultTtl'],
+    error: 'is above maxTtl, which is 24h by default; raise that too',
+  })
+  .transform(({ defaultTtl = DAY, maxTtl = DAY }) => ({ defaultTtl: Math.min(defaultTtl, maxTtl), maxTtl }));
+
+const limits = z.strictObject({
+  rate: z.number().positive().default(500),
+  burst: count.default(5000),
+  concurrency: count.default(256),
+  queue: z.int().min(0).default(10_000),
+  connections: count.default(50_000),
+});
+
+const fields = z.strictObject({
+  trustDomain: trustDomain.prefault('cluster.local'),
+  dataDir: path.prefault('./castellan-data'),
+  server: server.prefault({}),
+  http: z.strictObject({ listen: address.prefault('127.0.0.1:15014') }).prefault({}),
+  certificates: certificates.prefault({}),
+  authority: authoritySettings.prefault({ mode: 'self-signed' }),
+  keystore: keystoreSettings.prefault({ type: 'file' }),
+  previousKeystore: keystoreSettings.prefault({ type: 'file' }),
+  store: storeSettings.prefault({ type: 'sqlite' }),
+  ledger: z.strictObject({ retention: duration(0).prefault('30d') }).prefault({}),
+  rotation: rotationSettings.prefault({}),
+  verifiers: z.array(verifierSettings).prefault([{ type: 'join-token' }, { type: 'client-certificate' }]),
+  limits: limits.prefault({}),
+  audit: z.strictObject({ file: path.optional() }).prefault({}),
+  log: z.strictObject({ level: z.enum(LOG_LEVELS).default('info') }).prefault({}),
+});
+
+export const configSchema = fields.transform((config, context) => {
+  const id = config.server.id ?? parseSpiffeId(`spiffe://${config.trustDomain}/castellan/server`);
+  if (trustDomainOf(id) !== config.trustDomain) {
+    context.addIssue({
+      code: 'custom',
+      path: ['server', 'id'],
+      message: `must be in trust domain ${config.trustDomain}`,
+    });
+  }
+  return { ...config, server: { ...config.server, id } };
+});
+
+/** Settings as they are written. */
+export type Settings = z.input<typeof configSchema>;
+/** Settings checked, with defaults filled in, paths made absolute and durations in milliseconds. */
+export type Config = z.output<typeof configSchema>;
+
+export function configJsonSchema(): object {
+  return { title: 'Castellan configuration', ...z.toJSONSchema(configSchema, { io: 'input' }) };
+}

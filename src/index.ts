@@ -1,0 +1,36 @@
+import type { Extensions } from './app/core.js';
+import { type RunningCa, serve } from './app/serve.js';
+import { loadConfig } from './config/load.js';
+import type { Settings } from './config/schema.js';
+
+export type { KeyStore } from '../keystores/keystore.js';
+export { type EnrollOptions, enroll } from './agent/enroll.js';
+export {
+  type CertificateCall,
+  type CertificateReply,
+  type Client,
+  type ClientSettings,
+  createClient,
+} from './client/client.js';
+export { requestSvid, type Svid } from './client/svid.js';
+export { Refusal, type RefusalKind } from './common/errors.js';
+export type { KeyType, Signer } from './pki/signer.js';
+export { parseSpiffeId, type SpiffeId } from './pki/spiffe-id.js';
+export type { Caller, Credentials, Verifier } from './verifiers/verifier.js';
+export type { Extensions, RunningCa, Settings };
+
+export interface CaOptions extends Extensions {
+  /** The path of a configuration file, or the same settings as an object. */
+  readonly config?: string | Settings;
+}
+
+/**
+ * Runs the CA in this process.
+ *
+ * @example
+ * const ca = await startCa({ config: { dataDir: './data' }, verifiers: [myVerifier] });
+ * await ca.stop();
+ */
+export async function startCa({ config, ...extensions }: CaOptions = {}): Promise<RunningCa> {
+  return serve(loadConfig(config), extensions);
+}

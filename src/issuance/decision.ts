@@ -1,0 +1,45 @@
+import { randomUUID } from 'node:crypto';
+import type { Grant } from '../authority/authority.js';
+import { Refusal } from '../common/errors.js';
+
+/** What is known about a request so far. */
+export interface Facts {
+  readonly requestId: string;
+  readonly address?: string;
+  verifier?: string;
+  principal?: string;
+  /** The caller's own ID. */
+  caller?: string;
+  /** The ID that the certificate is for. */
+  id?: string;
+}
+
+/** How a request ended. `elapsed` is in milliseconds. */
+export type Decision = { readonly facts: Facts; readonly elapsed: number } & (
+  | { readonly grant: Grant; readonly refusal?: undefined }
+  | { readonly grant?: undefined; readonly refusal: Refusal }
+);
+
+export const newRequestId: () => string = randomUUID;
+
+/** Runs `work`, and reports how it ended exactly once. Whatever it throws leaves as a `Refusal`. */
+export async function decide(
+  facts: Facts,
+  report: (decision: Decision) => void,
+  work: (facts: Facts) => Promise<Grant>,
+): Promise<Grant> {
+  const began = performance.now();
+  let grant: Grant;
+  try {
+    grant = await work(facts);
+  } catch (cause) {
+    const refusal =
+      cause instanceof Refusal
+        ? cause
+        : new Refusal('internal', 'internal_error', 'the CA failed unexpectedly', { cause });
+    report({ facts, refusal, elapsed: performance.now() - began });
+    throw refusal;
+  }
+  report({ facts, grant, elapsed: performance.now() - began });
+  return grant;
+}

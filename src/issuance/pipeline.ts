@@ -1,0 +1,108 @@
+import type { Authority, Grant } from '../authority/authority.js';
+import type { Approved } from '../authority/issuer.js';
+import { orUnavailable, Refusal } from '../common/errors.js';
+import { readCsr, type VerifiedCsr } from '../pki/csr.js';
+import { PkiError } from '../pki/error.js';
+import { newLineage } from '../pki/serial.js';
+import type { LedgerEntry } from '../store/ledger.js';
+import type { Verified } from '../verifiers/chain.js';
+import type { Credentials } from '../verifiers/verifier.js';
+import { type Decision, decide, type Facts } from './decision.js';
+import type { Policy } from './policy.js';
+import type { Queue } from './queue.js';
+import type { RateLimit } from './rate-limit.js';
+
+/** A call to CreateCertificate, as it came. */
+export interface CertificateRequest {
+  readonly credentials: Credentials;
+  readonly csr: string;
+  /** Zero asks for the default. */
+  readonly ttl: number;
+  /** Istio's `ImpersonatedIdentity`. */
+  readonly impersonate?: string;
+  readonly certSigner?: string;
+  /** Whether the caller has stopped waiting. */
+  cancelled(): boolean;
+}
+
+export interface PipelineParts {
+  verify(credentials: Credentials): Promise<Verified>;
+  readonly policy: Policy;
+  readonly rateLimit: RateLimit;
+  readonly queue: Queue;
+  readonly authority: Pick<Authority, 'issue'>;
+  /** Resolves once the entry is committed. Absent where there is no ledger. */
+  readonly record?: (entry: LedgerEntry) => Promise<void>;
+  report(decision: Decision): void;
+}
+
+export interface Pipeline {
+  /** Throws only a `Refusal`. */
+  request(requestId: string, request: CertificateRequest): Promise<Grant>;
+  /** For certificates that the CA's own controllers ask for. They are recorded and audited like any other. */
+  own(requestId: string, principal: string, request: Omit<Approved, 'lineage'>): Promise<Grant>;
+}
+
+export function createPipeline(parts: PipelineParts): Pipeline {
+  const { verify, policy, rateLimit, queue, authority, record, report } = parts;
+
+  /** The whole of a request, top to bottom. `facts` gathers what the audit line will say, however it ends. */
+  async function handle(request: CertificateRequest, facts: Facts): Promise<Grant> {
+    const { caller, verifier } = await verify(request.credentials);
+    Object.assign(facts, { verifier, principal: caller.principal, caller: caller.id });
+    rateLimit(caller.id);
+
+    return queue.run(caller.id, request.cancelled, async () => {
+      const id = await policy.identityFor(caller, request.impersonate);
+      facts.id = id;
+      const csr = parseCsr(request.csr);
+      const lineage = caller.lineageFor?.(csr) ?? newLineage();
+      const approved = policy.approve({ caller, id, csr, lineage, ttl: request.ttl, certSigner: request.certSigner });
+      await caller.admit?.(csr);
+      return issue(approved, facts.requestId, verifier, caller.principal);
+    });
+  }
+
+  async function issue(approved: Approved, requestId: string, verifier: string, principal: string): Promise<Grant> {
+    const grant = await authority.issue(approved);
+    if (!record) return grant;
+    const { id, hosts, lineage, csr } = approved;
+    const { serial, issuedAt, notAfter, issuerKeyId, trust } = grant;
+    const entry: LedgerEntry = {
+      serial,
+      id,
+      hosts,
+      issuedAt,
+      notAfter,
+      keyType: csr.keyType,
+      keyHash: csr.keyHash,
+      lineage,
+      issuerKeyId,
+      epoch: trust.epoch,
+      verifier,
+      principal,
+      requestId,
+    };
+    await orUnavailable('ledger_unavailable', 'the certificate could not be recorded', () => record(entry));
+    return grant;
+  }
+
+  return {
+    request: (requestId, request) =>
+      decide({ requestId, address: request.credentials.address }, report, (facts) => handle(request, facts)),
+    own: (requestId, principal, request) =>
+      decide({ requestId, verifier: 'controller', principal, id: request.id }, report, async () =>
+        issue(policy.approveOwn({ ...request, lineage: newLineage() }), requestId, 'controller', principal),
+      ),
+  };
+}
+
+function parseCsr(pem: string): VerifiedCsr {
+  try {
+    return readCsr(pem);
+  } catch (error) {
+    throw error instanceof PkiError
+      ? new Refusal('invalid', 'csr_invalid', `the CSR is refused: ${error.message}`)
+      : error;
+  }
+}

@@ -1,0 +1,102 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { Server, ServerCredentials } from '@grpc/grpc-js';
+import { loadSync } from '@grpc/proto-loader';
+import { ReflectionService } from '@grpc/reflection';
+import { HealthImplementation, protoPath as healthProto } from 'grpc-health-check';
+import type { Trust } from '../authority/trust.js';
+import type { Address } from '../common/address.js';
+import type { Log } from '../common/log.js';
+import { packageFile } from '../common/package.js';
+import { MINUTE, SECOND } from '../common/time.js';
+import { type TrustServer, TrustService } from '../generated/castellan/v1/trust.js';
+import { IstioCertificateServiceService } from '../generated/istio/v1/auth/ca.js';
+import type { Pipeline } from '../issuance/pipeline.js';
+import { certificateService } from './certificate-service.js';
+import type { ServingCertificate } from './serving-certificate.js';
+import { listenTls } from './tls-listener.js';
+
+export const MAX_MESSAGE_BYTES = 64 * 1024;
+
+export interface GrpcOptions {
+  readonly listen: Address;
+  readonly maxConnections: number;
+  readonly maxConnectionAge: number;
+  readonly maxConnectionIdle: number;
+  readonly drainTimeout: number;
+  readonly certificate: ServingCertificate;
+  readonly pipeline: Pipeline;
+  readonly log: Log;
+  trust(): Trust;
+}
+
+export interface GrpcServer {
+  readonly address: Address;
+  present(certificate: ServingCertificate): void;
+  setServing(serving: boolean): void;
+  /** Takes no more calls, and gives those under way `drainTimeout` to end. */
+  drain(): Promise<void>;
+}
+
+export async function startGrpc(options: GrpcOptions): Promise<GrpcServer> {
+  const { certificate, maxConnections, pipeline, log, trust } = options;
+  const server = new Server({
+    'grpc.enable_channelz': 0,
+    'grpc.max_receive_message_length': MAX_MESSAGE_BYTES,
+    'grpc.max_concurrent_streams': 1000,
+    'grpc-node.max_session_memory': 32,
+    // Recycling spreads clients over replicas, and makes a VM present the certificate that it has got since.
+    'grpc.max_connection_age_ms': options.maxConnectionAge,
+    'grpc.max_connection_age_grace_ms': 30 * SECOND,
+    'grpc.max_connection_idle_ms': options.maxConnectionIdle,
+    'grpc.keepalive_time_ms': 2 * MINUTE,
+    'grpc.keepalive_timeout_ms': 20 * SECOND,
+  });
+  const injector = server.createConnectionInjector(ServerCredentials.createInsecure());
+
+  const pems = (certificates: Trust['roots']): string[] => certificates.map(({ pem }) => pem);
+  const trustService: TrustServer = {
+    getRoots: (_call, reply) => reply(null, { roots: pems(trust().roots), formerRoots: pems(trust().formerRoots) }),
+  };
+  const health = new HealthImplementation();
+  let serving: boolean | undefined;
+  function setServing(next: boolean): void {
+    if (next === serving) return;
+    serving = next;
+    for (const service of ['', 'istio.v1.auth.IstioCertificateService'])
+      health.setStatus(service, next ? 'SERVING' : 'NOT_SERVING');
+  }
+
+  server.addService(
+    IstioCertificateServiceService,
+    certificateService(pipeline, { certificatesOf: (peer) => tls.certificatesOf(peer) }),
+  );
+  server.addService(TrustService, trustService);
+  health.addToServer(server);
+  const protos = ['istio/v1/auth/ca.proto', 'castellan/v1/trust.proto', healthProto];
+  new ReflectionService(loadSync(protos, { includeDirs: [packageFile('proto')], keepCase: true })).addToServer(server);
+  const tls = await listenTls({
+    address: options.listen,
+    certificate,
+    maxConnections,
+    log,
+    onConnection: injector.injectConnection,
+  });
+
+  return {
+    address: tls.address,
+    present: tls.present,
+    setServing,
+    async drain() {
+      setServing(false);
+      tls.close();
+      const limit = new AbortController();
+      await Promise.race([
+        new Promise((drained) => server.tryShutdown(drained)),
+        sleep(options.drainTimeout, undefined, { signal: limit.signal }),
+      ]);
+      limit.abort();
+      server.forceShutdown();
+      tls.destroy();
+    },
+  };
+}

@@ -1,0 +1,63 @@
+import { createServer, type RequestListener } from 'node:http';
+import type { Address } from '../common/address.js';
+import { explain } from '../common/errors.js';
+import type { Log } from '../common/log.js';
+import { SECOND } from '../common/time.js';
+import { listen } from './listen.js';
+
+export interface Page {
+  readonly status?: number;
+  /** Plain text by default. */
+  readonly type?: string;
+  readonly headers?: Readonly<Record<string, string>>;
+  readonly body: string | Buffer;
+}
+
+/** Read-only pages, by path. */
+export type Routes = Readonly<Record<string, () => Page | Promise<Page>>>;
+
+export interface HttpServer {
+  readonly address: Address;
+  close(): Promise<void>;
+}
+
+export function servePages(routes: Routes, log: Log): RequestListener {
+  async function pageFor(method: string | undefined, path: string): Promise<Page> {
+    const route = Object.hasOwn(routes, path) ? routes[path] : undefined;
+    if (!route) return { status: 404, body: `not found; try ${Object.keys(routes).join(' ')}\n` };
+    if (method !== 'GET' && method !== 'HEAD')
+      return { status: 405, headers: { allow: 'GET, HEAD' }, body: 'read-only\n' };
+    try {
+      return await route();
+    } catch (error) {
+      log.error({ path }, explain(error));
+      return { status: 500, body: 'failed; see the log\n' };
+    }
+  }
+
+  return async (request, response) => {
+    const [path = ''] = (request.url ?? '').split('?');
+    const { status = 200, type = 'text/plain; charset=utf-8', headers, body } = await pageFor(request.method, path);
+    response.writeHead(status, {
+      'content-type': type,
+      'cache-control': 'no-store',
+      'x-content-type-options': 'nosniff',
+      ...headers,
+    });
+    response.end(body);
+  };
+}
+
+export async function startHttp(address: Address, routes: Routes, log: Log): Promise<HttpServer> {
+  const server = createServer({ requestTimeout: 10 * SECOND, headersTimeout: 10 * SECOND }, servePages(routes, log));
+  server.maxConnections = 1000;
+  server.setTimeout(30 * SECOND);
+  return {
+    address: await listen(server, address, 'http.listen'),
+    close: () =>
+      new Promise((closed) => {
+        server.close(() => closed());
+        server.closeAllConnections();
+      }),
+  };
+}

@@ -1,0 +1,49 @@
+import type { Authority } from '../authority/authority.js';
+import type { Clock } from '../common/time.js';
+import { DAY } from '../common/time.js';
+import { createCsr } from '../pki/create-csr.js';
+import { readCsr } from '../pki/csr.js';
+import { newLineage } from '../pki/serial.js';
+import { generateKey, localSigner, writePrivateKey } from '../pki/signer.js';
+import type { SpiffeId } from '../pki/spiffe-id.js';
+
+/** What a TLS listener presents, as PEM. */
+export interface ServingCertificate {
+  readonly key: string;
+  readonly cert: string;
+  readonly notAfter: number;
+}
+
+/** Gives the certificate to serve now: the same object until it is replaced. It is called about once a second. */
+export type ServingSource = () => Promise<ServingCertificate>;
+
+/** The CA's own certificate, issued anew at half life and whenever the signer or the roots change. */
+export function selfIssued(
+  authority: Authority,
+  { id, names }: { id: SpiffeId; names: readonly string[] },
+  clock: Clock,
+): ServingSource {
+  let held: { certificate: ServingCertificate; basis: string; issuedAt: number } | undefined;
+
+  return async () => {
+    const { trust, issuer } = authority.view();
+    const basis = `${trust.epoch} ${issuer?.path.map(({ fingerprint }) => fingerprint)}`;
+    const now = clock();
+    // A clock that has jumped back leaves us with a certificate that is not valid yet.
+    if (held?.basis === basis && now >= held.issuedAt && now < (held.issuedAt + held.certificate.notAfter) / 2) {
+      return held.certificate;
+    }
+    const key = await generateKey('P-256');
+    const csr = readCsr(await createCsr(localSigner(key), { uris: [id], hosts: names }));
+    const grant = await authority.issueServing({ id, hosts: names, csr, lineage: newLineage(), ttl: DAY });
+    // With the bridges, a client that knows only an earlier root can still reach us and learn the present one.
+    const bridges = grant.trust.bridges.filter(({ notAfter }) => notAfter > now).map(({ pem }) => pem);
+    const certificate = {
+      key: writePrivateKey(key),
+      cert: [...grant.chain, ...bridges].join(''),
+      notAfter: grant.notAfter,
+    };
+    held = { certificate, basis, issuedAt: grant.issuedAt };
+    return certificate;
+  };
+}

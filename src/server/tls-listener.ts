@@ -1,0 +1,103 @@
+import { constants } from 'node:crypto';
+import type { Socket } from 'node:net';
+import { createServer, type SecureContextOptions, type TLSSocket } from 'node:tls';
+import type { Address } from '../common/address.js';
+import type { Log } from '../common/log.js';
+import { SECOND } from '../common/time.js';
+import { listen } from './listen.js';
+import type { ServingCertificate } from './serving-certificate.js';
+
+export interface TlsListener {
+  readonly address: Address;
+  present(certificate: ServingCertificate): void;
+  /** The chain, as DER, that the client at `peer` (grpc-js's `ADDRESS:PORT`) sent. It has not been checked. */
+  certificatesOf(peer: string): readonly Buffer[];
+  /** Takes no more connections. */
+  close(): void;
+  /** Ends every connection that is still open. */
+  destroy(): void;
+}
+
+export interface TlsListenerOptions {
+  readonly address: Address;
+  readonly certificate: ServingCertificate;
+  readonly maxConnections: number;
+  readonly log: Log;
+  onConnection(socket: TLSSocket): void;
+}
+
+const HANDSHAKE_TIMEOUT = 20 * SECOND;
+const MAX_CLIENT_CHAIN = 10;
+
+function contextOf({ key, cert }: ServingCertificate): SecureContextOptions {
+  // No tickets: a resumed session has no client chain to check. An empty `ca` keeps the Web's roots out.
+  return { key, cert, ca: [], minVersion: 'TLSv1.2', secureOptions: constants.SSL_OP_NO_TICKET };
+}
+
+/**
+ * TLS ends here and not in grpc-js, which shows a handler only the leaf of a client's chain, and only if OpenSSL
+ * accepted it at the handshake. A verifier needs the whole chain, to judge it on each call by the roots of that moment.
+ */
+export async function listenTls(options: TlsListenerOptions): Promise<TlsListener> {
+  const { address, certificate, maxConnections, log, onConnection } = options;
+  const open = new Set<Socket>();
+  const secured = new Map<string, { socket: TLSSocket; chain?: Buffer[] }>();
+  const server = createServer({
+    ...contextOf(certificate),
+    requestCert: true,
+    rejectUnauthorized: false,
+    ALPNProtocols: ['h2'],
+    handshakeTimeout: HANDSHAKE_TIMEOUT,
+    noDelay: true,
+  });
+  server.maxConnections = maxConnections;
+
+  server.on('connection', (socket: Socket) => {
+    open.add(socket);
+    socket.on('close', () => open.delete(socket));
+  });
+  server.on('secureConnection', (socket) => {
+    if (socket.remotePort === undefined) return void socket.destroy();
+    const key = `${socket.remoteAddress}:${socket.remotePort}`;
+    // A port may be given out again before we hear that it was closed. Two connections must never share a key.
+    secured.get(key)?.socket.destroy();
+    secured.set(key, { socket });
+    socket.on('close', () => secured.get(key)?.socket === socket && secured.delete(key));
+    socket.disableRenegotiation();
+    onConnection(socket);
+  });
+  server.on('tlsClientError', (error, socket) => {
+    log.debug({ address: socket.remoteAddress, cause: error.message }, 'TLS handshake failed');
+    socket.destroy();
+  });
+
+  const bound = await listen(server, address, 'server.listen');
+  server.on('error', (error) => log.error({ cause: error.message }, 'cannot accept a connection'));
+  return {
+    address: bound,
+    present: (next) => server.setSecureContext(contextOf(next)),
+    certificatesOf(peer) {
+      const connection = secured.get(peer);
+      if (!connection) return [];
+      connection.chain ??= chainOf(connection.socket);
+      return connection.chain;
+    },
+    close: () => void server.close(),
+    destroy() {
+      for (const socket of open) socket.destroy();
+    },
+  };
+}
+
+function chainOf(socket: TLSSocket): Buffer[] {
+  const chain: Buffer[] = [];
+  // A self-signed certificate is its own issuer, and a client with no certificate gives an empty object.
+  for (
+    let link = socket.getPeerCertificate(true);
+    link?.raw && !chain.includes(link.raw);
+    link = link.issuerCertificate
+  ) {
+    if (chain.push(link.raw) === MAX_CLIENT_CHAIN) break;
+  }
+  return chain;
+}

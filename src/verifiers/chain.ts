@@ -1,0 +1,45 @@
+import { Refusal } from '../common/errors.js';
+import type { Caller, Credentials, Verifier } from './verifier.js';
+
+export const MAX_CREDENTIAL_BYTES = 16 * 1024;
+
+export interface Verified {
+  readonly caller: Caller;
+  /** The type of the verifier that knew the caller. */
+  readonly verifier: string;
+}
+
+/**
+ * Asks each verifier in turn, and the first to know the caller wins. A rejection vetoes nothing: Istio's VMs send an
+ * expired token beside a good certificate. If none wins, an outage outranks a rejection, so that the caller retries.
+ */
+export async function verifyCaller(verifiers: readonly Verifier[], credentials: Credentials): Promise<Verified> {
+  if ((credentials.token?.length ?? 0) > MAX_CREDENTIAL_BYTES) {
+    throw new Refusal(
+      'unauthenticated',
+      'credential_too_large',
+      `a credential is at most ${MAX_CREDENTIAL_BYTES} bytes`,
+    );
+  }
+  let refusal: Refusal | undefined;
+  for (const verifier of verifiers) {
+    try {
+      const caller = await verifier.verify(credentials);
+      if (caller) return { caller, verifier: verifier.type };
+    } catch (cause) {
+      const failure =
+        cause instanceof Refusal
+          ? cause
+          : new Refusal('unavailable', 'verifier_unavailable', 'the credential cannot be checked just now', { cause });
+      if (!refusal || (isFinal(refusal) && !isFinal(failure))) refusal = failure;
+    }
+  }
+  if (refusal) throw refusal;
+  throw credentials.token === undefined
+    ? new Refusal('unauthenticated', 'credential_missing', 'send a bearer token or a client certificate')
+    : new Refusal('unauthenticated', 'credential_unknown', 'no verifier knows this token');
+}
+
+function isFinal({ kind }: Refusal): boolean {
+  return kind === 'unauthenticated' || kind === 'denied';
+}

@@ -1,0 +1,57 @@
+import { z } from 'zod';
+import { orUnavailable, Refusal } from '../common/errors.js';
+import { looksLikeJoinToken, parseJoinToken } from '../common/join-token.js';
+import type { VerifiedCsr } from '../pki/csr.js';
+import { lineageFrom } from '../pki/serial.js';
+import { enrolments } from './enrolments.js';
+import { digestOf, joinTokens, type StoredToken } from './join-tokens.js';
+import type { Verifier, VerifierContext } from './verifier.js';
+
+export const joinTokenSettings = z.strictObject({ type: z.literal('join-token') });
+
+const refuse = (reason: string, message: string): Refusal => new Refusal('unauthenticated', reason, message);
+const fromStore = <T>(call: () => Promise<T>): Promise<T> =>
+  orUnavailable('store_unavailable', 'the join token cannot be checked just now', call);
+
+/** Tokens from `castellan token create`. A use is spent by a key, so a retry with the same key costs nothing. */
+export function joinTokenVerifier({ store, clock }: Pick<VerifierContext, 'store' | 'clock'>): Verifier {
+  const tokens = joinTokens(store);
+
+  function usable(token: StoredToken | undefined, digest: string | undefined): StoredToken {
+    if (!token || token.sha256 !== digest) throw refuse('token_unknown', 'this join token is not known here');
+    if (token.revoked) throw refuse('token_revoked', 'the join token has been revoked');
+    if (clock() >= token.expiresAt) throw refuse('token_expired', 'the join token has expired');
+    return token;
+  }
+
+  function spend(token: StoredToken, { keyHash }: VerifiedCsr): StoredToken {
+    if (token.spentBy.includes(keyHash)) return token;
+    if (token.spentBy.length >= token.uses) throw refuse('token_spent', 'the join token has been used');
+    return { ...token, spentBy: [...token.spentBy, keyHash] };
+  }
+
+  return {
+    type: 'join-token',
+    async verify({ token: text }) {
+      if (text === undefined || !looksLikeJoinToken(text)) return undefined;
+      const token = parseJoinToken(text);
+      if (!token) throw refuse('token_malformed', 'the join token is cut short or mistyped');
+      const { name } = token;
+      const digest = digestOf(token);
+      const { id } = usable((await fromStore(() => tokens.get(name)))?.value, digest);
+      const principal = `join-token:${name}`;
+      const lineageFor = ({ keyHash }: VerifiedCsr): string => lineageFrom(principal, keyHash);
+      return {
+        id,
+        principal,
+        attributes: {},
+        lineageFor,
+        admit: (csr) =>
+          fromStore(async () => {
+            await tokens.update(name, (current) => spend(usable(current, digest), csr));
+            await enrolments(store).put(lineageFor(csr), { id, principal, attributes: {}, enrolledAt: clock() });
+          }),
+      };
+    },
+  };
+}

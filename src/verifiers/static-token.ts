@@ -1,0 +1,43 @@
+import { createHash } from 'node:crypto';
+import { z } from 'zod';
+import { UsageError } from '../common/errors.js';
+import { spiffeId } from '../common/settings.js';
+import { trustDomainOf } from '../pki/spiffe-id.js';
+import type { Caller, Verifier, VerifierContext } from './verifier.js';
+
+const sha256 = z
+  .string()
+  .trim()
+  .regex(/^[0-9a-fA-F]{64}$/, 'must be the SHA-256 digest of the token, as 64 hex digits')
+  .toLowerCase();
+
+export const staticTokenSettings = z.strictObject({
+  type: z.literal('static-token'),
+  tokens: z
+    .array(z.strictObject({ id: spiffeId, sha256 }))
+    .refine(
+      (tokens) => new Set(tokens.map((token) => token.sha256)).size === tokens.length,
+      'a digest is listed twice',
+    ),
+});
+
+/** Long-lived bearer tokens, of which the configuration holds only digests. */
+export function staticTokenVerifier(
+  { tokens }: z.output<typeof staticTokenSettings>,
+  { trustDomain }: Pick<VerifierContext, 'trustDomain'>,
+): Verifier {
+  const callers = new Map<string, Caller>();
+  for (const { id, sha256: digest } of tokens) {
+    if (trustDomainOf(id) !== trustDomain) {
+      throw new UsageError(
+        `the static token for ${id} is outside trust domain ${trustDomain}; correct the ID or trustDomain`,
+      );
+    }
+    callers.set(digest, { id, principal: `static-token:${digest.slice(0, 8)}`, attributes: {} });
+  }
+  return {
+    type: 'static-token',
+    // The look-up is by digest, so its timing says nothing about a token.
+    verify: async ({ token }) => (token ? callers.get(createHash('sha256').update(token).digest('hex')) : undefined),
+  };
+}

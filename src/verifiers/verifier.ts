@@ -1,0 +1,55 @@
+import type { Context } from '../common/context.js';
+import type { Certificate } from '../pki/certificate.js';
+import type { VerifiedCsr } from '../pki/csr.js';
+import type { Lineage } from '../pki/serial.js';
+import type { SpiffeId } from '../pki/spiffe-id.js';
+import type { Ledger } from '../store/ledger.js';
+import type { Store } from '../store/store.js';
+
+/** What a caller presented. None of it has been checked. */
+export interface Credentials {
+  /** The bearer token, without white space around it. */
+  readonly token?: string;
+  /** The network address that the call came from, without its port. It proves nothing. */
+  readonly address: string;
+  /** A request header, by its name in lower case. One that was sent twice counts as absent. */
+  header(name: string): string | undefined;
+  /** The TLS client's certificates as DER, its own first. The handshake has proved that it holds that one's key. */
+  certificates(): readonly Buffer[];
+}
+
+/** Who is calling. */
+export interface Caller {
+  readonly id: SpiffeId;
+  /** Names the credential in the ledger and the audit log. Never a secret. */
+  readonly principal: string;
+  /** Verified facts, for policy to use. */
+  readonly attributes: Readonly<Record<string, string>>;
+  /** Throws a `Refusal` unless this caller may have a certificate for `id`. Without it, a caller gets only its own. */
+  mayActFor?(id: SpiffeId): Promise<void>;
+  /** The lineage that the certificate continues. Without it, each certificate starts its own. */
+  lineageFor?(csr: VerifiedCsr): Lineage;
+  /** Runs last before signing, to spend a token or to bind a key. What it throws refuses the request. */
+  admit?(csr: VerifiedCsr): Promise<void>;
+}
+
+export interface Verifier {
+  /** Names the verifier in the ledger, the audit log and metrics. */
+  readonly type: string;
+  /**
+   * Gives undefined if the credential is not of this verifier's kind, which it must tell by shape alone, so that no
+   * secret goes to another's back end. Throws a `Refusal`: `unauthenticated` if the credential is bad, `unavailable`
+   * if that cannot be told now.
+   */
+  verify(credentials: Credentials): Promise<Caller | undefined>;
+  /** Reaches whatever `verify` depends on, for `castellan check`. */
+  check?(): Promise<void>;
+  close?(): Promise<void>;
+}
+
+export interface VerifierContext extends Context {
+  readonly store: Store;
+  readonly ledger?: Ledger;
+  /** The roots of this moment, and those retired in good order. */
+  trust(): { readonly roots: readonly Certificate[]; readonly formerRoots: readonly Certificate[] };
+}

@@ -1,0 +1,64 @@
+import { readFileSync } from 'node:fs';
+import { join } from 'node:path';
+import type { Extensions } from '../../src/app/core.js';
+import { createLog } from '../../src/common/log.js';
+import { trackProblems } from '../../src/common/problems.js';
+import type { Settings } from '../../src/config/schema.js';
+import { scratch } from './directory.js';
+
+// The CA in the test's own process, where its clock can be moved.
+
+const opened: (() => Promise<void>)[] = [];
+
+/** A clock that runs, and can also be moved. */
+export function movableClock() {
+  let offset = 0;
+  return Object.assign(() => Date.now() + offset, {
+    advance(by: number) {
+      offset += by;
+    },
+  });
+}
+
+export function testContext(clock: () => number = Date.now) {
+  const log = createLog('silent');
+  return { trustDomain: 'cluster.local', clock, log, problems: trackProblems(log) };
+}
+
+async function configOf(settings: Record<string, unknown>) {
+  // Loaded here, so that a test file that starts no CA does not pay for it.
+  const [{ loadConfig }, { testSettings }] = await Promise.all([
+    import('../../src/config/load.js'),
+    import('./castellan.js'),
+  ]);
+  const defaults = { dataDir: scratch(), audit: { file: join(scratch(), 'audit.log') }, log: { level: 'silent' } };
+  return loadConfig(testSettings({ ...defaults, ...settings }) as Settings);
+}
+
+/** What an admin command works on. */
+export async function openTestCore(settings: Record<string, unknown> = {}, extensions: Extensions = {}) {
+  const { openCore } = await import('../../src/app/core.js');
+  const core = await openCore(await configOf(settings), extensions);
+  opened.push(core.close);
+  return core;
+}
+
+export async function startEmbedded(settings: Record<string, unknown> = {}, extensions: Extensions = {}) {
+  const [{ serve }, { callerOf, jsonLines }] = await Promise.all([
+    import('../../src/app/serve.js'),
+    import('./castellan.js'),
+  ]);
+  const config = await configOf(settings);
+  const ca = await serve(config, extensions);
+  opened.push(ca.stop);
+  return {
+    ...ca,
+    ...callerOf(ca.address, ca.httpAddress),
+    config,
+    audit: () => jsonLines(readFileSync(config.audit.file ?? '', 'utf8')),
+  };
+}
+
+export async function stopEmbedded() {
+  for (const stop of opened.splice(0).reverse()) await stop();
+}

@@ -1,0 +1,47 @@
+import { existsSync, mkdirSync, rmSync, writeFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { fileURLToPath } from 'node:url';
+import { mustRun } from './process.js';
+
+// The integration suite installs the real programs that it runs against. One that cannot be had fails the run.
+
+const HOME = process.env.CASTELLAN_PROGRAMS ?? fileURLToPath(new URL('../../.programs', import.meta.url));
+
+async function installed(name: string, install: (prefix: string) => Promise<unknown>) {
+  const prefix = join(HOME, name.replace(/[^\w.-]+/g, '-'));
+  const done = `${prefix}.done`;
+  if (!existsSync(done)) {
+    rmSync(prefix, { recursive: true, force: true });
+    mkdirSync(HOME, { recursive: true });
+    await install(prefix);
+    writeFileSync(done, '');
+  }
+  return prefix;
+}
+
+/** The path of `program`, from a conda-forge package such as `etcd=3.4`. */
+export async function fromConda(spec: string, program: string) {
+  const prefix = await installed(`conda-${spec}`, (path) =>
+    mustRun('micromamba', ['create', '-y', '-q', '-p', path, '-c', 'conda-forge', spec]),
+  );
+  return join(prefix, 'bin', program);
+}
+
+/** The path of `program`, from a Python package such as `name==1.0`. */
+export async function fromPython(spec: string, program: string) {
+  const prefix = await installed(`python-${spec}`, async (path) => {
+    await mustRun('python3', ['-m', 'venv', path]);
+    await mustRun(join(path, 'bin', 'pip'), ['install', '--quiet', spec]);
+  });
+  return join(prefix, 'bin', program);
+}
+
+/** The path of `file` in Debian packages. They are unpacked and not installed, so none starts a service. */
+export async function fromDebian(packages: string[], file: string) {
+  const prefix = await installed(`debian-${packages.join('+')}`, async (path) => {
+    mkdirSync(path);
+    await mustRun('apt-get', ['download', ...packages], { cwd: path });
+    await mustRun('sh', ['-ec', 'for deb in *.deb; do dpkg -x "$deb" .; done'], { cwd: path });
+  });
+  return join(prefix, file);
+}
