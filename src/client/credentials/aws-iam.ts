@@ -1,0 +1,63 @@
+import { createHash, createHmac, createPublicKey, type KeyObject } from 'node:crypto';
+import { z } from 'zod';
+import { AWS_IAM_PREFIX, boundHeaders, GET_CALLER_IDENTITY } from '../../common/aws-tokens.js';
+import { secureOrigin } from '../../common/http-text.js';
+import { spkiOf } from '../../pki/signer.js';
+
+export const awsIamCredentialSettings = z.strictObject({
+  type: z.literal('aws-iam'),
+  /** What the CA's verifier expects: by default, its trust domain. */
+  audience: z.string().regex(/^[!-~]+$/, 'must be printable ASCII without spaces'),
+  region: z.string().regex(/^[a-z0-9-]+$/, 'must be an AWS region, such as us-west-2'),
+  endpoint: secureOrigin.optional(),
+});
+
+const VALID_SECONDS = 900;
+const TIMEOUT = 5000;
+
+/** SHA-256 and its HMAC, in the shape that the AWS signer asks for. */
+class Sha256 {
+  readonly #hash;
+
+  constructor(secret?: string | ArrayBuffer | ArrayBufferView) {
+    this.#hash = secret === undefined ? createHash('sha256') : createHmac('sha256', secret as string | Uint8Array);
+  }
+
+  update(data: string | ArrayBuffer | ArrayBufferView): void {
+    this.#hash.update(data as string | Uint8Array);
+  }
+
+  async digest(): Promise<Uint8Array> {
+    return this.#hash.digest();
+  }
+}
+
+/** A GetCallerIdentity request, signed with the AWS SDK's usual credentials and good only for certifying `key`. */
+export async function awsIamToken(
+  { audience, region, endpoint = `https://sts.${region}.amazonaws.com` }: z.output<typeof awsIamCredentialSettings>,
+  key: KeyObject,
+  now: number,
+): Promise<string> {
+  const [{ SignatureV4 }, { defaultProvider }] = await Promise.all([
+    import('@smithy/signature-v4'),
+    import('@aws-sdk/credential-provider-node'),
+  ]);
+  const credentials = defaultProvider({ clientConfig: { region, requestHandler: { requestTimeout: TIMEOUT } } });
+  const keyHash = createHash('sha256')
+    .update(spkiOf(key.type === 'public' ? key : createPublicKey(key)))
+    .digest('hex');
+  const url = new URL(endpoint);
+  const { query } = await new SignatureV4({ service: 'sts', region, credentials, sha256: Sha256 }).presign(
+    {
+      method: 'GET',
+      protocol: url.protocol,
+      hostname: url.hostname,
+      path: '/',
+      query: { ...GET_CALLER_IDENTITY },
+      headers: { host: url.host, ...boundHeaders(audience, keyHash) },
+    },
+    { expiresIn: VALID_SECONDS, signingDate: new Date(now) },
+  );
+  for (const [name, value] of Object.entries(query ?? {})) url.searchParams.set(name, String(value));
+  return `${AWS_IAM_PREFIX}${keyHash}.${Buffer.from(url.href).toString('base64url')}`;
+}
