@@ -1,0 +1,86 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { formatDuration, SECOND } from './time.js';
+
+export interface CallLimits {
+  /** For one attempt, its wait for a turn included. */
+  readonly timeout?: number;
+  readonly attempts?: number;
+  readonly concurrency?: number;
+  /** The longest pause before the second attempt. It doubles for each one after that. */
+  readonly pause?: number;
+  /** Whether a failure may pass by itself. By default only a timeout is tried again. */
+  readonly transient?: (error: unknown) => boolean;
+}
+
+/** Makes one call. `task` should stop when `signal` aborts. One that must not happen twice sets `attempts: 1`. */
+export type OutsideCall = <T>(
+  task: (signal: AbortSignal) => Promise<T>,
+  limits?: Omit<CallLimits, 'concurrency'>,
+) => Promise<T>;
+
+export class CallTimeout extends Error {
+  override readonly name = 'CallTimeout';
+}
+
+const DEFAULTS = { timeout: 5 * SECOND, attempts: 3, concurrency: 16, pause: 200, transient: () => false };
+
+/**
+ * Bounds the calls to one dependency: how long each takes, how often it is tried, and how many run at once.
+ *
+ * @example const call = outsideCalls('the registry', { transient: isNetworkError });
+ * await call((signal) => lookUp(name, { signal }));
+ */
+export function outsideCalls(name: string, shared: CallLimits = {}): OutsideCall {
+  let free = shared.concurrency ?? DEFAULTS.concurrency;
+  const waiting = new Set<() => void>();
+
+  async function attempt<T>(task: (signal: AbortSignal) => Promise<T>, timeout: number): Promise<T> {
+    const controller = new AbortController();
+    let timer: NodeJS.Timeout | undefined;
+    let start = (): void => {};
+    try {
+      return await new Promise<T>((resolve, reject) => {
+        timer = setTimeout(() => {
+          const error = new CallTimeout(`${name} did not answer within ${formatDuration(timeout)}`);
+          reject(error);
+          controller.abort(error);
+        }, timeout);
+        start = () => {
+          free--;
+          Promise.resolve(controller.signal).then(task).then(resolve, reject);
+        };
+        if (free > 0) start();
+        else waiting.add(start);
+      });
+    } finally {
+      clearTimeout(timer);
+      if (!waiting.delete(start)) passTurn();
+    }
+  }
+
+  function passTurn(): void {
+    free++;
+    const [next] = waiting;
+    if (next && waiting.delete(next)) next();
+  }
+
+  return async (task, own) => {
+    const { timeout, attempts, pause, transient } = { ...DEFAULTS, ...shared, ...own };
+    for (let made = 1; ; made++) {
+      try {
+        return await attempt(task, timeout);
+      } catch (error) {
+        if (made >= attempts || !(error instanceof CallTimeout || transient(error))) throw error;
+      }
+      // With jitter, so that replicas that were throttled together do not come back together.
+      await sleep(pause * 2 ** (made - 1) * (0.5 + Math.random() / 2));
+    }
+  };
+}
+
+const NETWORK_CODES = /^(ECONN(REFUSED|RESET|ABORTED)|EPIPE|ETIMEDOUT|E(HOST|NET)UNREACH|EAI_AGAIN)$/;
+
+/** Whether a connection could not be made, or broke. */
+export function isNetworkError(error: unknown): boolean {
+  return error instanceof Error && NETWORK_CODES.test(String((error as NodeJS.ErrnoException).code));
+}

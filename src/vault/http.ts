@@ -1,0 +1,107 @@
+import { once } from 'node:events';
+import { readFileSync } from 'node:fs';
+import * as http from 'node:http';
+import * as https from 'node:https';
+import { z } from 'zod';
+import { isNetworkError, outsideCalls } from '../common/outside.js';
+import { readCertificates, writeCertificates } from '../pki/certificate.js';
+import type { VaultSettings } from './settings.js';
+
+const MAX_REPLY = 1024 * 1024;
+
+/** Vault answered, and the answer was no. */
+export class VaultError extends Error {
+  override readonly name = 'VaultError';
+
+  constructor(
+    readonly status: number,
+    message: string,
+  ) {
+    super(message);
+  }
+}
+
+export interface VaultRequest {
+  readonly method: 'GET' | 'POST' | 'DELETE';
+  /** What follows `/v1/`. */
+  readonly path: string;
+  readonly body?: object;
+  readonly token?: string;
+}
+
+const replySchema = z.object({ data: z.unknown().optional(), auth: z.unknown().optional() });
+export type VaultReply = z.output<typeof replySchema>;
+
+export interface VaultHttp {
+  send(request: VaultRequest): Promise<VaultReply>;
+  close(): void;
+}
+
+/** 412 is a standby that has not caught up, and 503 a Vault that is sealed or electing a leader. */
+function isTransient(error: unknown): boolean {
+  return error instanceof VaultError ? [412, 429, 500, 502, 503, 504].includes(error.status) : isNetworkError(error);
+}
+
+/** Vault's HTTP API. A redirect is not followed, since the token would go with it. */
+export function vaultHttp({ address, caFile, namespace, timeout }: VaultSettings): VaultHttp {
+  const { Agent, request } = address.startsWith('https:') ? https : http;
+  const agent = new Agent({ keepAlive: true });
+  const call = outsideCalls(`Vault at ${address}`, { timeout, transient: isTransient });
+
+  async function exchange({ method, path, body, token }: VaultRequest, signal: AbortSignal): Promise<VaultReply> {
+    const headers = {
+      'content-type': 'application/json',
+      'x-vault-request': 'true',
+      ...(token && { 'x-vault-token': token }),
+      ...(namespace && { 'x-vault-namespace': namespace }),
+    };
+    const ca = caFile && readRoots(caFile);
+    const outgoing = request(`${address}/v1/${path}`, { method, headers, agent, ca, signal });
+    outgoing.on('error', () => {}).end(body && JSON.stringify(body));
+    const [response] = (await once(outgoing, 'response')) as [http.IncomingMessage];
+    const status = response.statusCode ?? 0;
+    const json = await readJson(response);
+    if (status === 204) return {};
+    const reply = replySchema.safeParse(json);
+    if (status === 200 && reply.success) return reply.data;
+    throw new VaultError(status, `Vault answered ${method} ${path} with ${status}: ${reasonOf(status, json)}`);
+  }
+
+  return {
+    send: (outgoing) =>
+      call((signal) => exchange(outgoing, signal)).catch((cause: unknown) => {
+        throw cause instanceof VaultError ? cause : new Error(`cannot reach Vault at ${address}`, { cause });
+      }),
+    close: () => agent.destroy(),
+  };
+}
+
+/** Read for each call, so that a replaced file is picked up. */
+function readRoots(file: string): string {
+  try {
+    return writeCertificates(readCertificates(readFileSync(file, 'utf8')));
+  } catch (cause) {
+    throw new Error(`cannot read its caFile ${file}`, { cause });
+  }
+}
+
+/** Gives undefined for what is not JSON, such as a proxy's error page. */
+async function readJson(response: http.IncomingMessage): Promise<unknown> {
+  let text = '';
+  for await (const chunk of response.setEncoding('utf8')) {
+    text += chunk;
+    if (text.length > MAX_REPLY) throw new Error('its reply is longer than 1 MiB');
+  }
+  try {
+    return JSON.parse(text);
+  } catch {
+    return undefined;
+  }
+}
+
+function reasonOf(status: number, json: unknown): string {
+  if (status >= 300 && status < 400) return 'a redirect; set address to the active node, or to a load balancer';
+  const errors = z.object({ errors: z.array(z.string()) }).safeParse(json).data?.errors;
+  if (!errors) return "the reply is not Vault's; check address, and whether it should begin with https";
+  return errors.join('; ').replace(/\s+/g, ' ').trim().slice(0, 500) || 'there is nothing at that path';
+}
