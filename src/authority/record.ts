@@ -31,6 +31,8 @@ const authorityRecord = z.strictObject({
   /** How many generations there have been. It names the next key. */
   generations: z.number(),
   phase: z.enum(['stable', 'publishing', 'retiring']),
+  /** The epoch in which this phase began. */
+  phaseEpoch: z.number(),
   /** Signs. */
   current: generation,
   /** Trusted beside `current`: the coming one while publishing, the outgoing one while retiring. */

@@ -36,6 +36,7 @@ export function first(trustDomain: string, current: Generation, horizon: number,
     epoch: 1,
     generations: 1,
     phase: 'stable',
+    phaseEpoch: 1,
     current,
     waitUntil: 0,
     horizon,
@@ -175,6 +176,7 @@ function change(
     ...next,
     unusedKeys,
     epoch: record.epoch + 1,
+    phaseEpoch: fields.phase ? record.epoch + 1 : record.phaseEpoch,
     history: [...record.history, { at: now, event }].slice(-MAX_HISTORY),
   };
 }

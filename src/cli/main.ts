@@ -7,11 +7,12 @@ import { addCerts } from './certs.js';
 import { addCheck } from './check.js';
 import { addEnroll } from './enroll.js';
 import { printable } from './output.js';
+import { addRotate } from './rotate.js';
 import { addServe } from './serve.js';
 import { addStatus } from './status.js';
 import { addToken } from './token.js';
 
-const COMMANDS = [addServe, addCheck, addStatus, addBundle, addCerts, addToken, addEnroll];
+const COMMANDS = [addServe, addCheck, addStatus, addBundle, addCerts, addToken, addEnroll, addRotate];
 
 const program = new Command('castellan')
   .description('A certificate and registration authority for SPIFFE workloads')
