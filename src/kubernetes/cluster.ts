@@ -1,0 +1,146 @@
+import type { IncomingMessage } from 'node:http';
+import { request as httpsRequest } from 'node:https';
+import { createInterface } from 'node:readline';
+import { text } from 'node:stream/consumers';
+import { type Clock, formatDuration } from '../common/time.js';
+import type { Access } from './access.js';
+import { hasStatus, KubernetesError } from './error.js';
+import type { Status } from './objects.js';
+import { type Session, sessionsOf } from './session.js';
+
+export type Method = 'GET' | 'POST' | 'PUT' | 'PATCH' | 'DELETE';
+export type Query = Readonly<Record<string, string | undefined>>;
+
+export interface Call {
+  readonly query?: Query;
+  /** Sent as JSON. A PATCH is a JSON merge patch unless `headers` has another `content-type`. */
+  readonly body?: unknown;
+  readonly headers?: Readonly<Record<string, string>>;
+  /** For the whole call, in place of `kubernetes.timeout`. */
+  readonly timeout?: number;
+  readonly signal?: AbortSignal;
+}
+
+/** One API server. Every failure is a `KubernetesError`, and waiting to try again is left to the caller. */
+export interface Cluster {
+  readonly server: string;
+  /** Where our own objects live. */
+  readonly namespace: string;
+  request<T>(method: Method, path: string, call?: Call): Promise<T>;
+  /** Gives undefined if there is no such object. */
+  get<T>(path: string, call?: Call): Promise<T | undefined>;
+  /** Hands over each line of JSON as it arrives, until the server ends the answer. `opened` comes first. */
+  stream<T>(path: string, call: Call, listener: { opened?(): void; item(item: T): void }): Promise<void>;
+  close(): void;
+}
+
+export interface ClusterOptions {
+  readonly namespace?: string;
+  readonly timeout: number;
+  readonly clock: Clock;
+  /** Told of each call: its HTTP status, or undefined if there was no answer. */
+  count?(method: Method, path: string, status: number | undefined): void;
+}
+
+type Read<T> = (response: IncomingMessage) => Promise<T>;
+
+export function connect(access: Access, options: ClusterOptions): Cluster {
+  const { server } = access;
+  const prefix = server.pathname.replace(/\/$/, '');
+  const sessions = sessionsOf(access, options.clock);
+
+  function send(method: Method, path: string, call: Call, session: Session, signal: AbortSignal) {
+    const { agent, authorization } = session;
+    const query = Object.entries(call.query ?? {}).filter((pair): pair is [string, string] => pair[1] !== undefined);
+    const body = call.body === undefined ? undefined : JSON.stringify(call.body);
+    const headers = {
+      accept: 'application/json',
+      'user-agent': 'castellan',
+      ...(authorization && { authorization }),
+      ...(body && {
+        'content-type': method === 'PATCH' ? 'application/merge-patch+json' : 'application/json',
+        'content-length': Buffer.byteLength(body),
+      }),
+      ...call.headers,
+    };
+    const target = `${prefix}${path}${query.length > 0 ? `?${new URLSearchParams(query)}` : ''}`;
+    return new Promise<IncomingMessage>((resolve, reject) => {
+      httpsRequest(server, { method, path: target, headers, agent, signal }, resolve).on('error', reject).end(body);
+    });
+  }
+
+  async function exchange<T>(method: Method, path: string, call: Call, read: Read<T>): Promise<T> {
+    const { timeout = options.timeout } = call;
+    const limit = new AbortController();
+    const cancel = (): void => limit.abort(new Error('the call was cancelled'));
+    const timer = setTimeout(() => limit.abort(new Error(`it took over ${formatDuration(timeout)}`)), timeout);
+    const aborted = new Promise<never>((_, reject) => limit.signal.addEventListener('abort', reject));
+    if (call.signal?.aborted) cancel();
+    call.signal?.addEventListener('abort', cancel);
+    let status: number | undefined;
+
+    async function converse(): Promise<T> {
+      const session = await sessions.current();
+      let response = await send(method, path, call, session, limit.signal);
+      if (response.statusCode === 401) {
+        // Our token may have been replaced since we last read it.
+        const renewed = await sessions.refresh().catch(() => session);
+        if (renewed.authorization !== session.authorization || renewed.agent !== session.agent) {
+          response.resume();
+          response = await send(method, path, call, renewed, limit.signal);
+        }
+      }
+      status = response.statusCode ?? 0;
+      if (status < 300) return read(response);
+      const { message = response.statusMessage, reason } = await json<Status>(response).catch((): Status => ({}));
+      throw new KubernetesError(`${server.origin} answered ${status} to ${method} ${path}: ${message}`, status, reason);
+    }
+
+    try {
+      // Raced, because a credential plugin cannot be told to stop.
+      return await Promise.race([converse(), aborted]);
+    } catch (error) {
+      if (error instanceof KubernetesError) throw error;
+      const cause: unknown = limit.signal.aborted ? limit.signal.reason : error;
+      throw new KubernetesError(`${method} ${path} failed at ${server.origin}`, undefined, undefined, { cause });
+    } finally {
+      clearTimeout(timer);
+      call.signal?.removeEventListener('abort', cancel);
+      options.count?.(method, path, status);
+    }
+  }
+
+  return {
+    server: server.origin,
+    namespace: options.namespace ?? access.namespace ?? 'default',
+    request: <T>(method: Method, path: string, call: Call = {}) => exchange(method, path, call, json<T>),
+    get: <T>(path: string, call: Call = {}) =>
+      exchange('GET', path, call, json<T>).catch((error: unknown) => {
+        if (hasStatus(error, 404) && error.reason === 'NotFound') return undefined;
+        throw error;
+      }),
+    stream: (path, call, listener) =>
+      exchange('GET', path, call, async (response) => {
+        try {
+          listener.opened?.();
+          for await (const line of createInterface({ input: response })) if (line) listener.item(parse(line));
+        } finally {
+          response.destroy();
+        }
+      }),
+    close: sessions.close,
+  };
+}
+
+async function json<T>(response: IncomingMessage): Promise<T> {
+  return parse(await text(response));
+}
+
+function parse<T>(body: string): T {
+  try {
+    return JSON.parse(body);
+  } catch {
+    // The parser's own message quotes the text, which may be a Secret.
+    throw new Error('the answer is not JSON');
+  }
+}

@@ -1,0 +1,155 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import type { Context } from '../common/context.js';
+import { SECOND } from '../common/time.js';
+import type { Call, Cluster, Query } from './cluster.js';
+import { hasStatus, KubernetesError } from './error.js';
+import { pages } from './list.js';
+import type { KubernetesObject, Status } from './objects.js';
+
+export interface InformerOptions<O, T> {
+  /** A collection, such as `/api/v1/pods`. */
+  readonly path: string;
+  /** `labelSelector` and `fieldSelector`. */
+  readonly query?: Query;
+  /** Has the server send only each object's `metadata`. */
+  readonly metadataOnly?: boolean;
+  /** The problem that is reported while the watch is broken. */
+  readonly topic: string;
+  /** What to keep of an object. Undefined keeps nothing. */
+  map(object: O): T | undefined;
+  /** Runs after each change, and for every object again when the collection has to be listed anew. Must not throw. */
+  onChange?(key: string, now: T | undefined, before: T | undefined): void;
+}
+
+/** A copy of a collection that follows the original. */
+export interface Informer<T> {
+  /** By `namespace/name`, or by `name` for what has no namespace. */
+  readonly items: ReadonlyMap<string, T>;
+  /** Whether `items` is complete and the watch is alive. A connection that falls silent is noticed within 40 s. */
+  fresh(): boolean;
+  /** Resolves once the first list has ended, well or badly; `fresh` tells which. */
+  readonly started: Promise<void>;
+  stop(): Promise<void>;
+}
+
+type WatchEvent<O> =
+  { type: 'ADDED' | 'MODIFIED' | 'DELETED' | 'BOOKMARK'; object: O } | { type: 'ERROR'; object: Status };
+
+/** The server ends each watch after this long, which is the only sign of life that a quiet collection gives. */
+const WATCH = 30 * SECOND;
+const SILENCE = WATCH + 10 * SECOND;
+/** What a resumed watch is given to deliver its backlog, or to say that it cannot. */
+const CATCH_UP = SECOND;
+const FIRST_PAUSE = SECOND / 4;
+const LONGEST_PAUSE = 8 * SECOND;
+
+/** Lists, then watches from where the list left off. It resumes after any fault, and lists again only if it must. */
+export function inform<O extends KubernetesObject, T>(
+  cluster: Cluster,
+  { path, query, metadataOnly, topic, map, onChange }: InformerOptions<O, T>,
+  { problems }: Pick<Context, 'problems'>,
+): Informer<T> {
+  const items = new Map<string, T>();
+  const stopping = new AbortController();
+  const { signal } = stopping;
+  let version: string | undefined;
+  // These two are on the monotonic clock.
+  let trustedFrom = Number.POSITIVE_INFINITY;
+  let heardAt = 0;
+
+  const accepting = (kind: string): Call['headers'] =>
+    metadataOnly ? { accept: `application/json;as=${kind};g=meta.k8s.io;v=v1` } : undefined;
+
+  function put(key: string, now: T | undefined): void {
+    const before = items.get(key);
+    if (now === undefined) items.delete(key);
+    else items.set(key, now);
+    if (now !== undefined || before !== undefined) onChange?.(key, now, before);
+  }
+
+  function heard(delay: number): void {
+    heardAt = performance.now();
+    trustedFrom = Math.min(trustedFrom, heardAt + delay);
+  }
+
+  async function relist(): Promise<void> {
+    const unseen = new Set(items.keys());
+    let listed: string | undefined;
+    for await (const page of pages<O>(cluster, path, {
+      query,
+      signal,
+      headers: accepting('PartialObjectMetadataList'),
+    })) {
+      for (const object of page.items) {
+        unseen.delete(keyOf(object));
+        put(keyOf(object), map(object));
+      }
+      listed = page.metadata.resourceVersion;
+    }
+    for (const key of unseen) put(key, undefined);
+    version = listed;
+  }
+
+  function watch(): Promise<void> {
+    const terms = { watch: 'true', allowWatchBookmarks: 'true', timeoutSeconds: String(WATCH / SECOND) };
+    const headers = accepting('PartialObjectMetadata');
+    const call = { query: { ...query, ...terms, resourceVersion: version }, headers, signal, timeout: SILENCE };
+    return cluster.stream<WatchEvent<O>>(path, call, {
+      opened() {
+        heard(CATCH_UP);
+        problems.clear(topic);
+      },
+      item({ type, object }) {
+        if (type === 'ERROR') {
+          throw new KubernetesError(`the watch of ${path} failed: ${object.message}`, object.code, object.reason);
+        }
+        if (type !== 'BOOKMARK') put(keyOf(object), type === 'DELETED' ? undefined : map(object));
+        version = object.metadata.resourceVersion;
+      },
+    });
+  }
+
+  async function follow(started: () => void): Promise<void> {
+    for (let pause = FIRST_PAUSE; !signal.aborted; pause = Math.min(2 * pause, LONGEST_PAUSE)) {
+      let watchedAt = Number.POSITIVE_INFINITY;
+      try {
+        if (version === undefined) {
+          await relist();
+          heard(0);
+          started();
+        }
+        watchedAt = performance.now();
+        await watch();
+      } catch (error) {
+        trustedFrom = Number.POSITIVE_INFINITY;
+        // 410: the server has forgotten our version. 504: it has not reached it, as after a restore.
+        if (hasStatus(error, 410, 504)) version = undefined;
+        if (!hasStatus(error, 410) && !signal.aborted) problems.report(topic, error);
+        started();
+      }
+      if (performance.now() - watchedAt > LONGEST_PAUSE) pause = FIRST_PAUSE / 2;
+      else await sleep(pause * (0.5 + Math.random() / 2), undefined, { signal }).catch(() => {});
+    }
+  }
+
+  let following: Promise<void>;
+  return {
+    items,
+    fresh() {
+      const now = performance.now();
+      return now >= trustedFrom && now - heardAt < SILENCE && !signal.aborted;
+    },
+    started: new Promise((started) => {
+      following = follow(started);
+    }),
+    async stop() {
+      stopping.abort();
+      await following;
+      problems.clear(topic);
+    },
+  };
+}
+
+export function keyOf({ metadata: { namespace, name } }: KubernetesObject): string {
+  return namespace ? `${namespace}/${name}` : name;
+}
