@@ -1,0 +1,38 @@
+import { expect, test } from 'vitest';
+import { runSchedule, type Sabotage } from './model.js';
+
+const SEEDS = Array.from({ length: Number(process.env.SCHEDULES ?? 12) }, (_, index) => index + 1);
+
+test('every unexpired leaf chains to the roots that came with every other, after every step', async () => {
+  const events = new Set();
+  for (const seed of SEEDS) {
+    const { breach, seen } = await runSchedule(seed);
+    expect(breach).toBeUndefined();
+    for (const event of Object.keys(seen)) events.add(event);
+  }
+  expect([...events].sort()).toEqual([
+    'abort to retiring',
+    'abort to stable',
+    'finish to stable',
+    'issued',
+    'issued while cut off',
+    'issued while stale',
+    'job died',
+    'start to publishing',
+    'switch to retiring',
+  ]);
+}, 600_000);
+
+const noWaitIn = (phase): Sabotage => ({
+  job: (record) => (record.phase === phase ? { ...record, waitUntil: 0 } : record),
+});
+
+test.each<[string, Sabotage]>([
+  ['the wait before the switch', noWaitIn('publishing')],
+  ['the wait before the old root is dropped', noWaitIn('retiring')],
+  ['the horizon clamp', { replica: (record) => ({ ...record, horizon: Number.MAX_SAFE_INTEGER }) }],
+])('the model finds a breach without %s', async (_safeguard, sabotage) => {
+  let breach: string | undefined;
+  for (const seed of SEEDS) breach ??= (await runSchedule(seed, sabotage)).breach;
+  expect(breach).toBeDefined();
+});
