@@ -12,6 +12,7 @@ import { createLog, type Log } from '../common/log.js';
 import { trackProblems } from '../common/problems.js';
 import { type Clock, MINUTE } from '../common/time.js';
 import type { Config } from '../config/schema.js';
+import { type KubernetesContext, kubernetesContext } from '../kubernetes/context.js';
 import type { KeyCertBundle } from '../pki/bundle.js';
 import { type Rotation, rotationOf } from '../rotation/rotate.js';
 import type { Ledger } from '../store/ledger.js';
@@ -29,7 +30,7 @@ export interface Extensions {
 }
 
 /** What the server and the admin commands share: the configuration, wired to implementations. */
-export interface Core extends Estate {
+export interface Core extends Estate, KubernetesContext {
   readonly config: Config;
   readonly ledger?: Ledger;
   readonly rotation: Rotation;
@@ -41,7 +42,7 @@ export function openCore(config: Config, extensions: Extensions = {}): Promise<C
     const { trustDomain, dataDir, authority, certificates, rotation } = config;
     const { clock = Date.now, log = createLog(config.log.level), keystore: ownKeystore } = extensions;
     const context = { trustDomain, clock, log, problems: trackProblems(log) };
-    const surroundings = { ...context, dataDir };
+    const surroundings = { ...context, ...kubernetesContext(config.kubernetes, clock, cleanup), dataDir };
 
     const { store, ledger } = await openStorage(config.store, surroundings);
     cleanup.add(() => Promise.all([store.close(), ledger?.close()]));

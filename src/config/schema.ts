@@ -4,6 +4,7 @@ import { authoritySettings } from '../authority/sources.js';
 import { LOG_LEVELS } from '../common/log.js';
 import { address, duration, parsed, path, spiffeId, trustDomain } from '../common/settings.js';
 import { DAY } from '../common/time.js';
+import { kubernetesSettings } from '../kubernetes/settings.js';
 import { parseHostName } from '../pki/names.js';
 import { parseSpiffeId, trustDomainOf } from '../pki/spiffe-id.js';
 import { rotationSettings } from '../rotation/settings.js';
@@ -50,6 +51,7 @@ const fields = z.strictObject({
   ledger: z.strictObject({ retention: duration(0).prefault('30d') }).prefault({}),
   rotation: rotationSettings.prefault({}),
   verifiers: z.array(verifierSettings).prefault([{ type: 'join-token' }, { type: 'client-certificate' }]),
+  kubernetes: kubernetesSettings.prefault({}),
   limits: limits.prefault({}),
   audit: z.strictObject({ file: path.optional() }).prefault({}),
   log: z.strictObject({ level: z.enum(LOG_LEVELS).default('info') }).prefault({}),

@@ -1,4 +1,5 @@
 import type { Context } from '../common/context.js';
+import type { KubernetesContext } from '../kubernetes/context.js';
 import type { Certificate } from '../pki/certificate.js';
 import type { VerifiedCsr } from '../pki/csr.js';
 import type { Lineage } from '../pki/serial.js';
@@ -47,7 +48,7 @@ export interface Verifier {
   close?(): Promise<void>;
 }
 
-export interface VerifierContext extends Context {
+export interface VerifierContext extends Context, KubernetesContext {
   readonly store: Store;
   readonly ledger?: Ledger;
   /** The roots of this moment, and those retired in good order. */
