@@ -1,0 +1,89 @@
+{{- /* Each rule is here only if the configuration needs it. */ -}}
+{{- $config := .Values.config -}}
+{{- $own := dig "kubernetes" "namespace" .Release.Namespace $config -}}
+{{- $istio := dig "controllers" "istioNamespace" "istio-system" $config -}}
+{{- $rootName := dig "controllers" "rootConfigMap" "name" "istio-ca-root-cert" $config -}}
+{{- $roots := dig "controllers" "rootConfigMap" "enabled" false $config -}}
+{{- $istiodTls := dig "controllers" "istiodTls" "enabled" false $config -}}
+{{- $citadel := dig "controllers" "citadelSecrets" "enabled" false $config -}}
+{{- $read := list "get" "list" "watch" -}}
+
+{{- /* Each is [namespace, or "" for the cluster; API group; resource; verbs; names]. */ -}}
+{{- $grants := list -}}
+{{- range $config.verifiers -}}
+  {{- if eq .type "kubernetes" -}}
+    {{- $grants = append $grants (list "" "authentication.k8s.io" "tokenreviews" (list "create") nil) -}}
+    {{- if or .trustedNodeAccounts .local -}}
+      {{- $grants = append $grants (list "" "" "pods" $read nil) -}}
+    {{- end -}}
+    {{- if .local -}}
+      {{- $grants = append $grants (list "" "" "serviceaccounts" (list "list" "watch") nil) -}}
+    {{- end -}}
+  {{- end -}}
+{{- end -}}
+{{- if eq (dig "store" "type" "" $config) "kubernetes" -}}
+  {{- $grants = append $grants (list $own "" "secrets" (list "get" "list" "create" "update" "delete") nil) -}}
+{{- else if has "kubernetes" (list (dig "keystore" "type" "" $config) (dig "previousKeystore" "type" "" $config)) -}}
+  {{- $grants = append $grants (list $own "" "secrets" (list "get" "create" "delete") nil) -}}
+{{- end -}}
+{{- if or $roots $istiodTls $citadel -}}
+  {{- /* RBAC cannot limit `create` by name. */ -}}
+  {{- $grants = append $grants (list $own "coordination.k8s.io" "leases" (list "create") nil) -}}
+  {{- $grants = append $grants (list $own "coordination.k8s.io" "leases" (list "get" "update") (list "castellan-controllers")) -}}
+{{- end -}}
+{{- if or $roots $istiodTls $citadel .Values.importIstio.enabled -}}
+  {{- $grants = append $grants (list $istio "" "configmaps" (list "get") (list $rootName)) -}}
+{{- end -}}
+{{- if or $roots $citadel -}}
+  {{- $grants = append $grants (list "" "" "namespaces" (list "list" "watch") nil) -}}
+{{- end -}}
+{{- if $roots -}}
+  {{- $grants = append $grants (list "" "" "configmaps" (list "create") nil) -}}
+  {{- $grants = append $grants (list "" "" "configmaps" (append $read "update") (list $rootName)) -}}
+{{- end -}}
+{{- if $istiodTls -}}
+  {{- $grants = append $grants (list $istio "" "secrets" (list "create") nil) -}}
+  {{- $grants = append $grants (list $istio "" "secrets" (append $read "update") (list "istiod-tls")) -}}
+{{- end -}}
+{{- if $citadel -}}
+  {{- $grants = append $grants (list "" "" "serviceaccounts" $read nil) -}}
+  {{- $grants = append $grants (list "" "" "secrets" (concat $read (list "create" "update" "delete")) nil) -}}
+{{- end -}}
+{{- if .Values.importIstio.enabled -}}
+  {{- $grants = append $grants (list $istio "" "secrets" (list "get") (list "cacerts" "istio-ca-secret")) -}}
+{{- end -}}
+
+{{- $rules := dict "" .Values.rbac.extraRules -}}
+{{- range uniq $grants -}}
+  {{- $rule := dict "apiGroups" (list (index . 1)) "resources" (list (index . 2)) "verbs" (index . 3) -}}
+  {{- with index . 4 }}{{ $_ := set $rule "resourceNames" . }}{{ end -}}
+  {{- $_ := set $rules (first .) (append (get $rules (first .) | default list) $rule) -}}
+{{- end -}}
+
+{{- range $namespace, $granted := $rules }}
+{{- if $granted }}
+{{- $kind := empty $namespace | ternary "ClusterRole" "Role" }}
+{{- $metadata := dict "name" (include "castellan.globalName" $) "labels" (include "castellan.labels" $ | fromYaml) }}
+{{- with $namespace }}{{ $_ := set $metadata "namespace" . }}{{ end }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}
+metadata:
+  {{- toYaml $metadata | nindent 2 }}
+rules:
+  {{- toYaml $granted | nindent 2 }}
+---
+apiVersion: rbac.authorization.k8s.io/v1
+kind: {{ $kind }}Binding
+metadata:
+  {{- toYaml $metadata | nindent 2 }}
+roleRef:
+  apiGroup: rbac.authorization.k8s.io
+  kind: {{ $kind }}
+  name: {{ $metadata.name }}
+subjects:
+  - kind: ServiceAccount
+    name: {{ include "castellan.name" $ }}
+    namespace: {{ $.Release.Namespace | quote }}
+{{- end }}
+{{- end }}

@@ -1,0 +1,34 @@
+apiVersion: v1
+kind: Service
+metadata:
+  {{- include "castellan.metadata" . | nindent 2 }}
+  {{- with .Values.service.annotations }}
+  annotations:
+    {{- toYaml . | nindent 4 }}
+  {{- end }}
+spec:
+  type: {{ .Values.service.type }}
+  selector:
+    {{- include "castellan.selector" . | nindent 4 }}
+  ports:
+    # Istio reads the prefix: a proxy must pass this through as TLS, and not take it for plain gRPC.
+    - name: tls-grpc
+      port: {{ .Values.service.port }}
+      targetPort: grpc
+---
+# Apart, so that a load balancer in front of the CA does not publish its metrics too.
+apiVersion: v1
+kind: Service
+metadata:
+  name: {{ include "castellan.name" . }}-http
+  namespace: {{ .Release.Namespace | quote }}
+  labels:
+    {{- include "castellan.labels" . | nindent 4 }}
+    app.kubernetes.io/component: http
+spec:
+  selector:
+    {{- include "castellan.selector" . | nindent 4 }}
+  ports:
+    - name: http
+      port: 15014
+      targetPort: http

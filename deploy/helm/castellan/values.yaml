@@ -1,0 +1,90 @@
+image:
+  # Build deploy/Dockerfile, push it to a registry of yours, and name it here.
+  repository: castellan
+  # The chart's appVersion if empty.
+  tag: ""
+  pullPolicy: IfNotPresent
+imagePullSecrets: []
+
+replicas: 2
+
+# Castellan's configuration file. Any setting may go here. The chart adds the listeners and the Service's names, and
+# grants only the permissions that these settings need.
+config:
+  trustDomain: cluster.local
+  store:
+    type: kubernetes
+  keystore:
+    type: kubernetes
+  verifiers:
+    - type: kubernetes
+      trustedNodeAccounts: [istio-system/ztunnel]
+  controllers:
+    istioNamespace: istio-system
+    rootConfigMap:
+      enabled: true
+    istiodTls:
+      enabled: true
+    citadelSecrets:
+      enabled: false
+
+# While the store is empty, take over the CA in istiod's Secret, if there is one, before anything can make a new root.
+importIstio:
+  enabled: true
+  # The longest lifetime of the certificates that istiod has issued.
+  leafTtl: 24h
+
+# A CronJob that takes each rotation step as it falls due. Without it, the replicas do that themselves.
+rotate:
+  enabled: true
+  schedule: "*/10 * * * *"
+  suspend: false
+
+service:
+  type: ClusterIP
+  port: 15012
+  annotations: {}
+clusterDomain: cluster.local
+# Listen on IPv6 as well as IPv4. The nodes must have IPv6.
+ipv6: false
+
+serviceAccount:
+  annotations: {}
+rbac:
+  # More rules for the ClusterRole, such as those that a Kubernetes CSR upstream needs.
+  extraRules: []
+
+# Needs the Prometheus Operator.
+serviceMonitor:
+  enabled: false
+  interval: 30s
+  labels: {}
+
+disruptionBudget:
+  enabled: true
+  maxUnavailable: 1
+
+# These apply to the replicas, the import and the CronJob alike.
+env: []
+envFrom: []
+volumes: []
+volumeMounts: []
+resources:
+  requests:
+    cpu: 100m
+    memory: 256Mi
+  limits:
+    memory: 1Gi
+podLabels: {}
+podAnnotations: {}
+podSecurityContext:
+  runAsNonRoot: true
+  runAsUser: 1000
+  runAsGroup: 1000
+  fsGroup: 1000
+  seccompProfile:
+    type: RuntimeDefault
+priorityClassName: ""
+nodeSelector: {}
+tolerations: []
+affinity: {}

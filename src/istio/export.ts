@@ -1,0 +1,62 @@
+import { mkdir, rename, rm, writeFile } from 'node:fs/promises';
+import { join } from 'node:path';
+import { readCaDirectory } from '../authority/directory.js';
+import { type Estate, openHeld, requireRecord } from '../authority/estate.js';
+import { trustOf } from '../authority/trust.js';
+import { NeedsOperator, UsageError } from '../common/errors.js';
+import { type Certificate, writeCertificates } from '../pki/certificate.js';
+import { writePrivateKey } from '../pki/signer.js';
+
+export interface Exported {
+  /** In the `cacerts` layout. */
+  readonly files: Readonly<Record<string, string>>;
+  readonly signer: Certificate;
+  readonly roots: readonly Certificate[];
+}
+
+/** The CA that signs now, with every root that is handed out, as istiod reads them. */
+export async function exportCa(estate: Estate): Promise<Exported> {
+  const record = await requireRecord(estate);
+  const { held } = record.current;
+  if (!held) {
+    throw new NeedsOperator(
+      'the CA key is not in our key store: files or an upstream supply this CA; give istiod those files, or an intermediate from that upstream',
+    );
+  }
+  const { signer, certificate, path } = await openHeld(estate, record.current);
+  if (!signer.privateKey) {
+    throw new NeedsOperator(
+      `the CA key cannot leave the ${held.key.store} key store, and istiod needs it in a file; rotate to a file or kubernetes key store first`,
+    );
+  }
+  const { roots, rootsPem } = trustOf(record);
+  const files = {
+    'ca-key.pem': writePrivateKey(signer.privateKey),
+    'ca-cert.pem': certificate.pem,
+    'cert-chain.pem': writeCertificates(path),
+    'root-cert.pem': rootsPem,
+  };
+  return { files, signer: certificate, roots };
+}
+
+/** Says whether it wrote anything. CA files that hold something else are replaced only with `force`. */
+export async function writeCaDirectory(directory: string, files: Exported['files'], force: boolean): Promise<boolean> {
+  const found = await readCaDirectory(directory);
+  const differing = Object.keys(found).filter((name) => found[name] !== files[name]);
+  const inTheWay = differing.filter((name) => found[name] !== undefined);
+  if (inTheWay.length > 0 && !force) {
+    throw new UsageError(
+      `${directory} holds other CA files (${inTheWay.join(', ')}); name an empty directory, or add --force`,
+    );
+  }
+  await mkdir(directory, { recursive: true, mode: 0o700 });
+  for (const name of differing) {
+    const [file, draft, text] = [join(directory, name), join(directory, `.${name}.draft`), files[name]];
+    // What is left of the other layout goes, since istiod would prefer it.
+    await rm(text === undefined ? file : draft, { force: true });
+    if (text === undefined) continue;
+    await writeFile(draft, text, { flag: 'wx', mode: name === 'ca-key.pem' ? 0o600 : 0o644 });
+    await rename(draft, file);
+  }
+  return differing.length > 0;
+}
