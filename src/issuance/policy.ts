@@ -1,7 +1,11 @@
 import type { Approved } from '../authority/issuer.js';
 import { explain, Refusal } from '../common/errors.js';
+import type { VerifiedCsr } from '../pki/csr.js';
+import { newLineage } from '../pki/serial.js';
 import { parseSpiffeId, type SpiffeId, trustDomainOf } from '../pki/spiffe-id.js';
 import type { Caller } from '../verifiers/verifier.js';
+import type { Revocations } from './revocations.js';
+import { dnsNamesOf, type Rule } from './rules.js';
 
 export interface PolicyOptions {
   readonly trustDomain: string;
@@ -9,6 +13,9 @@ export interface PolicyOptions {
   readonly maxTtl: number;
   /** The server's own ID and names. Whoever held them could pose as the CA. */
   readonly server: { readonly id: SpiffeId; readonly names: readonly string[] };
+  /** The first whose pattern matches an ID applies to it. */
+  readonly rules?: readonly Rule[];
+  readonly revocations?: Revocations;
 }
 
 /** A verified caller's request. A `ttl` of zero asks for the default. */
@@ -24,7 +31,10 @@ export interface Policy {
   approveOwn(request: Approved): Approved;
 }
 
-export function createPolicy({ trustDomain, defaultTtl, maxTtl, server }: PolicyOptions): Policy {
+export function createPolicy(options: PolicyOptions): Policy {
+  const { trustDomain, defaultTtl, maxTtl, server, rules = [], revocations } = options;
+  const ruleFor = (id: SpiffeId): Rule | undefined => rules.find((rule) => rule.id.match(id));
+
   /** Checked for every caller, so that no verifier, ours or a library user's, can get a stray name signed. */
   function issuable(text: string): SpiffeId {
     let id: SpiffeId;
@@ -39,28 +49,49 @@ export function createPolicy({ trustDomain, defaultTtl, maxTtl, server }: Policy
       throw new Refusal('denied', 'foreign_trust_domain', `the identity is outside trust domain ${trustDomain}`);
     }
     if (id === server.id) throw new Refusal('denied', 'identity_reserved', "that identity is the CA's own");
+    if (revocations?.has(id)) throw new Refusal('denied', 'revoked', 'the identity has been revoked');
     return id;
   }
 
-  const lifetime = (asked: number): number => Math.min(asked > 0 ? asked : defaultTtl, maxTtl);
+  function lifetime(asked: number, rule: Rule | undefined): number {
+    return Math.min(
+      asked > 0 ? asked : defaultTtl,
+      maxTtl,
+      rule?.maxTtl ?? maxTtl,
+      revocations?.longestTtl() ?? maxTtl,
+    );
+  }
 
   return {
     async identityFor(caller, impersonate) {
+      if (revocations?.has(caller.id)) throw new Refusal('denied', 'revoked', "the caller's identity has been revoked");
       const id = issuable(impersonate ?? caller.id);
-      if (id === caller.id) return id;
+      if (id === caller.id || ruleFor(caller.id)?.mayActFor.some((pattern) => pattern.match(id))) return id;
       if (!caller.mayActFor)
         throw new Refusal('denied', 'impersonation_denied', 'this caller may not ask for another identity');
       await caller.mayActFor(id);
       return id;
     },
-    approve: ({ id, csr, lineage, ttl, certSigner }) => ({
-      id,
-      hosts: [],
-      csr,
-      lineage,
-      ttl: lifetime(ttl),
-      certSigner,
-    }),
-    approveOwn: (request) => ({ ...request, id: issuable(request.id), ttl: lifetime(request.ttl) }),
+    approve({ caller, id, csr, lineage, ttl, certSigner }) {
+      if (revocations?.has(lineage)) throw new Refusal('denied', 'revoked', 'this machine has been revoked');
+      const rule = ruleFor(id);
+      checkKey(csr, rule);
+      // A caller's attributes and lineage say nothing about an identity that it acts for.
+      const own = id === caller.id;
+      const values = rule && { ...(own && caller.attributes), ...rule.id.match(id) };
+      const hosts = values ? dnsNamesOf(rule.dnsNames, values, server.names) : [];
+      return { id, hosts, csr, lineage: own ? lineage : newLineage(), ttl: lifetime(ttl, rule), certSigner };
+    },
+    approveOwn(request) {
+      const id = issuable(request.id);
+      const rule = ruleFor(id);
+      checkKey(request.csr, rule);
+      return { ...request, id, ttl: lifetime(request.ttl, rule) };
+    },
   };
+}
+
+function checkKey({ keyType, keyFamily }: VerifiedCsr, rule: Rule | undefined): void {
+  if (!rule?.keyTypes || rule.keyTypes.some((type) => type === keyType || type === keyFamily)) return;
+  throw new Refusal('denied', 'key_type_denied', `the key is ${keyType}; policy allows ${rule.keyTypes.join(', ')}`);
 }

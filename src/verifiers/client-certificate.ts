@@ -1,45 +1,111 @@
+import { createHash } from 'node:crypto';
 import { z } from 'zod';
-import { orUnavailable, Refusal } from '../common/errors.js';
+import { orUnavailable, Refusal, UsageError } from '../common/errors.js';
+import { idPattern } from '../common/id-pattern.js';
+import { duration } from '../common/settings.js';
+import { formatTime } from '../common/time.js';
 import { type Certificate, parseCertificate } from '../pki/certificate.js';
 import { buildPath } from '../pki/path.js';
+import { lineageOfSerial } from '../pki/serial.js';
 import { parseSpiffeId, type SpiffeId } from '../pki/spiffe-id.js';
-import { findLineage } from '../store/ledger.js';
 import { enrolments } from './enrolments.js';
-import type { Verifier, VerifierContext } from './verifier.js';
+import type { Caller, Verifier, VerifierContext } from './verifier.js';
 
-export const clientCertificateSettings = z.strictObject({ type: z.literal('client-certificate') });
+export const clientCertificateSettings = z.strictObject({
+  type: z.literal('client-certificate'),
+  /** These may renew without having enrolled. */
+  ids: z.array(idPattern).default([]),
+  gracePeriod: duration(0).prefault('7d'),
+});
 
-/** Lets an enrolled machine renew with the certificate that it holds. It is checked on every call. */
-export function clientCertificateVerifier({ store, ledger, clock, trust }: VerifierContext): Verifier {
-  function identify(presented: Buffer, intermediates: readonly Buffer[]): { leaf: Certificate; id: SpiffeId } {
+interface Presented {
+  readonly leaf: Certificate;
+  readonly id: SpiffeId;
+  /** It was valid in its day, but it has expired or its root has been retired. */
+  readonly lapsed: boolean;
+}
+
+const refuse = (reason: string, message: string, cause?: unknown): Refusal =>
+  new Refusal('unauthenticated', reason, message, { cause });
+const fromStore = <T>(call: () => Promise<T>): Promise<T> =>
+  orUnavailable('store_unavailable', 'the enrolment cannot be checked just now', call);
+
+/** Lets an enrolled machine, or a listed ID, renew with the certificate that it holds. It is checked on every call. */
+export function clientCertificateVerifier(
+  { store, ledger, clock, trust, trustDomain, log }: VerifierContext,
+  { ids, gracePeriod }: z.output<typeof clientCertificateSettings> = clientCertificateSettings.parse({
+    type: 'client-certificate',
+  }),
+): Verifier {
+  const stray = ids.find((pattern) => pattern.trustDomain !== trustDomain);
+  if (stray) throw new UsageError(`${stray.text} is outside trust domain ${trustDomain}; correct it or trustDomain`);
+  const machines = enrolments(store);
+
+  function read(der: Buffer, rest: readonly Buffer[]): Presented {
+    const leaf = parseCertificate(der);
+    const [uri, another] = leaf.uris;
+    if (leaf.isCa || uri === undefined || another !== undefined) throw new Error('it is not a leaf with one SPIFFE ID');
+    const id = parseSpiffeId(uri);
+    const intermediates = rest.map(parseCertificate);
+    const { roots, formerRoots } = trust();
     try {
-      const leaf = parseCertificate(presented);
-      buildPath(leaf, { intermediates: intermediates.map(parseCertificate), roots: trust().roots, at: clock() });
-      const [uri, another] = leaf.uris;
-      if (leaf.isCa || uri === undefined || another !== undefined)
-        throw new Error('it is not a leaf with one SPIFFE ID');
-      return { leaf, id: parseSpiffeId(uri) };
-    } catch (cause) {
-      throw new Refusal('unauthenticated', 'certificate_invalid', 'the client certificate is not valid here', {
-        cause,
-      });
+      buildPath(leaf, { intermediates, roots, at: clock() });
+      return { leaf, id, lapsed: false };
+    } catch (error) {
+      if (clock() < leaf.notBefore) throw error;
+      buildPath(leaf, { intermediates, roots: [...roots, ...formerRoots], at: (leaf.notBefore + leaf.notAfter) / 2 });
+      return { leaf, id, lapsed: true };
     }
+  }
+
+  async function callerOf({ leaf, id, lapsed }: Presented): Promise<Caller> {
+    // In RA mode the upstream picks the serial, so only the ledger knows the lineage.
+    const [entry] = (await ledger?.find({ serial: leaf.serial, limit: 1 })) ?? [];
+    const lineage = entry?.lineage ?? lineageOfSerial(leaf.serial);
+    const record = await machines.get(lineage);
+    const machine = record?.value.id === id ? record.value : undefined;
+    const key = createHash('sha256').update(leaf.spki).digest('hex');
+    const holdsLatestKey = machine?.keys.includes(key) ?? false;
+
+    // Whoever stole a retired CA key can backdate any certificate, and whoever found an old workload key has a real
+    // one. Neither has the machine's latest key.
+    if (lapsed && !(holdsLatestKey && gracePeriod > 0 && clock() <= leaf.notAfter + gracePeriod)) {
+      const why = holdsLatestKey ? 'the grace period is over' : "its key is not an enrolled machine's latest";
+      throw refuse('certificate_expired', 'the client certificate has lapsed; enrol again', `${leaf.serial}: ${why}`);
+    }
+
+    const caller = { id, principal: `${lapsed ? 'lapsed-' : ''}certificate:${leaf.serial}`, lineageFor: () => lineage };
+    // A machine that was forgotten and enrolled anew has the same lineage, but not its earlier certificates.
+    if (!record || !machine || !(holdsLatestKey || (entry?.issuedAt ?? leaf.notBefore) >= machine.enrolledAt)) {
+      if (ids.some((pattern) => pattern.match(id))) return { ...caller, attributes: {} };
+      throw refuse('not_enrolled', 'only an enrolled machine or a listed ID may renew by certificate', id);
+    }
+    return {
+      ...caller,
+      attributes: machine.attributes,
+      async admit({ keyHash }) {
+        // Only another request of this same machine can get in between, and then that one's keys stand.
+        const renewed = { ...machine, seenAt: clock(), keys: [...new Set([keyHash, key])] };
+        await fromStore(() => machines.put(lineage, renewed, record.version));
+        if (lapsed) {
+          log.warn({ id, serial: leaf.serial, notAfter: formatTime(leaf.notAfter) }, 'renewing in the grace period');
+        }
+      },
+    };
   }
 
   return {
     type: 'client-certificate',
     async verify(credentials) {
-      const [presented, ...intermediates] = credentials.certificates();
-      if (!presented) return undefined;
-      const { leaf, id } = identify(presented, intermediates);
-      const enrolment = await orUnavailable('store_unavailable', 'the enrolment cannot be checked just now', async () =>
-        enrolments(store).get(await findLineage(ledger, leaf.serial)),
-      );
-      if (enrolment?.value.id !== id) {
-        throw new Refusal('unauthenticated', 'not_enrolled', 'only an enrolled machine may renew by certificate');
+      const [der, ...rest] = credentials.certificates();
+      if (!der) return undefined;
+      let presented: Presented;
+      try {
+        presented = read(der, rest);
+      } catch (cause) {
+        throw refuse('certificate_invalid', 'the client certificate is not valid here', cause);
       }
-      const { attributes } = enrolment.value;
-      return { id, principal: `certificate:${leaf.serial}`, attributes, lineageFor: () => enrolment.name };
+      return fromStore(() => callerOf(presented));
     },
   };
 }

@@ -3,7 +3,7 @@ import { orUnavailable, Refusal } from '../common/errors.js';
 import { looksLikeJoinToken, parseJoinToken } from '../common/join-token.js';
 import type { VerifiedCsr } from '../pki/csr.js';
 import { lineageFrom } from '../pki/serial.js';
-import { enrolments } from './enrolments.js';
+import { enrolments, newEnrolment } from './enrolments.js';
 import { digestOf, joinTokens, type StoredToken } from './join-tokens.js';
 import type { Verifier, VerifierContext } from './verifier.js';
 
@@ -49,7 +49,7 @@ export function joinTokenVerifier({ store, clock }: Pick<VerifierContext, 'store
         admit: (csr) =>
           fromStore(async () => {
             await tokens.update(name, (current) => spend(usable(current, digest), csr));
-            await enrolments(store).put(lineageFor(csr), { id, principal, attributes: {}, enrolledAt: clock() });
+            await enrolments(store).put(lineageFor(csr), newEnrolment({ id, principal, attributes: {} }, csr, clock()));
           }),
       };
     },

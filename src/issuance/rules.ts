@@ -1,0 +1,85 @@
+import { isIP } from 'node:net';
+import { z } from 'zod';
+import { explain, Refusal } from '../common/errors.js';
+import { idPattern, parseIdPattern } from '../common/id-pattern.js';
+import { duration, parsed } from '../common/settings.js';
+import { parseTemplate, type Template } from '../common/template.js';
+import { formatDuration } from '../common/time.js';
+import { parseHostName } from '../pki/names.js';
+import { KEY_TYPES } from '../pki/signer.js';
+
+function parseDnsName(text: string): string {
+  const name = parseHostName(text);
+  if (isIP(name)) throw new Error(`${name} is an IP address, not a DNS name`);
+  return name;
+}
+
+const rule = z.strictObject({
+  id: parsed(parseIdPattern),
+  maxTtl: duration().optional(),
+  keyTypes: z
+    .array(z.enum([...KEY_TYPES, 'RSA', 'Ed25519']))
+    .min(1)
+    .optional(),
+  dnsNames: z.array(parsed((text) => parseTemplate(text, '.', parseDnsName))).default([]),
+  mayActFor: z.array(idPattern).default([]),
+});
+
+export const policySettings = z.array(rule);
+
+export type Rule = z.output<typeof rule>;
+
+/** Whether a client that looks for one of these names would accept the other. */
+function overlap(a: string, b: string): boolean {
+  const wildcardOver = (name: string): string => name.replace(/^[^.]+/, '*');
+  return a === b || a === wildcardOver(b) || b === wildcardOver(a);
+}
+
+/** In lower case only, or two IDs that differ by case would share a name. */
+const isLabel = (value: string): boolean => /^[a-z0-9-]+$/.test(value);
+
+/** Fills in a rule's DNS names. Throws a `Refusal` if one cannot be made, or could pass for one of `reserved`. */
+export function dnsNamesOf(
+  templates: readonly Template[],
+  values: Readonly<Record<string, string>>,
+  reserved: readonly string[],
+): string[] {
+  let names: string[];
+  try {
+    names = templates.map((template) => parseDnsName(template.fill(values, isLabel)));
+  } catch (cause) {
+    throw new Refusal('denied', 'dns_name_invalid', 'policy cannot make a DNS name for this identity', { cause });
+  }
+  const taken = names.find((name) => reserved.some((own) => overlap(name, own)));
+  if (taken) throw new Refusal('denied', 'dns_name_reserved', `${taken} would let its holder pose as the CA`);
+  return [...new Set(names)];
+}
+
+interface Surroundings {
+  readonly trustDomain: string;
+  readonly certificates: { readonly maxTtl: number };
+  readonly server: { readonly names: readonly string[] };
+  readonly policy: readonly Rule[];
+}
+
+/** Reports what is wrong with the rules in the light of the other settings. */
+export function checkRules(config: Surroundings, context: Pick<z.RefinementCtx, 'addIssue'>): void {
+  const { trustDomain, certificates, server, policy } = config;
+  for (const [index, { id, maxTtl = 0, dnsNames, mayActFor }] of policy.entries()) {
+    const fault = (key: string, message: string): void =>
+      context.addIssue({ code: 'custom', path: ['policy', index, key], message });
+    if (id.trustDomain !== trustDomain) fault('id', `must be in trust domain ${trustDomain}`);
+    if (mayActFor.some((pattern) => pattern.trustDomain !== trustDomain)) {
+      fault('mayActFor', `must be in trust domain ${trustDomain}`);
+    }
+    if (maxTtl > certificates.maxTtl) {
+      fault('maxTtl', `is above certificates.maxTtl, which is ${formatDuration(certificates.maxTtl)}; raise that too`);
+    }
+    try {
+      const fixed = dnsNames.filter(({ names }) => names.length === 0);
+      dnsNamesOf(fixed, {}, server.names);
+    } catch (error) {
+      fault('dnsNames', explain(error));
+    }
+  }
+}

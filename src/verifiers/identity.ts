@@ -1,0 +1,42 @@
+import type { z } from 'zod';
+import { Refusal, UsageError } from '../common/errors.js';
+import { parsed } from '../common/settings.js';
+import { parseTemplate, type Template } from '../common/template.js';
+import { isPathSegment, parseSpiffeId, type SpiffeId } from '../pki/spiffe-id.js';
+
+const parseIdTemplate = (text: string): Template => parseTemplate(text, '/', parseSpiffeId);
+
+/** A verifier's `id` setting. With `known`, it may name only those attributes. */
+export function idTemplate(known?: readonly string[]): z.ZodType<Template, string> {
+  return parsed((text) => {
+    const template = parseIdTemplate(text);
+    const unknown = known && template.names.find((name) => !known.includes(name));
+    if (unknown) throw new Error(`there is no attribute {${unknown}}; use ${known.join(', ')}`);
+    return template;
+  });
+}
+
+/** Makes IDs from verified attributes. No value can add a segment, and the trust domain is never a placeholder. */
+export function identityFrom(
+  configured: Template | undefined,
+  trustDomain: string,
+  defaultPath: string,
+): (attributes: Readonly<Record<string, string>>) => SpiffeId {
+  const prefix = `spiffe://${trustDomain}/`;
+  const template = configured ?? parseIdTemplate(prefix + defaultPath);
+  if (!template.text.startsWith(prefix)) {
+    throw new UsageError(`the verifier's id ${template.text} must begin with ${prefix}; correct it or trustDomain`);
+  }
+  return (attributes) => {
+    try {
+      return parseSpiffeId(template.fill(attributes, isPathSegment));
+    } catch (cause) {
+      throw new Refusal('denied', 'identity_invalid', 'no SPIFFE ID can be made from this credential', { cause });
+    }
+  };
+}
+
+/** For a genuine credential that the verifier's allowlist does not cover. */
+export function notAllowed(who: string): Refusal {
+  return new Refusal('denied', 'not_allowed', `${who} is not allowed here`);
+}

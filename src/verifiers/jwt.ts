@@ -1,0 +1,79 @@
+import { decodeJwt, errors, type JWTPayload, type JWTVerifyOptions, jwtVerify } from 'jose';
+import type { Context } from '../common/context.js';
+import { explain, Refusal } from '../common/errors.js';
+import { type KeySet, keySet } from './jwks.js';
+
+export interface JwtIssuer {
+  readonly issuer: string;
+  readonly audiences: readonly string[];
+  /** Gives the issuer's JWK Set. */
+  download(): Promise<string>;
+}
+
+export interface JwtReader extends Pick<KeySet, 'check'> {
+  /** The verified claims, or undefined if this is not a JWT that names the issuer. */
+  read(token: string | undefined): Promise<JWTPayload | undefined>;
+}
+
+const ALGORITHMS = [...['RS', 'PS', 'ES'].flatMap((family) => [256, 384, 512].map((bits) => family + bits)), 'EdDSA'];
+const SKEW_SECONDS = 60;
+
+export function jwtReader({ issuer, audiences, download }: JwtIssuer, context: Context): JwtReader {
+  const { keyFor, check } = keySet(issuer, download, context);
+
+  async function verify(token: string): Promise<JWTPayload> {
+    const options: JWTVerifyOptions = {
+      issuer,
+      audience: [...audiences],
+      algorithms: ALGORITHMS,
+      requiredClaims: ['exp', 'sub'],
+      clockTolerance: SKEW_SECONDS,
+      currentDate: new Date(context.clock()),
+    };
+    try {
+      return (await jwtVerify(token, keyFor, options)).payload;
+    } catch (error) {
+      // A token without a key ID may be from any of the keys.
+      if (!(error instanceof errors.JWKSMultipleMatchingKeys)) throw error;
+      for await (const key of error) {
+        try {
+          return (await jwtVerify(token, key, options)).payload;
+        } catch (failure) {
+          if (!(failure instanceof errors.JWSSignatureVerificationFailed)) throw failure;
+        }
+      }
+      throw new errors.JWSSignatureVerificationFailed();
+    }
+  }
+
+  function refusalOf(error: unknown): Refusal {
+    if (error instanceof Refusal) return error;
+    if (error instanceof errors.JWTExpired)
+      return new Refusal('unauthenticated', 'token_expired', 'the token has expired');
+    if (error instanceof errors.JWTClaimValidationFailed && error.claim === 'aud') {
+      const cause = `expected one of ${JSON.stringify(audiences)}, received ${JSON.stringify(error.payload.aud)}`;
+      return new Refusal('unauthenticated', 'audience_mismatch', 'the token is meant for another audience', { cause });
+    }
+    // jose's own cause holds the claims.
+    const cause = error instanceof errors.JOSEError ? error.message : explain(error);
+    return new Refusal('unauthenticated', 'token_invalid', 'the token is not valid', { cause });
+  }
+
+  return {
+    check,
+    async read(token) {
+      if (token === undefined || claimedIssuer(token) !== issuer) return undefined;
+      return verify(token).catch((error: unknown) => {
+        throw refusalOf(error);
+      });
+    },
+  };
+}
+
+function claimedIssuer(token: string): string | undefined {
+  try {
+    return decodeJwt(token).iss;
+  } catch {
+    return undefined;
+  }
+}

@@ -1,0 +1,71 @@
+import { orUnavailable, Refusal } from '../common/errors.js';
+import type { VerifiedCsr } from '../pki/csr.js';
+import { lineageFrom } from '../pki/serial.js';
+import { type Enrolment, enrolments, newEnrolment } from './enrolments.js';
+import type { Caller, Credentials, VerifierContext } from './verifier.js';
+
+type Machine = Pick<Caller, 'id' | 'principal' | 'attributes'>;
+type Surroundings = Pick<VerifierContext, 'store' | 'clock'>;
+
+const fromStore = <T>(call: () => Promise<T>): Promise<T> =>
+  orUnavailable('store_unavailable', 'the enrolment cannot be recorded just now', call);
+const alreadyEnrolled = (): Refusal =>
+  new Refusal(
+    'unauthenticated',
+    'already_enrolled',
+    'this machine has enrolled with another key; renew by certificate, or have it released with `castellan machines forget`',
+  );
+
+/** A caller whose lineage follows from its principal, so that coming back with a new token undoes no revocation. */
+export function withLineage(machine: Machine): Caller {
+  return { ...machine, lineageFor: () => lineageFrom(machine.principal) };
+}
+
+/** A caller that is enrolled as it is admitted, and may from then on renew by certificate. */
+export function enrolling(
+  machine: Machine,
+  { store, clock }: Surroundings,
+  /** Throws to refuse the key. `current` is absent at first use. */
+  vet?: (csr: VerifiedCsr, current: Enrolment | undefined) => void,
+): Caller {
+  function enrol(csr: VerifiedCsr, current: Enrolment | undefined): Enrolment {
+    vet?.(csr, current);
+    const fresh = newEnrolment(machine, csr, clock());
+    if (!current) return fresh;
+    // A lineage is a short hash, and some principals are partly of the caller's choosing.
+    if (current.principal !== machine.principal) throw alreadyEnrolled();
+    const keys = [...new Set([csr.keyHash, ...current.keys])].slice(0, 2);
+    return { ...fresh, enrolledAt: current.enrolledAt, keys };
+  }
+
+  const records = enrolments(store);
+  const name = lineageFrom(machine.principal);
+  return {
+    ...withLineage(machine),
+    admit: (csr) =>
+      fromStore(async () => {
+        const current = await records.get(name);
+        if (await records.put(name, enrol(csr, current?.value), current?.version)) return;
+        // Another request came between. This one needs no write of its own if that one's record would admit it.
+        await records.update(name, (winner) => {
+          const next = enrol(csr, winner);
+          return winner?.id === next.id ? winner : next;
+        });
+      }),
+  };
+}
+
+/** As {@link enrolling}, for a credential that others could replay: after its first use it needs the machine's key. */
+export async function enrollingOnce(
+  machine: Machine,
+  context: Surroundings,
+  credentials: Credentials,
+): Promise<Caller> {
+  // Sent beside a certificate, a credential that is already used must not keep that from being tried.
+  if (credentials.certificates().length > 0) {
+    if (await fromStore(() => enrolments(context.store).get(lineageFrom(machine.principal)))) throw alreadyEnrolled();
+  }
+  return enrolling(machine, context, ({ keyHash }, current) => {
+    if (current && !current.keys.includes(keyHash)) throw alreadyEnrolled();
+  });
+}
