@@ -1,6 +1,7 @@
+import { once } from 'node:events';
+import { get } from 'node:https';
 import { join } from 'node:path';
 import { stringify } from 'yaml';
-import { explain } from '../../src/common/errors.js';
 import { connect } from '../../src/kubernetes/cluster.js';
 import { hasStatus } from '../../src/kubernetes/error.js';
 import { fromKubeconfigFile } from '../../src/kubernetes/kubeconfig.js';
@@ -29,12 +30,21 @@ export interface Rule {
 }
 
 const RBAC = '/apis/rbac.authorization.k8s.io/v1';
-const server = (program: string) => fromConda('kubernetes-server=1.34', program);
 const base64 = (text: string) => Buffer.from(text).toString('base64');
 const flags = (values: Record<string, unknown>) => Object.entries(values).map(([name, value]) => `--${name}=${value}`);
 
+export async function installCluster() {
+  return {
+    etcd: await fromConda('etcd=3.4', 'etcd'),
+    apiServer: await fromConda('kubernetes-server=1.34', 'kube-apiserver'),
+    controllers: await fromConda('kubernetes-server=1.34', 'kube-controller-manager'),
+    kubectl: await fromConda('kubernetes-client=1.34', 'kubectl'),
+    helm: await fromConda('kubernetes-helm', 'helm'),
+  };
+}
+
 export async function startCluster({ apiServerFlags = {} }: { apiServerFlags?: Record<string, unknown> } = {}) {
-  const [etcdProgram, apiProgram] = [await fromConda('etcd=3.4', 'etcd'), await server('kube-apiserver')];
+  const programs = await installCluster();
   const ca = makeCa({ name: 'Test Cluster CA' });
   const serving = makeCa({ extensions: ['subjectAltName=IP:127.0.0.1', 'extendedKeyUsage=serverAuth'] }, ca);
   const adminToken = crypto.randomUUID();
@@ -60,7 +70,7 @@ export async function startCluster({ apiServerFlags = {} }: { apiServerFlags?: R
     'initial-advertise-peer-urls': peers,
     'initial-cluster': `default=${peers}`,
   });
-  const etcd = launch(etcdProgram, etcdFlags, { cwd });
+  const etcd = launch(programs.etcd, etcdFlags, { cwd });
 
   /** The text of a kubeconfig for whoever `token` belongs to. */
   const kubeconfigText = (token: string, namespace?: string) =>
@@ -99,9 +109,11 @@ export async function startCluster({ apiServerFlags = {} }: { apiServerFlags?: R
       ...apiServerFlags,
       ...more,
     });
-    apiServer = launch(apiProgram, apiFlags, { cwd });
-    // The page is plain text, which the client reports as a failure with no status.
-    const ready = () => admin.get('/readyz').catch((error) => explain(error).endsWith('the answer is not JSON'));
+    apiServer = launch(programs.apiServer, apiFlags, { cwd });
+    const ready = async () => {
+      const [response] = await once(get(`${url}/readyz`, { ca: ca.cert, agent: false }), 'response');
+      return response.resume().statusCode === 200;
+    };
     await apiServer.until(ready, 300_000);
   }
   await startApiServer();
@@ -184,8 +196,7 @@ export async function startCluster({ apiServerFlags = {} }: { apiServerFlags?: R
     },
     /** Runs kubectl as the admin, and gives what it printed. */
     async kubectl(args: string[], input?: string) {
-      const program = await fromConda('kubernetes-client=1.34', 'kubectl');
-      return mustRun(program, [...flags({ kubeconfig, 'cache-dir': join(cwd, 'cache') }), ...args], { input });
+      return mustRun(programs.kubectl, [...flags({ kubeconfig, 'cache-dir': join(cwd, 'cache') }), ...args], { input });
     },
     /** Starts kube-controller-manager. It signs CSRs with the cluster's CA. */
     async startControllers(names = ['csrsigning', 'serviceaccount', 'namespace']) {
@@ -198,7 +209,7 @@ export async function startCluster({ apiServerFlags = {} }: { apiServerFlags?: R
         'cluster-signing-cert-file': 'ca.crt',
         'cluster-signing-key-file': 'ca.key',
       });
-      controllers = launch(await server('kube-controller-manager'), controllerFlags, { cwd });
+      controllers = launch(programs.controllers, controllerFlags, { cwd });
       return controllers;
     },
     /** Kills the API server. etcd keeps the data, and `startApiServer` brings it back on the same port. */
