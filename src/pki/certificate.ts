@@ -3,7 +3,7 @@ import { DerReader, INTEGER, OID, SEQUENCE, tagged } from './der.js';
 import { PkiError } from './error.js';
 import { type Extensions, readExtensions } from './extensions.js';
 import { readPem, writePem } from './pem.js';
-import { parseSerial } from './serial.js';
+import { MAX_SERIAL_OCTETS, parseSerial } from './serial.js';
 
 /** A parsed certificate. Parsing says nothing about trust: see path.ts for that. */
 export interface Certificate extends Extensions {
@@ -32,10 +32,11 @@ export interface Certificate extends Extensions {
 
 export function parseCertificate(der: Buffer): Certificate {
   // OpenSSL vets the structure and checks signatures. The fields that Node does not expose are sliced out here.
-  const { x509, publicKey } = decode(der);
+  const pem = writePem('CERTIFICATE', der);
+  const { x509, publicKey } = decode(pem);
   const fields = DerReader.sequence(der).enter(SEQUENCE);
   fields.optional(tagged(0)); // version
-  fields.next(INTEGER); // serial
+  if (fields.next(INTEGER).content.length > MAX_SERIAL_OCTETS) throw new PkiError('a serial number is too long');
   const signatureOid = fields.enter(SEQUENCE).next(OID).content.toString('hex');
   const issuer = fields.next(SEQUENCE).bytes;
   fields.next(SEQUENCE); // validity
@@ -48,7 +49,7 @@ export function parseCertificate(der: Buffer): Certificate {
   return {
     ...readExtensions(extensions?.content),
     der,
-    pem: writePem('CERTIFICATE', der),
+    pem,
     fingerprint: createHash('sha256').update(der).digest('hex'),
     caId: createHash('sha256').update(subject).update(spki).digest('hex'),
     serial: parseSerial(x509.serialNumber.replace('-', '')),
@@ -65,9 +66,10 @@ export function parseCertificate(der: Buffer): Certificate {
   };
 }
 
-function decode(der: Buffer): { x509: X509Certificate; publicKey: KeyObject } {
+/** It takes PEM because Node, given DER, first searches it for PEM, and would decode a certificate quoted inside. */
+function decode(pem: string): { x509: X509Certificate; publicKey: KeyObject } {
   try {
-    const x509 = new X509Certificate(der);
+    const x509 = new X509Certificate(pem);
     return { x509, publicKey: x509.publicKey };
   } catch {
     throw new PkiError('a CERTIFICATE block does not hold a valid X.509 certificate');
@@ -78,9 +80,18 @@ function oneLine(name: string | undefined): string {
   return name?.replaceAll('\n', ', ') ?? '(empty subject)';
 }
 
+/** Other wrappings of certificates, and the command that unwraps each. To pass over one could drop a root. */
+const WRAPPINGS: Record<string, string> = {
+  PKCS7: 'openssl pkcs7 -print_certs',
+  'TRUSTED CERTIFICATE': 'openssl x509',
+};
+
 /** Every certificate in PEM text, each once. There must be at least one. */
 export function readCertificates(text: string): [Certificate, ...Certificate[]] {
-  const blocks = readPem(text, ['CERTIFICATE', 'X509 CERTIFICATE']);
+  const blocks = readPem(text, ['CERTIFICATE', 'X509 CERTIFICATE', ...Object.keys(WRAPPINGS)]);
+  for (const { label } of blocks) {
+    if (label in WRAPPINGS) throw new PkiError(`it holds a ${label} block; convert that with \`${WRAPPINGS[label]}\``);
+  }
   const [first, ...rest] = distinct(blocks.map(({ der }) => parseCertificate(der)));
   if (!first) throw new PkiError('it holds no PEM certificate; save it as PEM, in plain text');
   return [first, ...rest];

@@ -44,10 +44,15 @@ export function lineageOfSerial(serial: string): Lineage {
   return SERIAL.exec(serial)?.[1] ?? lineageFrom('serial', serial);
 }
 
+/** RFC 5280 allows 20, but some CAs go over. */
+export const MAX_SERIAL_OCTETS = 32;
+
 /** A serial as tools print it (either case, colons, `0x`, `serial=`) in the form used here: lower-case hex octets. */
 export function parseSerial(text: string): string {
   const digits = text.toLowerCase().replace(/^\s*(serial=|0x)|[\s:]/g, '');
-  if (!/^[0-9a-f]{1,64}$/.test(digits)) throw new Error(`${JSON.stringify(text)} is not a serial number in hex`);
+  if (!/^[0-9a-f]+$/.test(digits) || digits.length > 2 * MAX_SERIAL_OCTETS) {
+    throw new Error(`${JSON.stringify(text)} is not a serial number in hex`);
+  }
   const shortest = BigInt(`0x${digits}`).toString(16);
   return shortest.length % 2 === 0 ? shortest : `0${shortest}`;
 }
