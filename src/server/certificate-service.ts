@@ -50,7 +50,7 @@ function credentialsOf(call: Call, peers: Peers): Credentials {
     token: (/^bearer /i.test(authorization) && authorization.slice('bearer '.length).trim()) || undefined,
     address: peer.replace(/:\d+$/, ''),
     header,
-    certificates: () => peers.certificatesOf(peer),
+    certificates: peers.certificatesOf(peer),
   };
 }
 

@@ -10,8 +10,11 @@ import type { ServingCertificate } from './serving-certificate.js';
 export interface TlsListener {
   readonly address: Address;
   present(certificate: ServingCertificate): void;
-  /** The chain, as DER, that the client at `peer` (grpc-js's `ADDRESS:PORT`) sent. It has not been checked. */
-  certificatesOf(peer: string): readonly Buffer[];
+  /**
+   * Gives a way to read the chain, as DER and unchecked, of the client now at `peer` (grpc-js's `ADDRESS:PORT`). It
+   * stays with that connection, even if another client has the same address and port by the time it is used.
+   */
+  certificatesOf(peer: string): () => readonly Buffer[];
   /** Takes no more connections. */
   close(): void;
   /** Ends every connection that is still open. */
@@ -78,9 +81,11 @@ export async function listenTls(options: TlsListenerOptions): Promise<TlsListene
     present: (next) => server.setSecureContext(contextOf(next)),
     certificatesOf(peer) {
       const connection = secured.get(peer);
-      if (!connection) return [];
-      connection.chain ??= chainOf(connection.socket);
-      return connection.chain;
+      if (!connection) return () => [];
+      return () => {
+        connection.chain ??= chainOf(connection.socket);
+        return connection.chain;
+      };
     },
     close: () => void server.close(),
     destroy() {
