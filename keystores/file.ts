@@ -1,6 +1,6 @@
 import { type KeyObject, randomUUID } from 'node:crypto';
 import { link, mkdir, open, readFile, rm } from 'node:fs/promises';
-import { join } from 'node:path';
+import { dirname, join } from 'node:path';
 import { generateKey, localSigner, readPrivateKey, writePrivateKey } from '../src/pki/signer.js';
 import type { KeyStore } from './keystore.js';
 
@@ -26,7 +26,7 @@ export function fileKeyStore({ directory }: FileKeyStoreOptions): KeyStore {
 
   /** A key file appears whole or not at all, and is never replaced: link() fails where rename() would overwrite. */
   async function writeIfAbsent(name: string, key: KeyObject): Promise<void> {
-    await mkdir(directory, { recursive: true, mode: 0o700 });
+    if (await mkdir(directory, { recursive: true, mode: 0o700 })) await sync(dirname(directory), 'r');
     const draft = join(directory, `.draft-${randomUUID()}`);
     try {
       await sync(draft, 'wx', writePrivateKey(key));

@@ -105,7 +105,15 @@ function ecKey(crv: string, width: number, point: Buffer): SubjectKey {
   return { family: 'ECDSA', type: crv, input: { key: { kty: 'EC', crv, x, y }, format: 'jwk' } };
 }
 
+const ED25519_PRIME = 2n ** 255n - 19n;
+const Y_OF_ORDER_8 = 0x05fc536d880238b13933c6d305acdfd5f098eff289f4c345b027b2c28f95e826n;
+/** The y coordinates of the eight points of small order, which OpenSSL accepts as keys. */
+const SMALL_ORDER = [0n, 1n, ED25519_PRIME - 1n, Y_OF_ORDER_8, ED25519_PRIME - Y_OF_ORDER_8];
+
 function ed25519Key(key: Buffer): SubjectKey {
+  // A key is y in little-endian order, with the sign of x in the top bit (RFC 8032, 5.1.2).
+  const y = BigInt.asUintN(255, BigInt(`0x0${Buffer.from(key).reverse().toString('hex')}`)) % ED25519_PRIME;
+  if (SMALL_ORDER.includes(y)) throw new PkiError('the Ed25519 key is one for which anyone can sign');
   const jwk = { kty: 'OKP', crv: 'Ed25519', x: key.toString('base64url') };
   return { family: 'Ed25519', type: 'Ed25519', input: { key: jwk, format: 'jwk' } };
 }

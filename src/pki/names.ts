@@ -12,7 +12,9 @@ const LABEL = /^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$/;
 export function parseHostName(text: string): string {
   const name = text.toLowerCase();
   const labels = name.replace(/^\*\./, '').split('.');
-  if (isIP(name) ? name.includes('%') : name.length > 253 || !labels.every((label) => LABEL.test(label))) {
+  // A name that ends in a number is a mistyped address (RFC 1123, 2.1).
+  const isDnsName = name.length <= 253 && labels.every((label) => LABEL.test(label)) && !/(^|\.)\d+$/.test(name);
+  if (isIP(name) ? name.includes('%') : !isDnsName) {
     throw new PkiError(`${JSON.stringify(text)} is neither a DNS name nor an IP address`);
   }
   return name;

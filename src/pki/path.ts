@@ -27,6 +27,8 @@ export function buildPath(start: Certificate, { intermediates, roots, at }: Path
   let budget = MAX_SIGNATURE_CHECKS;
   let invalid: PkiError | undefined;
   let deadEnd = start;
+  // Of a CA certificate and its renewal, the one that lasts longer is tried first.
+  const candidates = [roots, intermediates].flatMap((cas) => cas.toSorted((a, b) => b.notAfter - a.notAfter));
 
   function extend(path: Path, top: Certificate): Path | undefined {
     if (roots.some((root) => root.fingerprint === top.fingerprint)) {
@@ -34,7 +36,7 @@ export function buildPath(start: Certificate, { intermediates, roots, at }: Path
       return invalid ? undefined : path;
     }
     deadEnd = top;
-    for (const parent of [...roots, ...intermediates]) {
+    for (const parent of candidates) {
       if (!parent.subject.equals(top.issuer) || path.includes(parent)) continue;
       if (--budget < 0) throw new PkiError('there are too many candidate issuers to try');
       const found = top.isSignedBy(parent.publicKey) && extend([...path, parent], parent);
@@ -93,6 +95,8 @@ function checkCa(ca: Certificate, casBelow: number): void {
   const { name, keyUsage = KEY_CERT_SIGN, maxPathLength = Infinity, extendedKeyUsage = [ANY_USAGE] } = ca;
   if (!ca.isCa) throw new PkiError(`"${name}" is not a CA: it lacks basicConstraints CA:TRUE`);
   if (!(keyUsage & KEY_CERT_SIGN)) throw new PkiError(`the key usage of "${name}" lacks keyCertSign`);
+  const { modulusLength = Infinity } = ca.publicKey.asymmetricKeyDetails ?? {};
+  if (modulusLength < 2048) throw new PkiError(`the key of "${name}" has ${modulusLength} bits; peers need 2048`);
   if (casBelow > maxPathLength) {
     throw new PkiError(`the path length of "${name}" allows ${maxPathLength} CAs beneath it, not ${casBelow}`);
   }

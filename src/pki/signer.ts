@@ -85,15 +85,24 @@ export function verifying(signer: Signer): Signer {
 
 /** Reads PKCS#1, SEC1 or PKCS#8 PEM. It never prompts. */
 export function readPrivateKey(text: string, passphrase?: string): KeyObject {
-  const count = text.match(/-----BEGIN [A-Z ]*PRIVATE KEY-----/g)?.length ?? 0;
-  if (count === 0) throw new PkiError('it holds no PEM private key; save the key as PEM, in plain text');
-  if (count > 1) throw new PkiError(`it holds ${count} private keys; keep only the one in use`);
-  const encrypted = /BEGIN ENCRYPTED|Proc-Type: 4,ENCRYPTED/.test(text);
+  const [begin, ...others] = text.matchAll(/-----BEGIN ([A-Z ]{0,20}PRIVATE KEY)-----/g);
+  if (!begin) throw new PkiError('it holds no PEM private key; save the key as PEM, in plain text');
+  if (others.length > 0) throw new PkiError(`it holds ${others.length + 1} private keys; keep only the one in use`);
+  const [line, label] = begin;
+  const [block = ''] = text.slice(begin.index + line.length).split('-----END');
+  const [headers = '', cipher] = /Proc-Type: 4,ENCRYPTED\s+DEK-Info: (\S+)/.exec(block) ?? [];
+  const encrypted = cipher !== undefined || label === 'ENCRYPTED PRIVATE KEY';
   if (encrypted && passphrase === undefined) throw new PkiError('the key is encrypted; set its passphrase');
+  // OpenSSL is particular about lines, but pasted keys come indented, spaced out or run together.
+  const lines = [
+    ...(block
+      .replace(headers, '')
+      .replace(/\s/g, '')
+      .match(/.{1,64}/g) ?? []),
+  ];
+  if (cipher) lines.unshift('Proc-Type: 4,ENCRYPTED', `DEK-Info: ${cipher}`, '');
   try {
-    // OpenSSL wants each line bare, but pasted keys come indented and spaced out.
-    const key = text.replace(/^\s+|[^\S\n]+$/gm, '').replace(/^DEK-Info.*\n/m, '$&\n');
-    return createPrivateKey({ key, passphrase });
+    return createPrivateKey({ key: [line, ...lines, `-----END ${label}-----`].join('\n'), passphrase });
   } catch {
     throw new PkiError(encrypted ? 'the passphrase does not open the key' : 'the private key is damaged or cut short');
   }

@@ -1,0 +1,71 @@
+import { expect, test } from 'vitest';
+import { readCertificates } from '../../src/pki/certificate.js';
+import { buildPath, levelsLeft } from '../../src/pki/path.js';
+import { CA_EXTENSIONS, makeCa, opensslVerify } from '../support/openssl.js';
+import { certificateOf } from '../support/pki.js';
+
+const root = makeCa({ name: 'Root' });
+const leafOf = (ca, names = 'URI:spiffe://td/a') =>
+  makeCa({ key: root.key, extensions: ['basicConstraints=CA:FALSE', `subjectAltName=${names}`] }, ca);
+const withLength = (n) => ({ extensions: [`basicConstraints=critical,CA:TRUE,pathlen:${n}`, CA_EXTENSIONS[1]] });
+
+function pathOf({ cert, chain, root: roots }) {
+  const options = { intermediates: readCertificates(chain), roots: readCertificates(roots), at: Date.now() };
+  return buildPath(certificateOf(cert), options);
+}
+
+test('a path is found through intermediates in any order, past strangers of the same name', () => {
+  const upper = makeCa({ name: 'Upper' }, root);
+  const lower = makeCa({}, upper);
+  const leaf = leafOf(lower);
+  const chain = makeCa({ name: 'Upper' }, root).cert + upper.cert + root.cert + lower.cert;
+  expect(pathOf({ ...leaf, chain }).map(({ pem }) => pem)).toEqual([leaf.cert, lower.cert, upper.cert, root.cert]);
+});
+
+test.each([
+  ['an issuer that is not a CA', () => leafOf(leafOf(root)), 'is not a CA'],
+  ['a path that is too long', () => leafOf(makeCa({}, makeCa(withLength(0), root))), 'path length'],
+  ['a missing issuer', () => ({ ...leafOf(makeCa({}, root)), chain: root.cert }), 'not among the trusted roots'],
+  ['a root that the peer brought', () => ({ ...leafOf(makeCa({ name: 'Root' })), root: root.cert }), 'not among'],
+  [
+    'an untrusted leaf before a trusted intermediate',
+    () => ({ ...makeCa({}, root), cert: leafOf(makeCa()).cert }),
+    'not among the trusted roots',
+  ],
+])('%s is refused, as by OpenSSL', (_case, make, message) => {
+  const leaf = make();
+  expect(() => pathOf(leaf)).toThrow(message);
+  expect(opensslVerify(leaf.cert + leaf.chain, leaf.root)).not.toBe('OK');
+});
+
+test.each([
+  ['permitted;URI:td', 'URI:spiffe://td/a', true],
+  ['permitted;URI:td', 'URI:spiffe://a.td/a', false],
+  ['permitted;URI:.td', 'URI:spiffe://a.td/a', true],
+  ['permitted;URI:.td', 'URI:spiffe://td/a', false],
+  ['excluded;URI:td', 'URI:spiffe://td/a', false],
+  ['permitted;DNS:example.org', 'DNS:A.Example.org', true],
+  ['permitted;DNS:example.org', 'DNS:badexample.org', false],
+  ['permitted;DNS:.example.org', 'DNS:example.org', false],
+  ['permitted;DNS:example.org', 'URI:spiffe://td/a', true],
+  ['permitted;IP:10.0.0.0/255.0.0.0', 'IP:10.1.2.3', true],
+  ['permitted;IP:10.0.0.0/255.0.0.0', 'IP:11.1.2.3', false],
+  ['permitted;IP:10.0.0.0/255.0.0.0', 'IP:::1', false],
+])('constraint %s on %s gives %s, as with OpenSSL', (constraint, names, allowed) => {
+  const extensions = [...CA_EXTENSIONS, `nameConstraints=critical,${constraint}`];
+  const leaf = leafOf(makeCa({ key: root.key, extensions }, root), names);
+  expect(opensslVerify(leaf.chain, leaf.root) === 'OK').toBe(allowed);
+  if (allowed) expect(pathOf(leaf)).toHaveLength(3);
+  else expect(() => pathOf(leaf)).toThrow('name constraints');
+});
+
+test('CAs that certify each other in a ring end the search', () => {
+  const ring = makeCa({ name: 'Ring' });
+  const chain = Array.from({ length: 6 }, () => makeCa({ name: 'Ring', key: ring.key }).cert).join('');
+  expect(() => pathOf({ cert: leafOf(ring).cert, chain, root: root.cert })).toThrow('too many candidate issuers');
+});
+
+test('the room beneath a CA is the least that any CA above it leaves', () => {
+  expect(levelsLeft(pathOf(makeCa({}, root)))).toBe(Infinity);
+  expect(levelsLeft(pathOf(makeCa(withLength(5), makeCa(withLength(2), root))))).toBe(1);
+});
