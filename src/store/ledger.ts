@@ -24,6 +24,8 @@ export interface LedgerEntry {
 /** All the conditions given must hold. */
 export interface LedgerQuery {
   readonly serial?: string;
+  /** Has any one of these serials. */
+  readonly serials?: readonly string[];
   readonly id?: string;
   readonly lineage?: Lineage;
   /** Not expired at this time. */
@@ -41,14 +43,16 @@ export interface Holder {
   readonly notAfter: number;
 }
 
+export const SCAN_BATCH = 1000;
+
 export interface Ledger {
-  /** Resolves once all of `entries` would survive a power cut. On failure none is kept. */
+  /** Resolves once all of `entries` would survive a power cut. They are kept all together or not at all. */
   append(entries: readonly LedgerEntry[]): Promise<void>;
   /** Newest first. */
   find(query: LedgerQuery): Promise<LedgerEntry[]>;
   /** Matching entries by identity, the last to expire first. */
   holders(query: LedgerQuery): Promise<Holder[]>;
-  /** Every entry, oldest first, a batch at a time. */
+  /** Every entry that was there when the scan began, oldest first, a batch at a time. */
   scan(): AsyncIterable<LedgerEntry[]>;
   /** Deletes up to `limit` entries that expired before `time`, and says how many. */
   prune(time: number, limit: number): Promise<number>;

@@ -1,9 +1,14 @@
 import { join } from 'node:path';
 import { z } from 'zod';
+import { building } from '../common/cleanup.js';
+import { secret } from '../common/settings.js';
 import type { Ledger } from './ledger.js';
 import type { Store } from './store.js';
 
-export const storeSettings = z.discriminatedUnion('type', [z.strictObject({ type: z.literal('sqlite') })]);
+export const storeSettings = z.discriminatedUnion('type', [
+  z.strictObject({ type: z.literal('sqlite') }),
+  z.strictObject({ type: z.literal('postgres'), url: secret }),
+]);
 
 export interface Storage {
   readonly store: Store;
@@ -24,7 +29,21 @@ export async function openStorage(settings: z.output<typeof storeSettings>, cont
       ]);
       // Two files, so that a busy ledger never makes a token or a rotation step wait for its lock.
       const store = await sqliteStore(join(context.dataDir, 'state.db'));
-      return { store, ledger: await sqliteLedger(join(context.dataDir, 'ledger.db')) };
+      return withLedger(store, sqliteLedger(join(context.dataDir, 'ledger.db')));
+    }
+    case 'postgres': {
+      const [{ postgresStore }, { postgresLedger }] = await Promise.all([
+        import('./postgres-store.js'),
+        import('./postgres-ledger.js'),
+      ]);
+      return withLedger(await postgresStore(settings.url), postgresLedger(settings.url));
     }
   }
+}
+
+function withLedger(store: Store, opening: Promise<Ledger>): Promise<Storage> {
+  return building(async (cleanup) => {
+    cleanup.add(store.close);
+    return { store, ledger: await opening };
+  });
 }

@@ -2,13 +2,11 @@ import { closeSync, mkdirSync, openSync } from 'node:fs';
 import { dirname } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import Database from 'better-sqlite3';
+import { pendingMigrations } from './migrations.js';
 
 const BUSY_TIMEOUT = 5000;
 
-/**
- * Opens a database that several processes may share, and brings it up to date. Its schema version is the number of
- * `migrations` applied, so released ones are never edited: a change is a new one at the end.
- */
+/** Opens a database that several processes may share, and brings it up to date. */
 export async function openDatabase(file: string, migrations: readonly string[]): Promise<Database.Database> {
   let database: Database.Database | undefined;
   try {
@@ -53,12 +51,7 @@ function migrate(database: Database.Database, migrations: readonly string[]): vo
   const version = (): number => database.pragma('user_version', { simple: true }) as number;
   if (version() === migrations.length) return;
   const apply = database.transaction(() => {
-    if (version() > migrations.length) {
-      throw new Error(
-        `its schema is version ${version()}, and this release knows ${migrations.length}; upgrade Castellan`,
-      );
-    }
-    for (const migration of migrations.slice(version())) database.exec(migration);
+    for (const migration of pendingMigrations(migrations, version())) database.exec(migration);
     database.pragma(`user_version = ${migrations.length}`);
   });
   apply.immediate();

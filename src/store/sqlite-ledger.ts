@@ -1,4 +1,4 @@
-import type { Holder, Ledger, LedgerEntry, LedgerQuery } from './ledger.js';
+import { type Holder, type Ledger, type LedgerEntry, type LedgerQuery, SCAN_BATCH } from './ledger.js';
 import { openDatabase } from './sqlite-database.js';
 
 // Both indexes grow at one end, so an append costs the same in a large ledger as in a small one. An index on the
@@ -18,6 +18,7 @@ type Row = Omit<LedgerEntry, 'hosts'> & { position: number; hosts: string };
 
 const CONDITIONS = {
   serial: 'serial = @serial',
+  serials: 'serial IN (SELECT value FROM json_each(@serials))',
   id: 'id = @id',
   lineage: 'lineage = @lineage',
   validAt: 'notAfter >= @validAt',
@@ -28,6 +29,8 @@ function where(query: LedgerQuery): string {
   const given = Object.entries(CONDITIONS).filter(([field]) => query[field as keyof LedgerQuery] !== undefined);
   return given.map(([, condition]) => condition).join(' AND ') || 'TRUE';
 }
+
+const valuesOf = (query: LedgerQuery): object => ({ ...query, serials: JSON.stringify(query.serials) });
 
 function toEntry({ position: _, ...row }: Row): LedgerEntry {
   return { ...row, hosts: row.hosts === '' ? [] : row.hosts.split(' ') };
@@ -54,8 +57,9 @@ export async function sqliteLedger(file: string): Promise<Ledger> {
       insert.run(certificate, entry.verifier, entry.principal, entry.requestId);
     }
   });
-  const after = database.prepare<[number], Row>(
-    'SELECT * FROM certificates WHERE position > ? ORDER BY position LIMIT 1000',
+  const last = database.prepare<[], number | null>('SELECT max(position) FROM certificates').pluck();
+  const between = database.prepare<unknown[], Row>(
+    `SELECT * FROM certificates WHERE position > ? AND position <= ? ORDER BY position LIMIT ${SCAN_BATCH}`,
   );
   const prune = database.prepare(
     'DELETE FROM certificates WHERE position IN (SELECT position FROM certificates WHERE notAfter < ? LIMIT ?)',
@@ -65,17 +69,17 @@ export async function sqliteLedger(file: string): Promise<Ledger> {
     append: async (entries) => insertAll.immediate(entries),
     async find(query) {
       const sql = `SELECT * FROM certificates WHERE ${where(query)} ORDER BY position DESC LIMIT @limit`;
-      return database.prepare<LedgerQuery, Row>(sql).all(query).map(toEntry);
+      return database.prepare<object, Row>(sql).all(valuesOf(query)).map(toEntry);
     },
     async holders(query) {
       const sql = `SELECT id, count(*) AS count, max(notAfter) AS notAfter FROM certificates WHERE ${where(query)}
                    GROUP BY id ORDER BY 3 DESC, id LIMIT @limit`;
-      return database.prepare<LedgerQuery, Holder>(sql).all(query);
+      return database.prepare<object, Holder>(sql).all(valuesOf(query));
     },
     async *scan() {
-      for (let rows = after.all(0); rows.length > 0; rows = after.all(rows.at(-1)?.position ?? Infinity)) {
-        yield rows.map(toEntry);
-      }
+      const end = last.get();
+      const after = (position = 0): Row[] => between.all(position, end);
+      for (let rows = after(); rows.length > 0; rows = after(rows.at(-1)?.position)) yield rows.map(toEntry);
     },
     prune: async (time, limit) => prune.run(time, limit).changes,
     close: async () => void database.close(),

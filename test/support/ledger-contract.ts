@@ -59,7 +59,7 @@ export function ledgerContract(name: string, provide: () => Promise<() => Promis
     test('shows every field of an entry to every replica', async () => {
       const [one, other] = await replicas();
       const entries = [
-        ledgerEntry(1, { hosts: ['a.example', '::1'], principal: `é😀 "'); DROP TABLE certificates; -- \\ {,}` }),
+        ledgerEntry(1, { hosts: ['a.example', '::1'], principal: `é😀 "'); DROP TABLE certificates; -- \\ {,} \0` }),
         ledgerEntry(2, { principal: 'NULL', issuerKeyId: '' }),
       ];
       await one.append(entries);
@@ -77,6 +77,8 @@ export function ledgerContract(name: string, provide: () => Promise<() => Promis
       const find = (query) => ledger.find({ limit: 10, ...query });
       expect(await find({ limit: 2 })).toEqual([c, b]);
       expect(await find({ serial: b.serial })).toEqual([b]);
+      expect(await find({ serials: [a.serial, c.serial, 'ff'] })).toEqual([c, a]);
+      expect(await find({ serials: [] })).toEqual([]);
       expect(await find({ id: WEB })).toEqual([c, a]);
       expect(await find({ id: WEB.toUpperCase() })).toEqual([]);
       expect(await find({ lineage: a.lineage })).toEqual([c, a]);
@@ -115,6 +117,17 @@ export function ledgerContract(name: string, provide: () => Promise<() => Promis
       for await (const batch of ledger.scan()) batches.push(batch);
       expect(batches.length).toBeGreaterThan(1);
       expect(batches.flat().map(({ serial }) => serial)).toEqual(entries.map(({ serial }) => serial));
+    });
+
+    test('ends a scan although entries keep coming', async () => {
+      const [one, other] = await replicas();
+      await one.append(ledgerEntries(3));
+      let scanned = 0;
+      for await (const batch of one.scan()) {
+        scanned += batch.length;
+        await other.append(ledgerEntries(1, scanned));
+      }
+      expect(scanned).toBe(3);
     });
 
     test('loses nothing when replicas append at once', async () => {
