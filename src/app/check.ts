@@ -14,6 +14,7 @@ import { createCsr } from '../pki/create-csr.js';
 import { readCsr } from '../pki/csr.js';
 import { newLineage } from '../pki/serial.js';
 import { generateKey, localSigner } from '../pki/signer.js';
+import { fromFiles } from '../server/serving-files.js';
 import { openVerifier } from '../verifiers/registry.js';
 import type { Core } from './core.js';
 
@@ -56,6 +57,7 @@ export async function check(core: Core): Promise<Finding[]> {
     if (!supply) continue;
     await attempt(source === core.next ? 'authority.next' : 'authority', async () => {
       const { generation, issuer } = await supply();
+      await source.check?.();
       for (const detail of issuer.signers.at(-1)?.warnings ?? [])
         findings.push({ name: source.origin, result: 'warning', detail });
       return `${source.origin} can sign under ${anchorsOf(generation).map(({ name }) => `"${name}"`)}`;
@@ -73,6 +75,13 @@ export async function check(core: Core): Promise<Finding[]> {
     }
     return record || core.source.supply ? 'issued and verified' : 'issued and verified under a throwaway root';
   });
+  const files = config.server.certificate;
+  if (files) {
+    await attempt(
+      'server.certificate',
+      async () => `valid until ${formatTime((await fromFiles(files, core.clock)()).notAfter)}`,
+    );
+  }
   const alarm = record && (await core.rotation.plan(record).catch(() => undefined))?.alarm;
   if (alarm) findings.push({ name: 'rotation', result: 'warning', detail: alarm });
 
@@ -117,7 +126,8 @@ async function signerToTry(
 
 /** The leaf is for the server's own names, which shows that those can be issued too. Its key is thrown away. */
 async function issueTrialLeaf({ config, clock }: Core, generation: Generation, issuer: Issuer): Promise<void> {
-  const { id, names: hosts } = config.server;
+  const { id, names, certificate } = config.server;
+  const hosts = certificate ? [] : names;
   const key = await generateKey('P-256');
   const csr = readCsr(await createCsr(localSigner(key), { uris: [id], hosts }));
   const now = clock();

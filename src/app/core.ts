@@ -62,7 +62,14 @@ export function openCore(config: Config, extensions: Extensions = {}): Promise<C
       return signing === 'direct' ? localIssuer(bundle) : delegatedIssuer(bundle, issuerTtl, context);
     }
     async function sourceFor(settings: SourceSettings): Promise<Source> {
-      const source = await openSource(settings, { ...surroundings, keys, issuerTtl, issuerFor });
+      const source = await openSource(settings, {
+        ...surroundings,
+        keys,
+        issuerTtl,
+        issuerFor,
+        maxTtl: certificates.maxTtl,
+        serverId: config.server.id,
+      });
       cleanup.add(() => source.close?.());
       return source;
     }

@@ -5,7 +5,7 @@ import { type Estate, ensureRecord, sourcesOf, updateRecord } from './estate.js'
 import type { Approved, Issued, Issuer } from './issuer.js';
 import { issuersOf } from './issuers.js';
 import { type AuthorityRecord, generationsOf, shareAnchor } from './record.js';
-import { type Trust, trustOf } from './trust.js';
+import { anchorsAt, type Trust, trustOf } from './trust.js';
 
 /** One version of the record with the issuer that goes with it. It is replaced whole. */
 export interface AuthorityView {
@@ -47,11 +47,17 @@ export async function openAuthority(estate: Estate): Promise<Authority> {
   let following = true;
   let wantedHorizon = 0;
 
+  async function viewOf(record: AuthorityRecord, trust: Trust): Promise<AuthorityView> {
+    const issuer = await issuers.issuerFor(record.current);
+    await issuer.prepare?.(anchorsAt(trust, clock()));
+    return { record, trust, issuer };
+  }
+
   async function adopt(record: AuthorityRecord): Promise<void> {
     const sameEpoch = record.epoch === view.trust.epoch;
     const trust = sameEpoch ? view.trust : trustOf(record);
     try {
-      view = { record, trust, issuer: await issuers.issuerFor(record.current) };
+      view = await viewOf(record, trust);
       if (!sameEpoch)
         log.info(
           { phase: record.phase, roots: trust.roots.map(({ name }) => name) },
@@ -92,7 +98,7 @@ export async function openAuthority(estate: Estate): Promise<Authority> {
     if (!issuer || notAfter <= now) {
       throw new Refusal('unavailable', 'ca_not_ready', 'the CA cannot sign just now', { cause: obstacle() });
     }
-    const anchors = trust.anchors.filter(({ trustedFrom }) => trustedFrom <= now).map(({ root }) => root);
+    const anchors = anchorsAt(trust, now);
     const issued = await orUnavailable('signer_unavailable', 'the certificate could not be signed', () =>
       issuer.issue({ ...request, now, notAfter, anchors }),
     );
@@ -121,7 +127,7 @@ export async function openAuthority(estate: Estate): Promise<Authority> {
   await ensureRecord(estate);
   await pollSources();
   const record = await ensureRecord(estate);
-  view = { record, trust: trustOf(record), issuer: await issuers.issuerFor(record.current) };
+  view = await viewOf(record, trustOf(record));
 
   return {
     view: () => view,

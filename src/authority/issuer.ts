@@ -45,6 +45,11 @@ export interface Issuer {
   readonly notAfter: number;
   /** False from a failure to sign until `refresh` finds that it is over. */
   readonly working: boolean;
+  /**
+   * Present where an upstream picks the root. The server calls it each time it follows the record, with the roots
+   * that leaves may chain to now. If it throws, the server stays with the issuer that it had.
+   */
+  prepare?(anchors: readonly Certificate[]): Promise<void>;
   issue(order: Order): Promise<Issued>;
   /** Upkeep, called about once a second. What it throws is reported, and the issuer stays in use. */
   refresh(): Promise<void>;

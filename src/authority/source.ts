@@ -19,5 +19,7 @@ export interface Source {
   supply?(): Promise<Supply>;
   /** Present where we make the material ourselves. With `existing`, it uses the key that the settings name, if any. */
   create?(keyName: string, options: { existing: boolean }): Promise<Generation>;
+  /** Reaches the upstream and has it sign, for `castellan check`. `supply` does neither. */
+  check?(): Promise<void>;
   close?(): Promise<void>;
 }

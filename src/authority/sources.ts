@@ -3,6 +3,7 @@ import type { Context } from '../common/context.js';
 import { duration, path, secret } from '../common/settings.js';
 import type { KeyCertBundle } from '../pki/bundle.js';
 import { KEY_TYPES } from '../pki/signer.js';
+import type { SpiffeId } from '../pki/spiffe-id.js';
 import { directorySource } from './directory.js';
 import type { Issuer } from './issuer.js';
 import type { Keyring } from './keyring.js';
@@ -37,6 +38,8 @@ export const authoritySettings = z.discriminatedUnion('mode', [selfSigned.extend
 
 export interface SourceContext extends Context {
   readonly keys: Keyring;
+  readonly maxTtl: number;
+  readonly serverId: SpiffeId;
   /** How long a delegated issuer lives. */
   readonly issuerTtl: number;
   /** Direct or delegated, as configured. */

@@ -31,6 +31,11 @@ export function trustOf(record: AuthorityRecord): Trust {
   };
 }
 
+/** The roots that a leaf issued at `now` may chain to. */
+export function anchorsAt({ anchors }: Trust, now: number): Certificate[] {
+  return anchors.filter(({ trustedFrom }) => trustedFrom <= now).map(({ root }) => root);
+}
+
 /** A new root must be published several refresh hints before it is used, and `minWait` is the least that it gets. */
 export function spiffeBundleOf({ roots, epoch }: Trust, minWait: number): SpiffeBundle {
   return toSpiffeBundle(roots, epoch, Math.min(5 * MINUTE, minWait / 5));

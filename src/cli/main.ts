@@ -6,13 +6,14 @@ import { addBundle } from './bundle.js';
 import { addCerts } from './certs.js';
 import { addCheck } from './check.js';
 import { addEnroll } from './enroll.js';
+import { addIntermediate } from './intermediate.js';
 import { printable } from './output.js';
 import { addRotate } from './rotate.js';
 import { addServe } from './serve.js';
 import { addStatus } from './status.js';
 import { addToken } from './token.js';
 
-const COMMANDS = [addServe, addCheck, addStatus, addBundle, addCerts, addToken, addEnroll, addRotate];
+const COMMANDS = [addServe, addCheck, addStatus, addBundle, addCerts, addToken, addIntermediate, addEnroll, addRotate];
 
 const program = new Command('castellan')
   .description('A certificate and registration authority for SPIFFE workloads')

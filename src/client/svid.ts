@@ -1,7 +1,9 @@
 import { createPublicKey, type KeyObject } from 'node:crypto';
+import { requiredNamesOf } from '../common/required-names.js';
 import { type Certificate, readCertificates } from '../pki/certificate.js';
 import { createCsr } from '../pki/create-csr.js';
 import { PkiError } from '../pki/error.js';
+import type { Names } from '../pki/name-constraints.js';
 import { buildPath } from '../pki/path.js';
 import { localSigner } from '../pki/signer.js';
 import { parseSpiffeId, type SpiffeId } from '../pki/spiffe-id.js';
@@ -35,5 +37,12 @@ export async function requestSvid(
   key: KeyObject,
   call: Omit<CertificateCall, 'csr'> = {},
 ): Promise<Svid> {
-  return svidOf(key, await client.createCertificate({ ...call, csr: await createCsr(localSigner(key)) }));
+  const ask = async (names?: Names): Promise<CertificateReply> =>
+    client.createCertificate({ ...call, csr: await createCsr(localSigner(key), names) });
+  const reply = await ask().catch((error: unknown) => {
+    const names = requiredNamesOf(error);
+    if (!names) throw error;
+    return ask(names);
+  });
+  return svidOf(key, reply);
 }

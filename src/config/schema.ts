@@ -8,6 +8,7 @@ import { kubernetesSettings } from '../kubernetes/settings.js';
 import { parseHostName } from '../pki/names.js';
 import { parseSpiffeId, trustDomainOf } from '../pki/spiffe-id.js';
 import { rotationSettings } from '../rotation/settings.js';
+import { servingFilesSettings } from '../server/serving-files.js';
 import { storeSettings } from '../store/registry.js';
 import { verifierSettings } from '../verifiers/registry.js';
 
@@ -17,6 +18,7 @@ const server = z.strictObject({
   listen: address.prefault('127.0.0.1:15012'),
   names: z.array(parsed(parseHostName)).min(1).prefault(['localhost', '127.0.0.1']),
   id: spiffeId.optional(),
+  certificate: servingFilesSettings.optional(),
   maxConnectionAge: duration().prefault('30m'),
   maxConnectionIdle: duration().prefault('5m'),
   drainTimeout: duration(0).prefault('10s'),

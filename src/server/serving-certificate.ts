@@ -1,6 +1,6 @@
 import type { Authority } from '../authority/authority.js';
 import type { Clock } from '../common/time.js';
-import { DAY } from '../common/time.js';
+import { DAY, SECOND } from '../common/time.js';
 import { createCsr } from '../pki/create-csr.js';
 import { readCsr } from '../pki/csr.js';
 import { newLineage } from '../pki/serial.js';
@@ -17,6 +17,8 @@ export interface ServingCertificate {
 /** Gives the certificate to serve now: the same object until it is replaced. It is called about once a second. */
 export type ServingSource = () => Promise<ServingCertificate>;
 
+const RETRY_PAUSE = 5 * SECOND;
+
 /** The CA's own certificate, issued anew at half life and whenever the signer or the roots change. */
 export function selfIssued(
   authority: Authority,
@@ -24,6 +26,7 @@ export function selfIssued(
   clock: Clock,
 ): ServingSource {
   let held: { certificate: ServingCertificate; basis: string; issuedAt: number } | undefined;
+  let failure: { error: unknown; basis: string; retryAt: number } | undefined;
 
   return async () => {
     const { trust, issuer } = authority.view();
@@ -33,9 +36,17 @@ export function selfIssued(
     if (held?.basis === basis && now >= held.issuedAt && now < (held.issuedAt + held.certificate.notAfter) / 2) {
       return held.certificate;
     }
+    if (failure?.basis === basis && now < failure.retryAt) throw failure.error;
     const key = await generateKey('P-256');
     const csr = readCsr(await createCsr(localSigner(key), { uris: [id], hosts: names }));
-    const grant = await authority.issueServing({ id, hosts: names, csr, lineage: newLineage(), ttl: DAY });
+    const grant = await authority
+      .issueServing({ id, hosts: names, csr, lineage: newLineage(), ttl: DAY })
+      .catch((error: unknown) => {
+        // An upstream that refuses is not asked again at every tick.
+        const left = Math.abs((held?.certificate.notAfter ?? now) - now);
+        failure = { error, basis, retryAt: clock() + Math.min(RETRY_PAUSE, left / 4) };
+        throw error;
+      });
     // With the bridges, a client that knows only an earlier root can still reach us and learn the present one.
     const bridges = grant.trust.bridges.filter(({ notAfter }) => notAfter > now).map(({ pem }) => pem);
     const certificate = {
