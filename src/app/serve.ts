@@ -10,8 +10,10 @@ import { startGrpc } from '../server/grpc.js';
 import { type Routes, startHttp } from '../server/http.js';
 import { createMetrics, describeAuthority, type Metrics } from '../server/metrics.js';
 import { type ServingCertificate, selfIssued } from '../server/serving-certificate.js';
+import { fromFiles } from '../server/serving-files.js';
 import { type Core, type Extensions, openCore } from './core.js';
 import { openPipeline } from './issuance.js';
+import { startStatusPage } from './status-page.js';
 import { prune, rotateIfDue } from './upkeep.js';
 
 export interface RunningCa {
@@ -34,6 +36,8 @@ export interface Services {
   readonly cleanup: Cleanup;
   /** What the gRPC listener presents now. */
   certificate(): ServingCertificate;
+  /** Why this process cannot serve now, if that is so. */
+  obstacle(): string | undefined;
   /** Runs `task` every `interval` until the CA stops. While it fails, `topic` is reported as a problem. */
   every(interval: number, topic: string, task: () => Promise<unknown>): void;
 }
@@ -41,7 +45,7 @@ export interface Services {
 /** Starts an optional part of the server, if it is configured, and gives the HTTP pages that it adds. */
 export type Feature = (services: Services) => Promise<Routes>;
 
-const FEATURES: readonly Feature[] = [];
+const FEATURES: readonly Feature[] = [startStatusPage];
 const TICK = SECOND / 2;
 
 export function serve(config: Config, extensions: Extensions = {}): Promise<RunningCa> {
@@ -71,7 +75,8 @@ export function serve(config: Config, extensions: Extensions = {}): Promise<Runn
       cleanup,
     );
 
-    const servingSource = selfIssued(authority, config.server, clock);
+    const files = config.server.certificate;
+    const servingSource = files ? fromFiles(files, clock) : selfIssued(authority, config.server, clock);
     let certificate = await servingSource();
     let stopping = false;
     function obstacle(): string | undefined {
@@ -94,7 +99,7 @@ export function serve(config: Config, extensions: Extensions = {}): Promise<Runn
       '/metrics': async () => ({ type: metrics.registry.contentType, body: await metrics.registry.metrics() }),
       '/bundle.pem': () => ({ type: 'application/x-pem-file', body: authority.view().trust.rootsPem }),
     };
-    const services = { core, authority, pipeline, metrics, cleanup, every, certificate: () => certificate };
+    const services = { core, authority, pipeline, metrics, cleanup, every, obstacle, certificate: () => certificate };
     for (const feature of FEATURES) Object.assign(routes, await feature(services));
 
     const trust = () => authority.view().trust;

@@ -9,6 +9,8 @@ import { distinct } from '../pki/certificate.js';
 export interface Metrics {
   readonly registry: Registry;
   count(decision: Decision): void;
+  /** Since the start. */
+  totals(): Promise<{ issued: number; refused: number }>;
   /** Adds a gauge whose samples are computed at each scrape, so that it can never be out of date. */
   gauge(name: string, help: string, samples: () => readonly Sample[], labelNames?: readonly string[]): void;
 }
@@ -68,6 +70,7 @@ export function createMetrics(): Metrics {
       if (reason === 'identity_invalid') unidentified.inc();
       if (facts.verifier && SIGN_ERRORS[kind]) unsigned.inc({ error: SIGN_ERRORS[kind] });
     },
+    totals: async () => ({ issued: await sum(succeeded), refused: await sum(refused) }),
     gauge(name, help, samples, labelNames = []) {
       const gauge: Gauge = new Gauge({
         name,
@@ -82,6 +85,10 @@ export function createMetrics(): Metrics {
       });
     },
   };
+}
+
+async function sum(counter: Counter): Promise<number> {
+  return (await counter.get()).values.reduce((total, { value }) => total + value, 0);
 }
 
 export function describeAuthority({ gauge }: Metrics, authority: Authority, { clock, problems }: Context): void {

@@ -1,0 +1,32 @@
+import type { Routes } from '../server/http.js';
+import { statusPage } from '../server/status-page/page.js';
+import { SAMPLE_INTERVAL, trackRates } from '../server/status-page/rates.js';
+import type { Services } from './serve.js';
+
+export async function startStatusPage({ core, authority, metrics, every, obstacle }: Services): Promise<Routes> {
+  const { clock, maxTtl, problems, rotation } = core;
+  const rates = trackRates(clock);
+  // Planning may read the store, which a visitor to the page should not be able to make us do.
+  const planNow = () => rotation.plan(authority.view().record).catch(() => undefined);
+  let planned = { epoch: authority.view().record.epoch, plan: await planNow() };
+  every(SAMPLE_INTERVAL, 'status-page', async () => {
+    rates.sample(await metrics.totals());
+    planned = { epoch: authority.view().record.epoch, plan: await planNow() };
+  });
+
+  const page = async () => {
+    const view = authority.view();
+    if (planned.epoch !== view.record.epoch) planned = { epoch: view.record.epoch, plan: await planNow() };
+    const open = [...problems.current().keys()];
+    return statusPage({
+      ...view,
+      now: clock(),
+      maxTtl,
+      obstacle: obstacle(),
+      problems: open,
+      plan: planned.plan,
+      rates,
+    });
+  };
+  return { '/': page, '/status': page };
+}

@@ -1,0 +1,114 @@
+import { verify } from 'node:crypto';
+import type { KeyCertBundle } from './bundle.js';
+import type { Certificate } from './certificate.js';
+import * as der from './der.js';
+import { PkiError } from './error.js';
+import { keyIdOf } from './leaf.js';
+import { readPem, writePem } from './pem.js';
+import { signatureScheme } from './signer.js';
+
+// Certificate revocation lists (RFC 5280, 5). The ASN.1 libraries refuse lists of more than a few thousand entries,
+// and only the fields around the entries matter here, so these are sliced and spliced like leaves.
+
+const { DerReader, encode, hex, SEQUENCE } = der;
+
+export interface Crl {
+  /** Encoded afresh, ending in LF. */
+  readonly pem: string;
+  readonly thisUpdate: number;
+  /** Absent if the list names none. */
+  readonly nextUpdate?: number;
+  isIssuedBy(ca: Certificate): boolean;
+}
+
+/** By the content of the signature algorithm's OID: RSA PKCS#1 v1.5, then ECDSA. */
+const HASHES: Record<string, string> = {
+  '2a864886f70d01010b': 'sha256',
+  '2a864886f70d01010c': 'sha384',
+  '2a864886f70d01010d': 'sha512',
+  '2a8648ce3d040302': 'sha256',
+  '2a8648ce3d040303': 'sha384',
+  '2a8648ce3d040304': 'sha512',
+};
+
+/** Every list in PEM text. There must be at least one. */
+export function readCrls(text: string): Crl[] {
+  const blocks = readPem(text, ['X509 CRL']);
+  if (blocks.length === 0) throw new PkiError('it holds no PEM revocation list; save it as PEM, in plain text');
+  return blocks.map((block) => parseCrl(block.der));
+}
+
+function parseCrl(bytes: Buffer): Crl {
+  const outer = DerReader.sequence(bytes);
+  const signed = outer.next(SEQUENCE);
+  const hash = HASHES[outer.enter(SEQUENCE).next(der.OID).content.toString('hex')];
+  const signature = outer.bits();
+  outer.end();
+  if (!hash) throw new PkiError('a revocation list must be signed by ECDSA or RSA PKCS#1 v1.5, with SHA-2');
+
+  const fields = new DerReader(signed.content);
+  fields.optional(der.INTEGER); // version
+  fields.next(SEQUENCE); // signature algorithm
+  const issuer = fields.next(SEQUENCE).bytes;
+  const thisUpdate = readTime(fields);
+  if (thisUpdate === undefined) throw new PkiError('a revocation list has no date');
+  return {
+    pem: writePem('X509 CRL', bytes),
+    thisUpdate,
+    nextUpdate: readTime(fields),
+    isIssuedBy: ({ subject, publicKey }) =>
+      subject.equals(issuer) &&
+      publicKey.asymmetricKeyType !== 'ed25519' &&
+      verify(hash, signed.bytes, publicKey, signature),
+  };
+}
+
+function readTime(fields: der.DerReader): number | undefined {
+  const element = fields.optional(der.UTC_TIME) ?? fields.optional(der.GENERALIZED_TIME);
+  if (!element) return undefined;
+  const text = element.content.toString('latin1');
+  const full = element.tag === der.UTC_TIME ? `${text < '50' ? '20' : '19'}${text}` : text;
+  const [, ...parts] = /^(\d{4})(\d\d)(\d\d)(\d\d)(\d\d)(\d\d)Z$/.exec(full) ?? [];
+  const time = Date.parse(`${parts.slice(0, 3).join('-')}T${parts.slice(3).join(':')}Z`);
+  if (Number.isNaN(time)) throw new PkiError('a date in a revocation list cannot be read');
+  return time;
+}
+
+export interface CrlFields {
+  /** Must rise from one list to the next. */
+  readonly number: number;
+  readonly thisUpdate: number;
+  readonly nextUpdate: number;
+  readonly revoked: readonly { readonly serial: string; readonly at: number }[];
+}
+
+/** A version 2 list, as PEM. */
+export async function createCrl({ signer, certificate }: KeyCertBundle, fields: CrlFields): Promise<string> {
+  const { number, thisUpdate, nextUpdate, revoked } = fields;
+  const algorithm = signatureScheme(signer.publicKey).identifier;
+  const extension = (oid: string, value: Buffer): Buffer =>
+    encode(SEQUENCE, encode(der.OID, hex(oid)), encode(der.OCTET_STRING, value));
+  const entries = revoked.map(({ serial, at }) =>
+    encode(SEQUENCE, der.encodeUnsigned(hex(serial)), der.encodeTime(at)),
+  );
+  const extensions = encode(
+    SEQUENCE,
+    extension('551d23', encode(SEQUENCE, encode(0x80, keyIdOf(certificate)))),
+    extension('551d14', der.encodeUnsigned(hex(number.toString(16).padStart(16, '0')))),
+  );
+  const signed = encode(
+    SEQUENCE,
+    hex('020101'),
+    algorithm,
+    certificate.subject,
+    der.encodeTime(thisUpdate),
+    der.encodeTime(nextUpdate),
+    // With no entries the sequence must be absent, not empty.
+    ...(entries.length > 0 ? [encode(SEQUENCE, Buffer.concat(entries))] : []),
+    encode(der.tagged(0), extensions),
+  );
+  return writePem(
+    'X509 CRL',
+    encode(SEQUENCE, signed, algorithm, encode(der.BIT_STRING, der.ZERO, await signer.sign(signed))),
+  );
+}
