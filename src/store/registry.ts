@@ -2,12 +2,14 @@ import { join } from 'node:path';
 import { z } from 'zod';
 import { building } from '../common/cleanup.js';
 import { secret } from '../common/settings.js';
+import type { KubernetesContext } from '../kubernetes/context.js';
 import type { Ledger } from './ledger.js';
 import type { Store } from './store.js';
 
 export const storeSettings = z.discriminatedUnion('type', [
   z.strictObject({ type: z.literal('sqlite') }),
   z.strictObject({ type: z.literal('postgres'), url: secret }),
+  z.strictObject({ type: z.literal('kubernetes') }),
 ]);
 
 export interface Storage {
@@ -16,7 +18,7 @@ export interface Storage {
   readonly ledger?: Ledger;
 }
 
-export interface StorageContext {
+export interface StorageContext extends KubernetesContext {
   readonly dataDir: string;
 }
 
@@ -37,6 +39,10 @@ export async function openStorage(settings: z.output<typeof storeSettings>, cont
         import('./postgres-ledger.js'),
       ]);
       return withLedger(await postgresStore(settings.url), postgresLedger(settings.url));
+    }
+    case 'kubernetes': {
+      const { kubernetesStore } = await import('./kubernetes-store.js');
+      return { store: kubernetesStore(await context.kubernetes()) };
     }
   }
 }
