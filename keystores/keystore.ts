@@ -14,9 +14,26 @@ export interface KeyStore {
   open(reference: string): Promise<Signer>;
   /** Does nothing if there is no such key. */
   destroy(reference: string): Promise<void>;
+  /** Turns what a person calls a key into a reference that cannot come to mean another, as an alias can. */
+  pin?(reference: string): Promise<string>;
   /** Like `create`, for an existing key. Throws if another key has the name. Absent where keys cannot be brought in. */
   import?(name: string, privateKey: KeyObject): Promise<string>;
   /** Reaches the store and tries what can be tried without making a key, for `castellan check`. */
-  check?(): Promise<void>;
+  check?(needs?: KeyStoreNeeds): Promise<void>;
   close?(): Promise<void>;
 }
+
+/** What the configuration will ask of a key store, beyond signing. */
+export interface KeyStoreNeeds {
+  readonly create: boolean;
+  readonly destroy: boolean;
+}
+
+/** Makes a call that leaves the process, with a timeout, a few retries and a limit on how many run at once. */
+export type BoundedCall = <T>(
+  task: (signal: AbortSignal) => Promise<T>,
+  limits?: { attempts?: number; timeout?: number; transient?: (error: unknown) => boolean },
+) => Promise<T>;
+
+/** Tells the operator of something that is left for them to do. */
+export type Warn = (message: string, cause?: unknown) => void;

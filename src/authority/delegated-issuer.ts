@@ -1,5 +1,6 @@
 import type { Context } from '../common/context.js';
-import { SECOND } from '../common/time.js';
+import { Refusal, UsageError } from '../common/errors.js';
+import { formatTime, SECOND } from '../common/time.js';
 import { createBundle, type KeyCertBundle } from '../pki/bundle.js';
 import { createIssuingCa } from '../pki/ca-certificate.js';
 import { levelsLeft } from '../pki/path.js';
@@ -18,14 +19,24 @@ export async function renewingIssuer(
   { clock }: Pick<Context, 'clock'>,
   parents: readonly KeyCertBundle[] = [],
 ): Promise<Issuer> {
-  async function obtain(): Promise<{ issuer: Issuer; renewAt: number }> {
-    const issuer = localIssuer(await certify(localSigner(await generateKey('P-256'))));
-    // From what was granted, which may be less than was asked.
-    return { issuer, renewAt: (clock() + issuer.notAfter) / 2 };
+  const ceiling = Math.min(...parents.map(({ notAfter }) => notAfter));
+
+  async function obtain(): Promise<{ issuer: Issuer; validFrom: number; renewAt: number }> {
+    const bundle = await certify(localSigner(await generateKey('P-256')));
+    const { notAfter } = bundle;
+    return {
+      issuer: localIssuer(bundle),
+      validFrom: bundle.certificate.notBefore,
+      // From what was granted, which may be less than was asked. One that lasts as long as its parent is the last.
+      renewAt: notAfter >= ceiling ? Infinity : (clock() + notAfter) / 2,
+    };
   }
 
-  let { issuer, renewAt } = await obtain();
-  let failure: { error: unknown; retryAt: number } | undefined;
+  let { issuer, validFrom, renewAt } = await obtain();
+  let failure: { error: unknown; at: number; pause: number } | undefined;
+
+  /** It was made while the clock was ahead, and peers would refuse it. */
+  const early = (): boolean => clock() < validFrom;
 
   return {
     get path() {
@@ -38,19 +49,23 @@ export async function renewingIssuer(
       return issuer.notAfter;
     },
     delegated: true,
-    working: true,
-    issue: (order) => issuer.issue(order),
+    get working() {
+      return !early();
+    },
+    async issue(order) {
+      if (!early()) return issuer.issue(order);
+      const cause = `the clock has gone back, and the delegated issuer is not valid until ${formatTime(validFrom)}`;
+      throw new Refusal('unavailable', 'ca_not_ready', 'the CA cannot sign just now', { cause });
+    },
     async refresh() {
-      if (clock() < renewAt) return;
-      if (failure && clock() < failure.retryAt) throw failure.error;
+      if (clock() < renewAt && !early()) return;
+      if (failure && Math.abs(clock() - failure.at) < failure.pause) throw failure.error;
       try {
-        ({ issuer, renewAt } = await obtain());
+        ({ issuer, validFrom, renewAt } = await obtain());
         failure = undefined;
       } catch (cause) {
-        const error = new Error(`cannot renew the issuer that expires at ${new Date(issuer.notAfter).toISOString()}`, {
-          cause,
-        });
-        failure = { error, retryAt: clock() + Math.min(RETRY_PAUSE, Math.abs(issuer.notAfter - clock()) / 4) };
+        const error = new Error(`cannot renew the issuer that expires at ${formatTime(issuer.notAfter)}`, { cause });
+        failure = { error, at: clock(), pause: Math.min(RETRY_PAUSE, Math.abs(issuer.notAfter - clock()) / 4) };
         throw error;
       }
     },
@@ -58,10 +73,10 @@ export async function renewingIssuer(
 }
 
 /** A {@link renewingIssuer} beneath `parent`, whose key is then used only twice in each `ttl`. */
-export function delegatedIssuer(parent: KeyCertBundle, ttl: number, context: Context): Promise<Issuer> {
+export async function delegatedIssuer(parent: KeyCertBundle, ttl: number, context: Context): Promise<Issuer> {
   const { trustDomain, clock } = context;
   if (levelsLeft(parent.path) < 1) {
-    throw new Error(
+    throw new UsageError(
       `the path length of "${parent.certificate.name}" or a CA above it leaves no room for a delegated issuer; set authority.signing to direct`,
     );
   }

@@ -1,8 +1,8 @@
 import { randomBytes } from 'node:crypto';
 import { z } from 'zod';
-import type { KeyStore } from '../../keystores/keystore.js';
-import { UsageError } from '../common/errors.js';
-import { type Signer, verifying } from '../pki/signer.js';
+import type { KeyStore, KeyStoreNeeds } from '../../keystores/keystore.js';
+import { NeedsOperator, UsageError } from '../common/errors.js';
+import { type KeyType, type Signer, verifying } from '../pki/signer.js';
 import { recordsOf } from '../store/records.js';
 import type { Store } from '../store/store.js';
 import type { KeyReference } from './record.js';
@@ -11,6 +11,10 @@ import type { KeyReference } from './record.js';
 export interface Keyring {
   /** Where new keys go. */
   preferred(): Promise<KeyStore>;
+  /** The key that `existing` names in the preferred store or, without that, a new one there called `name`. */
+  provide(name: string, keyType: KeyType, existing?: string): Promise<KeyReference>;
+  /** Checks the preferred store, and that the `existing` keys in it can sign. */
+  check(needs: KeyStoreNeeds, existing: readonly string[]): Promise<void>;
   open(key: KeyReference): Promise<Signer>;
   destroy(key: KeyReference): Promise<void>;
   close(): Promise<void>;
@@ -50,6 +54,19 @@ export function keyring(preferred: KeyStoreChoice, others: readonly KeyStoreChoi
 
   return {
     preferred: () => use(preferred),
+    async provide(name, keyType, existing) {
+      const keystore = await use(preferred);
+      const reference = existing
+        ? ((await keystore.pin?.(existing)) ?? existing)
+        : await keystore.create(name, keyType);
+      return { store: keystore.type, reference };
+    },
+    async check(needs, existing) {
+      const keystore = await use(preferred);
+      await keystore.check?.(needs);
+      for (const reference of existing)
+        await verifying(await keystore.open(reference)).sign(Buffer.from('Castellan checks that this key signs'));
+    },
     async open(key) {
       const { signer } = await find(key);
       return signer.privateKey ? signer : verifying(signer);
@@ -58,12 +75,24 @@ export function keyring(preferred: KeyStoreChoice, others: readonly KeyStoreChoi
       const choices = [preferred, ...others].filter(({ type }) => type === store);
       if (choices.length === 0)
         throw new UsageError(`key ${reference} is in a ${store} key store, which is not configured`);
-      for (const choice of choices) await (await use(choice)).destroy(reference);
+      const keystores = await Promise.all(choices.map(use));
+      if (keystores.length > 1 && (await differ(keystores, reference))) {
+        throw new NeedsOperator(
+          `keystore and previousKeystore have different keys called ${reference}, so neither is destroyed; delete the old one yourself`,
+        );
+      }
+      for (const keystore of keystores) await keystore.destroy(reference);
     },
     async close() {
       await Promise.allSettled([...opened.values()].map(async (keystore) => (await keystore).close?.()));
     },
   };
+}
+
+async function differ(keystores: readonly KeyStore[], reference: string): Promise<boolean> {
+  const opened = await Promise.allSettled(keystores.map((keystore) => keystore.open(reference)));
+  const keys = opened.flatMap((result) => (result.status === 'fulfilled' ? [result.value.publicKey] : []));
+  return keys.some((key) => keys.some((other) => !other.equals(key)));
 }
 
 export const KEY_NAMES_KIND = 'key-names';

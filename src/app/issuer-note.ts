@@ -1,0 +1,22 @@
+import type { Authority } from '../authority/authority.js';
+import { issuerNoter } from '../authority/issuer-notes.js';
+import type { Cleanup } from '../common/cleanup.js';
+import { repeat } from '../common/repeat.js';
+import { SECOND } from '../common/time.js';
+import type { Core } from './core.js';
+
+/** Keeps a note in the store of how long this replica's delegated issuer lasts, for `castellan status`. */
+export async function keepIssuerNote(core: Core, authority: Authority, cleanup: Cleanup): Promise<void> {
+  const { problems } = core;
+  const note = issuerNoter(core);
+  function update(): Promise<void> {
+    const { issuer } = authority.view();
+    const problem = problems.current().get('issuer');
+    return problems.watch('issuer-note', () =>
+      note(issuer?.delegated ? { signsUntil: issuer.notAfter, problem } : undefined),
+    );
+  }
+  await update();
+  cleanup.add(() => problems.watch('issuer-note', () => note()));
+  cleanup.add(repeat(SECOND, update));
+}
