@@ -5,6 +5,8 @@ import { repeat } from '../common/repeat.js';
 import { SECOND } from '../common/time.js';
 import type { Core } from './core.js';
 
+const TOPIC = 'issuer-note';
+
 /** Keeps a note in the store of how long this replica's delegated issuer lasts, for `castellan status`. */
 export async function keepIssuerNote(core: Core, authority: Authority, cleanup: Cleanup): Promise<void> {
   const { problems } = core;
@@ -12,11 +14,9 @@ export async function keepIssuerNote(core: Core, authority: Authority, cleanup: 
   function update(): Promise<void> {
     const { issuer } = authority.view();
     const problem = problems.current().get('issuer');
-    return problems.watch('issuer-note', () =>
-      note(issuer?.delegated ? { signsUntil: issuer.notAfter, problem } : undefined),
-    );
+    return note(issuer?.delegated ? { signsUntil: issuer.notAfter, problem } : undefined);
   }
-  await update();
-  cleanup.add(() => problems.watch('issuer-note', () => note()));
-  cleanup.add(repeat(SECOND, update));
+  await problems.watch(TOPIC, update);
+  cleanup.add(() => problems.watch(TOPIC, () => note()));
+  cleanup.add(repeat(SECOND, () => problems.watch(TOPIC, update)));
 }
