@@ -1,11 +1,12 @@
 import type { Authority } from '../authority/authority.js';
 import type { Cleanup } from '../common/cleanup.js';
+import { fairQueue } from '../common/queue.js';
 import { openAudit } from '../issuance/audit.js';
 import type { Decision } from '../issuance/decision.js';
 import { createPipeline, type Pipeline } from '../issuance/pipeline.js';
 import { createPolicy } from '../issuance/policy.js';
-import { fairQueue } from '../issuance/queue.js';
 import { rateLimit } from '../issuance/rate-limit.js';
+import { followRevocations } from '../issuance/revocations.js';
 import type { Metrics } from '../server/metrics.js';
 import { groupCommit } from '../store/group-commit.js';
 import { verifyCaller } from '../verifiers/chain.js';
@@ -40,6 +41,8 @@ export async function openPipeline(core: Core, parts: IssuanceParts, cleanup: Cl
   const { limits, certificates, server } = config;
 
   const verifiers = [...ownVerifiers, ...(await openVerifiers(core, () => authority.view().trust, cleanup))];
+  const revocations = await followRevocations(core, certificates.maxTtl);
+  cleanup.add(revocations.stop);
   const audit = openAudit(config.audit.file, core);
   cleanup.add(audit.close);
   const queue = fairQueue({ concurrency: limits.concurrency, capacity: limits.queue });
@@ -47,7 +50,7 @@ export async function openPipeline(core: Core, parts: IssuanceParts, cleanup: Cl
 
   return createPipeline({
     verify: (credentials) => verifyCaller(verifiers, credentials),
-    policy: createPolicy({ trustDomain, ...certificates, server }),
+    policy: createPolicy({ trustDomain, ...certificates, server, rules: config.policy, revocations }),
     rateLimit: rateLimit(limits, clock),
     queue,
     authority,

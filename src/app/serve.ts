@@ -11,7 +11,9 @@ import { type Routes, startHttp } from '../server/http.js';
 import { createMetrics, describeAuthority, type Metrics } from '../server/metrics.js';
 import { type ServingCertificate, selfIssued } from '../server/serving-certificate.js';
 import { fromFiles } from '../server/serving-files.js';
+import { controllers } from './controllers.js';
 import { type Core, type Extensions, openCore } from './core.js';
+import { startCrls } from './crls.js';
 import { openPipeline } from './issuance.js';
 import { startStatusPage } from './status-page.js';
 import { prune, rotateIfDue } from './upkeep.js';
@@ -36,6 +38,8 @@ export interface Services {
   readonly cleanup: Cleanup;
   /** What the gRPC listener presents now. */
   certificate(): ServingCertificate;
+  /** The revocation lists, as PEM: undefined if there never were any, and empty once they are withdrawn. */
+  crls(): string | undefined;
   /** Why this process cannot serve now, if that is so. */
   obstacle(): string | undefined;
   /** Runs `task` every `interval` until the CA stops. While it fails, `topic` is reported as a problem. */
@@ -45,7 +49,7 @@ export interface Services {
 /** Starts an optional part of the server, if it is configured, and gives the HTTP pages that it adds. */
 export type Feature = (services: Services) => Promise<Routes>;
 
-const FEATURES: readonly Feature[] = [startStatusPage];
+const FEATURES: readonly Feature[] = [startStatusPage, controllers];
 const TICK = SECOND / 2;
 
 export function serve(config: Config, extensions: Extensions = {}): Promise<RunningCa> {
@@ -93,13 +97,15 @@ export function serve(config: Config, extensions: Extensions = {}): Promise<Runn
       () => [[certificate.notAfter / SECOND]],
     );
 
+    const crls = await startCrls({ core, authority, metrics, every });
     const routes: Routes = {
       '/healthz': () => ({ body: 'ok\n' }),
       '/readyz': () => ({ status: obstacle() ? 503 : 200, body: `${obstacle() ?? 'ok'}\n` }),
       '/metrics': async () => ({ type: metrics.registry.contentType, body: await metrics.registry.metrics() }),
       '/bundle.pem': () => ({ type: 'application/x-pem-file', body: authority.view().trust.rootsPem }),
+      '/crl.pem': () => (crls() ? { type: 'application/x-pem-file', body: crls() ?? '' } : { status: 404, body: 'there are no revocation lists\n' }),
     };
-    const services = { core, authority, pipeline, metrics, cleanup, every, obstacle, certificate: () => certificate };
+    const services = { core, authority, pipeline, metrics, cleanup, every, obstacle, crls, certificate: () => certificate };
     for (const feature of FEATURES) Object.assign(routes, await feature(services));
 
     const trust = () => authority.view().trust;

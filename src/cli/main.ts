@@ -7,13 +7,30 @@ import { addCerts } from './certs.js';
 import { addCheck } from './check.js';
 import { addEnroll } from './enroll.js';
 import { addIntermediate } from './intermediate.js';
+import { addExport, addImport } from './istio.js';
+import { addMachines } from './machines.js';
+import { addRevoke } from './revoke.js';
 import { printable } from './output.js';
 import { addRotate } from './rotate.js';
 import { addServe } from './serve.js';
 import { addStatus } from './status.js';
 import { addToken } from './token.js';
 
-const COMMANDS = [addServe, addCheck, addStatus, addBundle, addCerts, addToken, addIntermediate, addEnroll, addRotate];
+const COMMANDS = [
+  addServe,
+  addCheck,
+  addStatus,
+  addBundle,
+  addCerts,
+  addToken,
+  addEnroll,
+  addMachines,
+  addRevoke,
+  addRotate,
+  addIntermediate,
+  addImport,
+  addExport,
+];
 
 const program = new Command('castellan')
   .description('A certificate and registration authority for SPIFFE workloads')

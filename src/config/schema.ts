@@ -4,6 +4,9 @@ import { authoritySettings } from '../authority/sources.js';
 import { LOG_LEVELS } from '../common/log.js';
 import { address, duration, parsed, path, spiffeId, trustDomain } from '../common/settings.js';
 import { DAY } from '../common/time.js';
+import { controllerSettings } from '../controllers/settings.js';
+import { crlSettings } from '../crl/settings.js';
+import { checkRules, policySettings } from '../issuance/rules.js';
 import { kubernetesSettings } from '../kubernetes/settings.js';
 import { parseHostName } from '../pki/names.js';
 import { parseSpiffeId, trustDomainOf } from '../pki/spiffe-id.js';
@@ -54,6 +57,9 @@ const fields = z.strictObject({
   rotation: rotationSettings.prefault({}),
   verifiers: z.array(verifierSettings).prefault([{ type: 'join-token' }, { type: 'client-certificate' }]),
   kubernetes: kubernetesSettings.prefault({}),
+  controllers: controllerSettings.prefault({}),
+  policy: policySettings.prefault([]),
+  crl: crlSettings.prefault({}),
   limits: limits.prefault({}),
   audit: z.strictObject({ file: path.optional() }).prefault({}),
   log: z.strictObject({ level: z.enum(LOG_LEVELS).default('info') }).prefault({}),
@@ -68,6 +74,7 @@ export const configSchema = fields.transform((config, context) => {
       message: `must be in trust domain ${config.trustDomain}`,
     });
   }
+  checkRules(config, context);
   return { ...config, server: { ...config.server, id } };
 });
 

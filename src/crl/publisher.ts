@@ -24,6 +24,9 @@ const storedCrl = z.strictObject({
 
 export type StoredCrl = z.output<typeof storedCrl>;
 
+/** About 400 KiB of PEM. A ConfigMap holds 1 MiB, and two CAs sign during a rotation. */
+export const MAX_ENTRIES = 7500;
+
 export interface Revoked {
   readonly serial: string;
   readonly at: number;
@@ -39,6 +42,8 @@ export interface CrlSources {
 export interface CrlPublisher {
   /** What to hand out. Either every CA on the chain in use has a list in it, or it is empty. */
   lists(): readonly StoredCrl[];
+  /** The same as PEM. It is undefined if no list was ever handed out, and empty if they have been withdrawn. */
+  text(): string | undefined;
   /** Takes in the operator's lists and renews our own. Throws what is wrong, after doing all that it can. */
   refresh(view: AuthorityView): Promise<void>;
 }
@@ -46,7 +51,7 @@ export interface CrlPublisher {
 /** Envoy, once it has any list, refuses a chain in which some CA has none. A partial set would stop the mesh. */
 export class CoverageGap extends Error {}
 
-export function crlPublisher(estate: Estate, sources: CrlSources): CrlPublisher {
+export async function crlPublisher(estate: Estate, sources: CrlSources): Promise<CrlPublisher> {
   const { clock, maxTtl } = estate;
   const records = recordsOf(estate.store, 'crl', storedCrl);
   const coverage = coverageOf(estate);
@@ -55,10 +60,11 @@ export function crlPublisher(estate: Estate, sources: CrlSources): CrlPublisher 
   let published: readonly StoredCrl[] = [];
   let relayed: readonly Crl[] = [];
   let wasBlank = false;
+  let everPublished = (await records.list()).length > 0;
 
   async function signed(signer: KeyCertBundle, revoked: readonly Revoked[], stored?: StoredCrl): Promise<StoredCrl> {
     const keyId = keyIdOf(signer.certificate).toString('hex');
-    const entries: CrlFields['revoked'] = revoked.filter(({ issuerKeyId }) => issuerKeyId === keyId);
+    const entries: CrlFields['revoked'] = revoked.filter(({ issuerKeyId }) => issuerKeyId === keyId).slice(0, MAX_ENTRIES);
     const serials = createHash('sha256')
       .update(
         entries
@@ -127,8 +133,12 @@ export function crlPublisher(estate: Estate, sources: CrlSources): CrlPublisher 
 
     const gap = lacking.find(({ inUse }) => inUse);
     published = gap ? [] : lists;
+    everPublished ||= !gap;
     if (gap) throw new CoverageGap(describeGap(gap, revoked !== undefined));
     if (lacking[0]) throw new Error(`before the move to it, ${describeGap(lacking[0], revoked !== undefined)}`);
+    if (revoked && revoked.length > MAX_ENTRIES) {
+      throw new Error(`more than ${MAX_ENTRIES} unexpired certificates are revoked, and a list names only so many`);
+    }
     const expired = lists.find(({ nextUpdate = Infinity }) => nextUpdate < clock());
     if (expired) {
       throw new Error(
@@ -139,6 +149,7 @@ export function crlPublisher(estate: Estate, sources: CrlSources): CrlPublisher 
 
   return {
     lists: () => published,
+    text: () => (everPublished ? published.map(({ pem }) => pem).join('') : undefined),
     async refresh(view) {
       let unreadable: unknown;
       try {

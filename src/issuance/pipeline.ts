@@ -1,6 +1,7 @@
 import type { Authority, Grant } from '../authority/authority.js';
 import type { Approved } from '../authority/issuer.js';
 import { orUnavailable, Refusal } from '../common/errors.js';
+import type { Queue } from '../common/queue.js';
 import { readCsr, type VerifiedCsr } from '../pki/csr.js';
 import { PkiError } from '../pki/error.js';
 import { newLineage } from '../pki/serial.js';
@@ -9,7 +10,6 @@ import type { Verified } from '../verifiers/chain.js';
 import type { Credentials } from '../verifiers/verifier.js';
 import { type Decision, decide, type Facts } from './decision.js';
 import type { Policy } from './policy.js';
-import type { Queue } from './queue.js';
 import type { RateLimit } from './rate-limit.js';
 
 /** A call to CreateCertificate, as it came. */

@@ -51,6 +51,7 @@ function credentialsOf(call: Call, peers: Peers): Credentials {
     address: peer.replace(/:\d+$/, ''),
     header,
     certificates: peers.certificatesOf(peer),
+    cancelled: () => call.cancelled,
   };
 }
 

@@ -1,6 +1,10 @@
 import { z } from 'zod';
+import { awsIamSettings, awsIamVerifier } from './aws-iam.js';
+import { awsInstanceSettings, awsInstanceVerifier } from './aws-instance.js';
 import { clientCertificateSettings, clientCertificateVerifier } from './client-certificate.js';
+import { gcpSettings, gcpVerifier } from './gcp.js';
 import { joinTokenSettings, joinTokenVerifier } from './join-token.js';
+import { oidcSettings, oidcVerifier } from './oidc.js';
 import { staticTokenSettings, staticTokenVerifier } from './static-token.js';
 import type { Verifier, VerifierContext } from './verifier.js';
 
@@ -8,6 +12,10 @@ export const verifierSettings = z.discriminatedUnion('type', [
   staticTokenSettings,
   joinTokenSettings,
   clientCertificateSettings,
+  gcpSettings,
+  awsInstanceSettings,
+  awsIamSettings,
+  oidcSettings,
 ]);
 
 export async function openVerifier(
@@ -20,6 +28,14 @@ export async function openVerifier(
     case 'join-token':
       return joinTokenVerifier(context);
     case 'client-certificate':
-      return clientCertificateVerifier(context);
+      return clientCertificateVerifier(context, settings);
+    case 'gcp':
+      return gcpVerifier(settings, context);
+    case 'aws-instance':
+      return awsInstanceVerifier(settings, context);
+    case 'aws-iam':
+      return awsIamVerifier(settings, context);
+    case 'oidc':
+      return oidcVerifier(settings, context);
   }
 }

@@ -17,6 +17,8 @@ export interface Credentials {
   header(name: string): string | undefined;
   /** The TLS client's certificates as DER, its own first. The handshake has proved that it holds that one's key. */
   certificates(): readonly Buffer[];
+  /** Whether the caller has stopped waiting, for a verifier that makes callers queue. */
+  cancelled?(): boolean;
 }
 
 /** Who is calling. */

@@ -1,4 +1,4 @@
-import { Refusal } from '../common/errors.js';
+import { Refusal } from './errors.js';
 
 /** Bounds how much work runs at once, and how much may wait. */
 export interface Queue {
