@@ -16,6 +16,7 @@ import { newLineage } from '../pki/serial.js';
 import { generateKey, localSigner } from '../pki/signer.js';
 import { fromFiles } from '../server/serving-files.js';
 import { openVerifier } from '../verifiers/registry.js';
+import { checkKeyStore } from './check-key-store.js';
 import type { Core } from './core.js';
 
 export interface Finding {
@@ -46,11 +47,7 @@ export async function check(core: Core): Promise<Finding[]> {
   if (!storeWorks) return findings;
 
   if (sourcesOf(core).some(({ supply }) => !supply)) {
-    await attempt('key store', async () => {
-      const keystore = await core.keys.preferred();
-      await keystore.check?.();
-      return keystore.type;
-    });
+    await attempt('key store', () => checkKeyStore(core, record !== undefined));
   }
   for (const source of sourcesOf(core)) {
     const { supply } = source;

@@ -49,7 +49,7 @@ export function openCore(config: Config, extensions: Extensions = {}): Promise<C
 
     const choice = (settings: KeystoreSettings): KeyStoreChoice => ({
       type: settings.type,
-      open: () => openKeyStore(settings, surroundings),
+      open: () => openKeyStore(settings, { ...surroundings, store }),
     });
     const preferred = ownKeystore ? { type: ownKeystore.type, open: async () => ownKeystore } : choice(config.keystore);
     const keys = keyring(preferred, [choice(config.previousKeystore)]);

@@ -15,6 +15,7 @@ import { controllers } from './controllers.js';
 import { type Core, type Extensions, openCore } from './core.js';
 import { startCrls } from './crls.js';
 import { openPipeline } from './issuance.js';
+import { keepIssuerNote } from './issuer-note.js';
 import { startStatusPage } from './status-page.js';
 import { prune, rotateIfDue } from './upkeep.js';
 
@@ -69,6 +70,7 @@ export function serve(config: Config, extensions: Extensions = {}): Promise<Runn
     const authority = await openAuthority(core);
     cleanup.add(repeat(TICK, authority.followRecord));
     cleanup.add(repeat(TICK, authority.followSources));
+    await keepIssuerNote(core, authority, cleanup);
     every(MINUTE, 'retention', () => prune(core));
 
     const metrics = createMetrics();
@@ -103,9 +105,22 @@ export function serve(config: Config, extensions: Extensions = {}): Promise<Runn
       '/readyz': () => ({ status: obstacle() ? 503 : 200, body: `${obstacle() ?? 'ok'}\n` }),
       '/metrics': async () => ({ type: metrics.registry.contentType, body: await metrics.registry.metrics() }),
       '/bundle.pem': () => ({ type: 'application/x-pem-file', body: authority.view().trust.rootsPem }),
-      '/crl.pem': () => (crls() ? { type: 'application/x-pem-file', body: crls() ?? '' } : { status: 404, body: 'there are no revocation lists\n' }),
+      '/crl.pem': () =>
+        crls()
+          ? { type: 'application/x-pem-file', body: crls() ?? '' }
+          : { status: 404, body: 'there are no revocation lists\n' },
     };
-    const services = { core, authority, pipeline, metrics, cleanup, every, obstacle, crls, certificate: () => certificate };
+    const services = {
+      core,
+      authority,
+      pipeline,
+      metrics,
+      cleanup,
+      every,
+      obstacle,
+      crls,
+      certificate: () => certificate,
+    };
     for (const feature of FEATURES) Object.assign(routes, await feature(services));
 
     const trust = () => authority.view().trust;

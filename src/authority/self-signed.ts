@@ -17,9 +17,7 @@ export function selfSignedSource(options: SelfSignedOptions, keys: Keyring, { tr
     mode: 'self-signed',
     origin: 'the self-signed root',
     async create(name, { existing }) {
-      const keystore = await keys.preferred();
-      const reference = (existing && options.key) || (await keystore.create(name, options.keyType));
-      const key = { store: keystore.type, reference };
+      const key = await keys.provide(name, options.keyType, existing ? options.key : undefined);
       const now = clock();
       const root = await createRoot(await keys.open(key), { trustDomain, now, ttl: options.rootTtl });
       return { ...newGeneration('self-signed', [root], [root], { key, chain: root.pem }), madeAt: now };

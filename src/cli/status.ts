@@ -1,13 +1,14 @@
 import type { Command } from 'commander';
 import type { Core } from '../app/core.js';
 import { requireRecord, sourcesOf } from '../authority/estate.js';
+import { readIssuerNotes } from '../authority/issuer-notes.js';
 import { type AuthorityRecord, shareAnchor } from '../authority/record.js';
 import { trustOf } from '../authority/trust.js';
 import { explain } from '../common/errors.js';
 import { formatTime } from '../common/time.js';
 import { type Certificate, readCertificates } from '../pki/certificate.js';
 import { type JsonOption, jsonOption, withCore } from './options.js';
-import { describeCertificate, report, summarise, table } from './output.js';
+import { describeCertificate, report, summarise, table, when } from './output.js';
 
 export function addStatus(program: Command): void {
   program
@@ -24,6 +25,8 @@ export function addStatus(program: Command): void {
           problems.push(explain(error));
           return [];
         });
+        const notes = await readIssuerNotes(core);
+        problems.push(...notes.flatMap(({ host, problem }) => (problem ? [`${host}: ${problem}`] : [])));
         const status = {
           trustDomain,
           mode: current.mode,
@@ -34,6 +37,7 @@ export function addStatus(program: Command): void {
           intermediates: chain.filter((ca) => !roots.some((root) => root.caId === ca.caId)).map(summarise),
           roots: roots.map(summarise),
           horizon: horizon > 0 ? formatTime(horizon) : undefined,
+          issuers: notes.map(({ host, signsUntil }) => ({ host, signsUntil: formatTime(signsUntil) })),
           problems,
         };
         const now = core.clock();
@@ -46,6 +50,10 @@ export function addStatus(program: Command): void {
             ...(status.key ? [['Key', `${status.key.reference} (${status.key.store})`]] : []),
             ...status.intermediates.map((ca) => ['Intermediate', describeCertificate(ca, now)]),
             ...status.roots.map((ca) => ['Root', describeCertificate(ca, now)]),
+            ...status.issuers.map(({ host, signsUntil }) => [
+              'Issuer',
+              `${host} can sign unaided until ${when(signsUntil, now)}`,
+            ]),
             ['Leaves', status.horizon ? `none is valid after ${status.horizon}` : 'none has been issued'],
             ...problems.map((problem) => ['Problem', problem]),
           ]),
