@@ -33,6 +33,22 @@ const RBAC = '/apis/rbac.authorization.k8s.io/v1';
 const base64 = (text: string) => Buffer.from(text).toString('base64');
 const flags = (values: Record<string, unknown>) => Object.entries(values).map(([name, value]) => `--${name}=${value}`);
 
+export function servingPair() {
+  const ca = makeCa({ name: 'Test Cluster CA' });
+  return { ca, serving: makeCa({ extensions: ['subjectAltName=IP:127.0.0.1', 'extendedKeyUsage=serverAuth'] }, ca) };
+}
+
+export function kubeconfigOf(server: string, ca: string, token: string, namespace?: string) {
+  return stringify({
+    apiVersion: 'v1',
+    kind: 'Config',
+    'current-context': 'test',
+    clusters: [{ name: 'test', cluster: { server, 'certificate-authority-data': base64(ca) } }],
+    users: [{ name: 'test', user: { token } }],
+    contexts: [{ name: 'test', context: { cluster: 'test', user: 'test', namespace } }],
+  });
+}
+
 export async function installCluster() {
   return {
     etcd: await fromConda('etcd=3.4', 'etcd'),
@@ -45,8 +61,7 @@ export async function installCluster() {
 
 export async function startCluster({ apiServerFlags = {} }: { apiServerFlags?: Record<string, unknown> } = {}) {
   const programs = await installCluster();
-  const ca = makeCa({ name: 'Test Cluster CA' });
-  const serving = makeCa({ extensions: ['subjectAltName=IP:127.0.0.1', 'extendedKeyUsage=serverAuth'] }, ca);
+  const { ca, serving } = servingPair();
   const adminToken = crypto.randomUUID();
   const cwd = scratch({
     'ca.crt': ca.cert,
@@ -73,15 +88,7 @@ export async function startCluster({ apiServerFlags = {} }: { apiServerFlags?: R
   const etcd = launch(programs.etcd, etcdFlags, { cwd });
 
   /** The text of a kubeconfig for whoever `token` belongs to. */
-  const kubeconfigText = (token: string, namespace?: string) =>
-    stringify({
-      apiVersion: 'v1',
-      kind: 'Config',
-      'current-context': 'test',
-      clusters: [{ name: 'test', cluster: { server: url, 'certificate-authority-data': base64(ca.cert) } }],
-      users: [{ name: 'test', user: { token } }],
-      contexts: [{ name: 'test', context: { cluster: 'test', user: 'test', namespace } }],
-    });
+  const kubeconfigText = (token: string, namespace?: string) => kubeconfigOf(url, ca.cert, token, namespace);
   writeFiles(cwd, { kubeconfig: kubeconfigText(adminToken) });
   const kubeconfig = join(cwd, 'kubeconfig');
   const admin = connect(await fromKubeconfigFile(kubeconfig), { timeout: 60_000, clock: Date.now });

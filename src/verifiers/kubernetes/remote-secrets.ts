@@ -1,0 +1,113 @@
+import { type Cluster, connect } from '../../kubernetes/cluster.js';
+import { inform } from '../../kubernetes/informer.js';
+import { fromKubeconfigText } from '../../kubernetes/kubeconfig.js';
+import { apiPath, type KubernetesObject } from '../../kubernetes/objects.js';
+import type { VerifierContext } from '../verifier.js';
+import type { Member } from './member.js';
+
+/** The clusters that Istio's remote secrets describe, which come and go while we run. */
+export interface RemoteSecrets {
+  members(): ReadonlyMap<string, { readonly member: Member }>;
+  /** Whether a cluster that is not among the members is sure to have no Secret. */
+  fresh(): boolean;
+  readonly started: Promise<void>;
+  /** Throws if the Secrets cannot be listed, or one cannot be used. */
+  check(): void;
+  close(): Promise<void>;
+}
+
+export interface RemoteOptions {
+  readonly namespace: string;
+  /** Whether the settings already say how to reach this cluster. They win. */
+  isConfigured(id: string): boolean;
+  open(cluster: Cluster, id: string): Member;
+}
+
+interface Remote {
+  /** In base64. */
+  readonly kubeconfig: string;
+  readonly cluster: Cluster;
+  readonly member: Member;
+}
+
+/** Cluster IDs, each with its kubeconfig. */
+type Data = Readonly<Record<string, string>>;
+
+const WATCH_TOPIC = 'remote secrets watch';
+const CONTENT_TOPIC = 'remote secrets';
+
+export function followRemoteSecrets(home: Cluster, options: RemoteOptions, context: VerifierContext): RemoteSecrets {
+  const { problems, log } = context;
+  const remotes = new Map<string, Remote>();
+  let closing: Promise<unknown> = Promise.resolve();
+
+  function drop(id: string): void {
+    const remote = remotes.get(id);
+    remotes.delete(id);
+    if (remote) closing = Promise.all([closing, remote.member.close().finally(remote.cluster.close)]);
+  }
+
+  function adopt(id: string, secret: string, kubeconfig: string): void {
+    const access = fromKubeconfigText(Buffer.from(kubeconfig, 'base64').toString(), `key ${id} of Secret ${secret}`);
+    const cluster = connect(access, context.clusterOptions);
+    drop(id);
+    remotes.set(id, { kubeconfig, cluster, member: options.open(cluster, id) });
+    log.info({ cluster: id, secret, server: cluster.server }, 'remote cluster added');
+  }
+
+  /** A kubeconfig that cannot be used leaves the one before it in place. */
+  function reconcile(): void {
+    const offers = new Map<string, Map<string, string>>();
+    for (const [secret, data] of secrets.items) {
+      for (const [id, kubeconfig] of Object.entries(data)) {
+        if (!options.isConfigured(id)) offers.set(id, (offers.get(id) ?? new Map()).set(secret, kubeconfig));
+      }
+    }
+    for (const id of remotes.keys()) {
+      if (offers.has(id)) continue;
+      drop(id);
+      log.info({ cluster: id }, 'remote cluster removed');
+    }
+    const faults: unknown[] = [];
+    for (const [id, offered] of offers) {
+      // By name, so that every replica makes the same choice.
+      const [secret = '', ...others] = [...offered.keys()].sort();
+      const kubeconfig = offered.get(secret) ?? '';
+      if (others.length > 0) faults.push(`Secret ${secret} describes cluster ${id}, so ${others.join(', ')} cannot`);
+      try {
+        if (remotes.get(id)?.kubeconfig !== kubeconfig) adopt(id, secret, kubeconfig);
+      } catch (error) {
+        faults.push(error);
+      }
+    }
+    if (faults.length > 0) problems.report(CONTENT_TOPIC, new AggregateError(faults));
+    else problems.clear(CONTENT_TOPIC);
+  }
+
+  const secrets = inform<KubernetesObject & { data?: Data }, Data>(
+    home,
+    {
+      path: apiPath`/api/v1/namespaces/${options.namespace}/secrets`,
+      query: { labelSelector: 'istio/multiCluster=true' },
+      topic: WATCH_TOPIC,
+      map: ({ data }) => data,
+      onChange: reconcile,
+    },
+    context,
+  );
+
+  return {
+    members: () => remotes,
+    fresh: secrets.fresh,
+    started: secrets.started,
+    check() {
+      const problem = problems.current().get(WATCH_TOPIC) ?? problems.current().get(CONTENT_TOPIC);
+      if (problem) throw new Error(problem);
+    },
+    async close() {
+      await secrets.stop();
+      for (const id of remotes.keys()) drop(id);
+      await closing;
+    },
+  };
+}
