@@ -1,16 +1,20 @@
-import { createClient } from '../client/client.js';
-import { fetchPinnedRoots } from '../client/pinned-roots.js';
-import { requestSvid, type Svid } from '../client/svid.js';
+import type { z } from 'zod';
+import { credentialSettings } from '../client/credentials/credential.js';
+import type { Svid } from '../client/svid.js';
 import { UsageError } from '../common/errors.js';
-import { formatJoinToken, parseJoinToken } from '../common/join-token.js';
+import { readCertificates } from '../pki/certificate.js';
 import type { KeyType } from '../pki/signer.js';
-import { pendingKey, writeSvid } from './files.js';
+import { enrolmentOf } from './enrolment.js';
+import { openHome } from './home.js';
 
 export interface EnrollOptions {
-  /** `HOST:PORT`. */
-  readonly server: string;
+  /** `HOST:PORT`. Several are tried in turn. */
+  readonly server: string | readonly string[];
   readonly serverName?: string;
-  readonly token: string;
+  /** A join token, or any other bearer token that the CA knows. */
+  readonly token?: string;
+  /** In place of `token`: what the cloud says of this machine. */
+  readonly credential?: z.input<typeof credentialSettings>;
   /** PEM. A join token needs none, since it pins the root itself. */
   readonly roots?: string;
   /** Gets `key.pem`, `cert-chain.pem` and `root-cert.pem`. */
@@ -19,26 +23,17 @@ export interface EnrollOptions {
   readonly ttl?: number;
 }
 
-/** Trades a token for a certificate, once. */
-export async function enroll(options: EnrollOptions): Promise<Svid> {
-  const { server, serverName, directory, keyType = 'P-256', ttl } = options;
-  const joinToken = parseJoinToken(options.token);
-  const roots = options.roots ?? (joinToken && (await fetchPinnedRoots(server, joinToken.pins)));
-  if (roots === undefined) {
-    throw new UsageError(
-      'this is not a whole join token; copy it again or, for another kind of token, name the roots with --ca-file',
-    );
-  }
-  const key = await pendingKey(directory, keyType);
-  const client = createClient({ server, serverName, roots });
-  try {
-    const svid = await requestSvid(client, key, {
-      token: joinToken ? formatJoinToken(joinToken) : options.token.trim(),
-      ttl,
-    });
-    await writeSvid(directory, svid);
-    return svid;
-  } finally {
-    client.close();
-  }
+/** Trades a credential for a certificate, once. */
+export async function enroll({ server, token, roots, directory, ...options }: EnrollOptions): Promise<Svid> {
+  const servers = [server].flat();
+  if (servers.length === 0) throw new UsageError("give the CA's address");
+  const settings = {
+    ...options,
+    servers,
+    token: token === undefined ? undefined : () => token,
+    credential: credentialSettings.optional().parse(options.credential),
+    caRoots: roots === undefined ? undefined : () => readCertificates(roots),
+  };
+  const home = await openHome(directory);
+  return enrolmentOf(settings, home).enrol().finally(home.close);
 }

@@ -1,11 +1,18 @@
 import { isIP } from 'node:net';
 import { checkServerIdentity } from 'node:tls';
-import { type ClientOptions, credentials, Metadata, type ServiceError } from '@grpc/grpc-js';
+import {
+  type ChannelCredentials,
+  type ClientOptions,
+  type ClientUnaryCall,
+  credentials,
+  Metadata,
+  type ServiceError,
+} from '@grpc/grpc-js';
 import { formatAddress, parseAddress } from '../common/address.js';
 import { Refusal, type RefusalKind } from '../common/errors.js';
 import { REASON_TRAILER, STATUS_OF } from '../common/grpc-status.js';
 import { SECOND } from '../common/time.js';
-import { IstioCertificateServiceClient } from '../generated/istio/v1/auth/ca.js';
+import { type IstioCertificateResponse, IstioCertificateServiceClient } from '../generated/istio/v1/auth/ca.js';
 
 export interface ClientSettings {
   /** `HOST:PORT`. */
@@ -18,6 +25,8 @@ export interface ClientSettings {
   readonly identity?: { readonly key: string; readonly chain: string };
   /** For each call, in milliseconds. The default is 30 seconds. */
   readonly timeout?: number;
+  /** Cancels calls that are under way. */
+  readonly signal?: AbortSignal;
 }
 
 export interface CertificateCall {
@@ -61,44 +70,56 @@ export function channelOptions(name: string): ClientOptions {
   };
 }
 
-/** A client for any server of Istio's CreateCertificate. It connects at first use. */
-export function createClient({
-  server,
-  roots,
-  serverName,
-  identity,
-  timeout = DEFAULT_TIMEOUT,
-}: ClientSettings): Client {
+/** The arguments for a gRPC client that authenticates the CA. */
+export function channelTo(settings: ClientSettings): [string, ChannelCredentials, ClientOptions] {
+  const { server, roots, serverName, identity } = settings;
   const address = parseAddress(server);
   const name = serverName ?? address.host;
+  // Given no roots, Node would trust the Web's.
+  if (roots.trim() === '') throw new Error(`there are no roots to authenticate ${server} by`);
   const tls = credentials.createSsl(
     Buffer.from(roots),
     identity && Buffer.from(identity.key),
     identity && Buffer.from(identity.chain),
     { checkServerIdentity: (_sni, certificate) => checkServerIdentity(name, certificate) },
   );
-  const grpc = new IstioCertificateServiceClient(`dns:${formatAddress(address)}`, tls, channelOptions(name));
+  return [`dns:${formatAddress(address)}`, tls, channelOptions(name)];
+}
 
+/** Makes one call, with a deadline. Its failure becomes a `Refusal`. */
+export function unary<T>(
+  { server, timeout = DEFAULT_TIMEOUT, signal }: Pick<ClientSettings, 'server' | 'timeout' | 'signal'>,
+  start: (options: { deadline: number }, done: (error: ServiceError | null, reply: T) => void) => ClientUnaryCall,
+): Promise<T> {
+  return new Promise((resolve, reject) => {
+    signal?.throwIfAborted();
+    const cancel = (): void => call.cancel();
+    const call = start({ deadline: Date.now() + timeout }, (error, reply) => {
+      signal?.removeEventListener('abort', cancel);
+      if (error) reject(refusalOf(error, server));
+      else resolve(reply);
+    });
+    signal?.addEventListener('abort', cancel);
+  });
+}
+
+/** A client for any server of Istio's CreateCertificate. It connects at first use. */
+export function createClient(settings: ClientSettings): Client {
+  const grpc = new IstioCertificateServiceClient(...channelTo(settings));
   return {
-    createCertificate: ({ csr, token, ttl = 0, impersonate, certSigner, headers }) =>
-      new Promise((resolve, reject) => {
-        const fields = {
-          ...(impersonate && { ImpersonatedIdentity: impersonate }),
-          ...(certSigner && { CertSigner: certSigner }),
-        };
-        const request = { csr, validityDuration: String(Math.ceil(ttl / SECOND)), metadata: fields };
-        grpc.createCertificate(
-          request,
-          metadataOf(token, headers),
-          { deadline: Date.now() + timeout },
-          (error, reply) => {
-            if (error) return reject(refusalOf(error, server));
-            const chain = reply.certChain.slice(0, -1);
-            if (chain.length > 0) return resolve({ chain, roots: reply.certChain.at(-1) ?? '' });
-            reject(new Refusal('internal', 'reply_invalid', `${server} replied without both a leaf and a root`));
-          },
-        );
-      }),
+    async createCertificate({ csr, token, ttl = 0, impersonate, certSigner, headers }) {
+      const fields = {
+        ...(impersonate && { ImpersonatedIdentity: impersonate }),
+        ...(certSigner && { CertSigner: certSigner }),
+      };
+      const request = { csr, validityDuration: String(Math.ceil(ttl / SECOND)), metadata: fields };
+      const { certChain } = await unary<IstioCertificateResponse>(settings, (options, done) =>
+        grpc.createCertificate(request, metadataOf(token, headers), options, done),
+      );
+      const chain = certChain.slice(0, -1);
+      if (chain.length > 0) return { chain, roots: certChain.at(-1) ?? '' };
+      throw new Refusal('internal', 'reply_invalid', `${settings.server} replied without both a leaf and a root`);
+    },
     close: () => grpc.close(),
   };
 }
@@ -118,5 +139,5 @@ export function refusalOf({ code, details, metadata }: ServiceError, server: str
   const kind = kinds.find((candidate) => STATUS_OF[candidate] === code) ?? 'unavailable';
   const [reason = kind === 'unavailable' ? 'unreachable' : kind] = metadata.get(REASON_TRAILER);
   const verb = reason === 'unreachable' ? 'cannot be reached' : 'refused';
-  return new Refusal(kind, String(reason), `${server} ${verb}: ${details}`);
+  return new Refusal(kind, String(reason), `${server} ${verb}: ${details.replace(/\.? Resolution note: *$/, '')}`);
 }

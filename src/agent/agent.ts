@@ -1,0 +1,127 @@
+import { readFileSync } from 'node:fs';
+import type { Svid } from '../client/svid.js';
+import { formatAddress } from '../common/address.js';
+import { building, type Cleanup } from '../common/cleanup.js';
+import { explain, UsageError } from '../common/errors.js';
+import type { Log } from '../common/log.js';
+import { trackProblems } from '../common/problems.js';
+import type { Clock } from '../common/time.js';
+import { SecretDiscoveryServiceService } from '../generated/envoy/service/secret/v3/sds.js';
+import { SpiffeWorkloadAPIService } from '../generated/spiffe/workload.js';
+import { type Certificate, readCertificates } from '../pki/certificate.js';
+import { startHttp } from '../server/http.js';
+import { resolveAccess } from './access.js';
+import type { AgentContext } from './context.js';
+import { enrolmentOf } from './enrolment.js';
+import { type FederatedRoots, followFederation } from './federated.js';
+import { type Feed, newFeed } from './feed.js';
+import { openHome } from './home.js';
+import { asSvid, followMount } from './mounted.js';
+import { agentPages } from './pages.js';
+import { reloadOnChange } from './reload.js';
+import { keepEnrolled } from './renewal.js';
+import { createSds } from './sds.js';
+import { gatewaySecrets, type Material, workloadSecrets } from './secrets.js';
+import { type AgentSettings, conflictIn } from './settings.js';
+import { serveOnSocket } from './socket.js';
+import { createWorkloadApi } from './workload-api.js';
+
+export interface RunningAgent {
+  readonly identity: Pick<Feed<Svid>, 'get' | 'watch'>;
+  readonly httpAddress?: string;
+  /** Resolves, with the cause, if the first enrolment is refused for good. */
+  readonly refused: Promise<unknown>;
+  stop(): Promise<void>;
+}
+
+interface Parts {
+  readonly identity: Feed<Svid>;
+  readonly federated: Feed<FederatedRoots>;
+  readonly context: AgentContext;
+  readonly cleanup: Cleanup;
+  giveUp(error: unknown): void;
+}
+
+/** Wires where the identity comes from (the CA, or mounted files) to where it goes (sockets, and a reload command). */
+export function startAgent(settings: AgentSettings, log: Log, clock: Clock = Date.now): Promise<RunningAgent> {
+  return building(async (cleanup) => {
+    const conflict = conflictIn(settings);
+    if (conflict) throw new UsageError(conflict);
+    const { out, mounted, gateways = {}, reload } = settings;
+    const stopping = new AbortController();
+    const context = { clock, log, problems: trackProblems(log), signal: stopping.signal };
+    const identity = newFeed<Svid>();
+    const federated = newFeed<FederatedRoots>();
+    let giveUp: Parts['giveUp'] = () => {};
+    const refused = new Promise((resolve) => {
+      giveUp = resolve;
+    });
+
+    if (out) await followCa(settings, out, { identity, federated, context, cleanup, giveUp });
+    if (mounted) cleanup.add(await followMount({ directory: mounted, feed: identity, accept: asSvid }, context));
+    const secrets = out || mounted ? workloadSecrets(identity) : [];
+    for (const [name, directory] of Object.entries(gateways)) {
+      const feed = newFeed<Material>();
+      cleanup.add(await followMount({ directory, feed, accept: (material) => material }, context));
+      secrets.push(...gatewaySecrets(name, feed));
+    }
+
+    const sds = createSds(secrets, log);
+    if (settings.sds) cleanup.add(await serveOnSocket(settings.sds, [SecretDiscoveryServiceService, sds.service], log));
+    if (settings.workloadApi) {
+      const api = createWorkloadApi(identity, federated);
+      cleanup.add(await serveOnSocket(settings.workloadApi, [SpiffeWorkloadAPIService, api], log));
+    }
+    const http = settings.http && (await startHttp(settings.http.listen, agentPages(secrets, sds, context), log));
+    if (http) cleanup.add(http.close);
+    if (reload) cleanup.add(reloadOnChange(reload, identity, context));
+
+    cleanup.add(() => stopping.abort());
+    return { identity, httpAddress: http && formatAddress(http.address), refused, stop: cleanup.run };
+  });
+}
+
+async function followCa(settings: AgentSettings, directory: string, parts: Parts): Promise<void> {
+  const { servers = [], caFile, files = {} } = settings;
+  const { identity, federated, context, cleanup, giveUp } = parts;
+  const { log, problems, signal } = context;
+  const caRoots = caFile === undefined ? undefined : followCaFile(caFile, context);
+  const home = await openHome(directory, await resolveAccess(files, 0o640));
+  cleanup.add(home.close);
+
+  const canEnrol = Boolean(settings.token ?? settings.credential);
+  const resumed = await home.read().catch((error: unknown) => {
+    if (!canEnrol) throw new UsageError(`${explain(error)}; restore them, or give a token to enrol again`);
+    log.warn({ cause: explain(error) }, 'enrolling again');
+    return undefined;
+  });
+  if (!resumed && !canEnrol)
+    throw new UsageError(`${directory} holds no certificate yet; give a token with --token, or a --credential`);
+  // Written again, so that a new owner or mode holds from now. A full disk must not stop it from being served.
+  if (resumed) await problems.watch('renewal', () => home.write(resumed));
+
+  const enrolment = enrolmentOf({ ...settings, servers, caRoots, signal }, home);
+  if (settings.workloadApi) cleanup.add(await followFederation({ enrolment, directory, identity, federated }, context));
+  cleanup.add(keepEnrolled({ enrolment, resumed, publish: identity.set, giveUp }, context));
+}
+
+/** The file is read at each use, so new roots can be put there. If it goes bad, the last good ones stay. */
+function followCaFile(file: string, { problems }: AgentContext): () => readonly Certificate[] {
+  function read(): Certificate[] {
+    try {
+      return readCertificates(readFileSync(file, 'utf8'));
+    } catch (cause) {
+      throw new UsageError(`cannot read the CA's roots from ${file}`, { cause });
+    }
+  }
+  let roots = read();
+  return () => {
+    try {
+      roots = read();
+      problems.clear('caFile');
+    } catch (error) {
+      problems.report('caFile', error);
+    }
+    return roots;
+  };
+}

@@ -1,0 +1,7 @@
+import type { Context } from '../common/context.js';
+
+/** What each part of the agent is given. */
+export interface AgentContext extends Omit<Context, 'trustDomain'> {
+  /** Aborted when the agent is asked to stop. */
+  readonly signal: AbortSignal;
+}

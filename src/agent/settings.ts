@@ -1,0 +1,94 @@
+import { isIPv4 } from 'node:net';
+import { z } from 'zod';
+import { credentialSettings } from '../client/credentials/credential.js';
+import { type Address, formatAddress, parseAddress } from '../common/address.js';
+import { LOG_LEVELS } from '../common/log.js';
+import { duration, parsed, path, secret } from '../common/settings.js';
+import { KEY_TYPES } from '../pki/signer.js';
+
+/** The least that any Unix allows. A longer path would be cut short without a word. */
+const MAX_SOCKET_PATH_BYTES = 103;
+const MODE_HELP = 'must be a mode for reading and writing, such as "0600", "0640" or "0660"';
+
+// YAML reads 0640 as the decimal number 640, so it is the digits that count.
+const mode = z
+  .union([z.string(), z.int()], { error: MODE_HELP })
+  .refine((value) => /^0?[46][046][046]$/.test(String(value)), MODE_HELP)
+  .transform((value) => Number.parseInt(String(value), 8));
+const account = z.union([z.int().min(0), z.string().regex(/^\w[\w.@$-]*$/)], { error: 'must be a name or a number' });
+const access = z.strictObject({ owner: account.optional(), group: account.optional(), mode: mode.optional() });
+
+const socket = access.extend({
+  socket: path.refine(
+    (value) => Buffer.byteLength(value) <= MAX_SOCKET_PATH_BYTES,
+    `a socket's full path is at most ${MAX_SOCKET_PATH_BYTES} bytes`,
+  ),
+});
+
+const reload = z.strictObject({
+  command: z.tuple([z.string().min(1)], z.string(), {
+    error: 'must be a list of the program and its arguments, as in [systemctl, reload, nginx]; no shell reads it',
+  }),
+  timeout: duration()
+    .refine((value) => value < 2 ** 31, 'must be at most 24d')
+    .prefault('30s'),
+});
+
+const gatewayName = z
+  .string()
+  .refine(
+    (name) => !['', 'default', 'ROOTCA'].includes(name) && !name.endsWith('-cacert'),
+    'default, ROOTCA and names that end in -cacert are taken',
+  );
+
+function parseLoopback(text: string): Address {
+  const address = parseAddress(text);
+  const { host } = address;
+  if (host === 'localhost' || host === '::1' || (isIPv4(host) && host.startsWith('127.'))) return address;
+  throw new Error('must be on loopback, as in 127.0.0.1:15004');
+}
+
+/** Nothing at the top has a default, so that flags can be laid over a file. */
+export const agentSettings = z
+  .strictObject({
+    servers: z.array(parsed((text) => formatAddress(parseAddress(text)))).min(1),
+    serverName: z.string().min(1),
+    token: secret,
+    credential: credentialSettings,
+    caFile: path,
+    out: path,
+    keyType: z.enum(KEY_TYPES),
+    ttl: duration(),
+    files: access,
+    reload,
+    mounted: path,
+    gateways: z.record(gatewayName, path),
+    sds: socket,
+    workloadApi: socket,
+    http: z.strictObject({ listen: parsed(parseLoopback) }),
+    log: z.strictObject({ level: z.enum(LOG_LEVELS).optional() }),
+  })
+  .partial();
+
+export type AgentSettings = z.output<typeof agentSettings>;
+export type AccessSettings = z.output<typeof access>;
+export type SocketSettings = z.output<typeof socket>;
+export type ReloadSettings = z.output<typeof reload>;
+
+const NEED_A_CA = ['servers', 'serverName', 'token', 'credential', 'caFile', 'out', 'keyType', 'ttl', 'files'] as const;
+
+/** What is wrong with these settings taken together, if anything. */
+export function conflictIn(settings: AgentSettings): string | undefined {
+  const { servers, out, token, credential, mounted, gateways, sds, workloadApi, reload } = settings;
+  const ofCa = NEED_A_CA.filter((name) => settings[name] !== undefined);
+  if (mounted && ofCa.length > 0) return `mounted files are served with no CA; leave out ${ofCa.join(', ')}`;
+  if (mounted && !sds && !workloadApi) return 'mounted files need a socket to be served on; set sds or workloadApi';
+  if (gateways && !sds) return 'gateways are served over SDS; set sds.socket';
+  if (!mounted && (ofCa.length > 0 || !gateways || workloadApi || reload)) {
+    if (!servers) return "give the CA's address with --server, or as servers in the file that --config names";
+    if (!out) return 'give a directory for the key and certificate with --out, or as out in the file';
+  }
+  if (token && credential) return 'give a token or a credential, not both';
+  if (sds && sds.socket === workloadApi?.socket) return 'sds and workloadApi each need a socket of their own';
+  return undefined;
+}

@@ -1,0 +1,72 @@
+import { resolve } from 'node:path';
+import type { Command } from 'commander';
+import { type AgentSettings, agentSettings } from '../agent/settings.js';
+import { createLog } from '../common/log.js';
+import { HOUR } from '../common/time.js';
+import { parseSettings, readSettings } from '../config/parse.js';
+import { addEnrollFlags, cloudCredentialOf, type EnrollFlags, readText } from './enroll-options.js';
+import { untilSignal } from './signals.js';
+
+interface Flags extends EnrollFlags {
+  readonly config?: string;
+  readonly mounted?: string;
+  readonly sdsSocket?: string;
+  readonly workloadApiSocket?: string;
+}
+
+export function addAgent(program: Command): void {
+  const command = program.command('agent').description('enrol this machine, keep it enrolled, and serve its identity');
+  addEnrollFlags(command, { required: false })
+    .option('--mounted <directory>', 'serve the files in this directory, with no CA')
+    .option('--sds-socket <path>', "serve Envoy's SDS on this Unix socket")
+    .option('--workload-api-socket <path>', 'serve the SPIFFE Workload API on this Unix socket')
+    .addHelpText('after', "\nHere --config names the agent's own settings, and $CASTELLAN_CONFIG is not read.")
+    .action(async () => {
+      const settings = settingsOf(command.optsWithGlobals<Flags>());
+      const log = createLog(settings.log?.level ?? 'info');
+      const stopped = untilSignal();
+      const { startAgent } = await import('../agent/agent.js');
+      const agent = await startAgent(settings, log);
+      log.info(
+        { sds: settings.sds?.socket, workloadApi: settings.workloadApi?.socket, http: agent.httpAddress },
+        'started',
+      );
+      // An agent that only writes files has no listener to keep the process alive.
+      const alive = setInterval(() => {}, HOUR);
+      try {
+        const signal = await Promise.race([stopped, agent.refused.then((error) => Promise.reject(error))]);
+        log.info({ signal }, 'stopping');
+      } finally {
+        clearInterval(alive);
+        await agent.stop();
+      }
+    });
+}
+
+/** The file's settings, with the flags laid over them. */
+function settingsOf(flags: Flags): AgentSettings {
+  const { config, server: servers, serverName, caFile, out, keyType, ttl, mounted } = flags;
+  const file = config === undefined ? {} : readSettings(agentSettings, config);
+  const socket = (path: string | undefined) => (path === undefined ? undefined : { socket: path });
+  const sockets = { sds: socket(flags.sdsSocket), workloadApi: socket(flags.workloadApiSocket) };
+  const given = { servers, serverName, caFile, out, keyType, mounted, ...sockets };
+  const { sds, workloadApi, ...rest } = parseSettings(agentSettings, given, 'the command line');
+  return {
+    ...file,
+    ...Object.fromEntries(Object.entries({ ...rest, ttl }).filter(([, value]) => value !== undefined)),
+    ...firstCredentialOf(flags),
+    sds: sds ? { ...file.sds, ...sds } : file.sds,
+    workloadApi: workloadApi ? { ...file.workloadApi, ...workloadApi } : file.workloadApi,
+  };
+}
+
+/** A token file is read when it is needed: it may be gone once the machine is enrolled, or be replaced. */
+function firstCredentialOf(flags: Flags): Pick<AgentSettings, 'token' | 'credential'> {
+  const { tokenFile } = flags;
+  const cloud = cloudCredentialOf(flags);
+  if (cloud) return { token: undefined, credential: cloud };
+  if (tokenFile !== undefined && tokenFile !== '-')
+    return { token: undefined, credential: { type: 'token-file', path: resolve(tokenFile) } };
+  const token = (tokenFile === '-' ? readText('-') : flags.token)?.trim();
+  return token ? { token: () => token, credential: undefined } : {};
+}
