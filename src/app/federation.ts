@@ -1,0 +1,80 @@
+import type { Authority } from '../authority/authority.js';
+import { spiffeBundleOf } from '../authority/trust.js';
+import { formatAddress } from '../common/address.js';
+import type { Cleanup } from '../common/cleanup.js';
+import { schedule } from '../common/schedule.js';
+import { MINUTE, SECOND } from '../common/time.js';
+import { startEndpoint } from '../federation/endpoint.js';
+import { openPeers, type Peer } from '../federation/peer.js';
+import type { EndpointSettings, FederationSettings } from '../federation/settings.js';
+import type { FederationServer } from '../generated/castellan/v1/federation.js';
+import { writeCertificates } from '../pki/certificate.js';
+import type { Metrics } from '../server/metrics.js';
+import type { ServingCertificate } from '../server/serving-certificate.js';
+import { fromFiles } from '../server/serving-files.js';
+import type { Core } from './core.js';
+
+interface Parts {
+  readonly core: Core;
+  readonly authority: Authority;
+  readonly metrics: Metrics;
+  readonly cleanup: Cleanup;
+  certificate(): ServingCertificate;
+  every(interval: number, topic: string, task: () => Promise<unknown>): void;
+}
+
+/** How soon agents ask again while a peer's first bundle is awaited. */
+const AWAITING = 5 * SECOND;
+
+/** Serves our bundle to other trust domains and follows theirs. Gives the gRPC service by which agents get those. */
+export async function startFederation(
+  { endpoint, peers: settings }: FederationSettings,
+  parts: Parts,
+): Promise<FederationServer> {
+  const { core, authority, metrics } = parts;
+  const peers = openPeers(settings, core, () => authority.view().trust.roots);
+  if (endpoint) await serveOurBundle(endpoint, parts);
+  for (const peer of peers) await follow(peer, parts);
+  metrics.gauge(
+    'castellan_federation_fetch_timestamp_seconds',
+    "When this process last fetched a peer's bundle; 0 if it has not.",
+    () => peers.map((peer) => [peer.fetchedAt() / SECOND, { trust_domain: peer.trustDomain }]),
+    ['trust_domain'],
+  );
+
+  return {
+    getBundles(_call, reply) {
+      const trusted = peers.map((peer) => [peer.trustDomain, writeCertificates(peer.roots() ?? [])] as const);
+      const refresh = Math.min(5 * MINUTE, ...peers.map((peer) => (peer.roots() ? peer.interval() : AWAITING)));
+      const bundles = Object.fromEntries(trusted.filter(([, pem]) => pem !== ''));
+      reply(null, { bundles, refreshSeconds: Math.ceil(refresh / SECOND) });
+    },
+  };
+}
+
+async function serveOurBundle({ listen, certificate: files }: EndpointSettings, parts: Parts): Promise<void> {
+  const { core, authority, cleanup, certificate, every } = parts;
+  const source = files ? fromFiles(files, core.clock) : async () => certificate();
+  const bundle = () => spiffeBundleOf(authority.view().trust, core.config.rotation.minWait);
+  const endpoint = await startEndpoint(listen, await source(), bundle, core.log);
+  cleanup.add(endpoint.close);
+  every(SECOND / 2, 'federation-endpoint', async () => endpoint.present(await source()));
+  core.log.info({ url: `https://${formatAddress(endpoint.address)}/` }, 'serving the SPIFFE bundle');
+}
+
+/** A peer that is down delays neither the start nor any other peer. */
+async function follow(peer: Peer, { core: { clock, problems }, cleanup }: Parts): Promise<void> {
+  // Before any agent can ask, or it would be told that the peer is no longer trusted.
+  await peer.load();
+  let failures = 0;
+  const stop = schedule(clock, 0, async () => {
+    const inStore = (task: () => Promise<void>) => problems.watch(`federation-store ${peer.trustDomain}`, task);
+    await inStore(peer.load);
+    const fetched = await problems.watch(`federation ${peer.trustDomain}`, () => peer.fetch().then(() => true));
+    if (fetched) await inStore(peer.save);
+    failures = fetched ? 0 : failures + 1;
+    const wait = fetched ? peer.interval() : Math.min(peer.interval(), MINUTE, (SECOND / 2) * 2 ** failures);
+    return wait * (1 - Math.random() / 10);
+  });
+  cleanup.add(stop);
+}

@@ -1,0 +1,53 @@
+import { createServer } from 'node:https';
+import type { Socket } from 'node:net';
+import type { Address } from '../common/address.js';
+import type { Log } from '../common/log.js';
+import { SECOND } from '../common/time.js';
+import type { SpiffeBundle } from '../pki/spiffe-bundle.js';
+import { servePages } from '../server/http.js';
+import { listen } from '../server/listen.js';
+import type { ServingCertificate } from '../server/serving-certificate.js';
+
+export interface Endpoint {
+  readonly address: Address;
+  present(certificate: ServingCertificate): void;
+  close(): void;
+}
+
+const TIMEOUT = 10 * SECOND;
+
+/** Our SPIFFE bundle endpoint. It faces other organisations, so it has a listener of its own and serves nothing else. */
+export async function startEndpoint(
+  address: Address,
+  first: ServingCertificate,
+  bundle: () => SpiffeBundle,
+  log: Log,
+): Promise<Endpoint> {
+  let presented = first;
+  const contextOf = ({ key, cert }: ServingCertificate) => ({ key, cert, ca: [], minVersion: 'TLSv1.2' as const });
+  const server = createServer(
+    { ...contextOf(first), handshakeTimeout: TIMEOUT, headersTimeout: TIMEOUT, requestTimeout: TIMEOUT },
+    servePages({ '/': () => ({ type: 'application/json', body: `${JSON.stringify(bundle(), null, 2)}\n` }) }, log),
+  );
+  server.maxConnections = 1000;
+  server.setTimeout(TIMEOUT);
+  const open = new Set<Socket>();
+  server.on('connection', (socket: Socket) => {
+    open.add(socket);
+    socket.on('close', () => open.delete(socket));
+  });
+
+  const bound = await listen(server, address, 'federation.endpoint.listen');
+  server.on('error', (error) => log.error({ cause: error.message }, 'cannot accept a connection'));
+  return {
+    address: bound,
+    present(certificate) {
+      if (certificate !== presented) server.setSecureContext(contextOf(certificate));
+      presented = certificate;
+    },
+    close() {
+      server.close();
+      for (const socket of open) socket.destroy();
+    },
+  };
+}
