@@ -10,14 +10,20 @@
 
 {{- /* Each is [namespace, or "" for the cluster; API group; resource; verbs; names]. */ -}}
 {{- $grants := list -}}
+{{- $discovery := list -}}
 {{- range $config.verifiers -}}
   {{- if eq .type "kubernetes" -}}
     {{- $grants = append $grants (list "" "authentication.k8s.io" "tokenreviews" (list "create") nil) -}}
-    {{- if or .trustedNodeAccounts .local -}}
+    {{- $local := eq (get . "mode") "local" -}}
+    {{- if or .trustedNodeAccounts $local -}}
       {{- $grants = append $grants (list "" "" "pods" $read nil) -}}
     {{- end -}}
-    {{- if .local -}}
+    {{- if $local -}}
       {{- $grants = append $grants (list "" "" "serviceaccounts" (list "list" "watch") nil) -}}
+      {{- $discovery = list (dict "nonResourceURLs" (list "/.well-known/openid-configuration" "/openid/v1/jwks") "verbs" (list "get")) -}}
+    {{- end -}}
+    {{- if kindIs "map" .remoteSecrets -}}
+      {{- $grants = append $grants (list (.remoteSecrets.namespace | default $own) "" "secrets" (list "list" "watch") nil) -}}
     {{- end -}}
   {{- end -}}
 {{- end -}}
@@ -53,7 +59,7 @@
   {{- $grants = append $grants (list $istio "" "secrets" (list "get") (list "cacerts" "istio-ca-secret")) -}}
 {{- end -}}
 
-{{- $rules := dict "" .Values.rbac.extraRules -}}
+{{- $rules := dict "" (concat $discovery (.Values.rbac.extraRules | default list)) -}}
 {{- range uniq $grants -}}
   {{- $rule := dict "apiGroups" (list (index . 1)) "resources" (list (index . 2)) "verbs" (index . 3) -}}
   {{- with index . 4 }}{{ $_ := set $rule "resourceNames" . }}{{ end -}}
