@@ -25,18 +25,36 @@ export interface Records<T> {
 const FORMAT = 1;
 const MAX_ATTEMPTS = 100;
 
+/** Between the records of one kind and the text that is stored. */
+export interface Codec<T> {
+  encode(value: T): string;
+  decode(name: string, text: string): T;
+}
+
+export function codecOf<T extends object>(kind: string, schema: z.ZodType<T>): Codec<T> {
+  return {
+    encode: (value) => JSON.stringify({ format: FORMAT, ...value }),
+    decode(name, text) {
+      try {
+        const { format, ...fields } = JSON.parse(text);
+        if (format !== FORMAT)
+          throw new Error(`it has format ${format}, and this release reads ${FORMAT}; upgrade Castellan`);
+        return schema.parse(fields);
+      } catch (error) {
+        const cause = error instanceof z.ZodError ? z.prettifyError(error) : error;
+        throw new Error(`cannot read the stored record ${kind}/${name}`, { cause });
+      }
+    },
+  };
+}
+
 export function recordsOf<T extends object>(store: Store, kind: string, schema: z.ZodType<T>): Records<T> {
-  function decode({ name, value, version }: StoredValue): Versioned<T> {
-    try {
-      const { format, ...fields } = JSON.parse(value);
-      if (format !== FORMAT)
-        throw new Error(`it has format ${format}, and this release reads ${FORMAT}; upgrade Castellan`);
-      return { name, value: schema.parse(fields), version };
-    } catch (error) {
-      const cause = error instanceof z.ZodError ? z.prettifyError(error) : error;
-      throw new Error(`cannot read the stored record ${kind}/${name}`, { cause });
-    }
-  }
+  const codec = codecOf(kind, schema);
+  const decode = ({ name, value, version }: StoredValue): Versioned<T> => ({
+    name,
+    value: codec.decode(name, value),
+    version,
+  });
 
   const records: Records<T> = {
     async get(name) {
@@ -45,7 +63,7 @@ export function recordsOf<T extends object>(store: Store, kind: string, schema: 
     },
     list: async () => (await store.list(kind)).map(decode),
     async put(name, value, expected) {
-      const version = await store.put(kind, name, JSON.stringify({ format: FORMAT, ...value }), expected);
+      const version = await store.put(kind, name, codec.encode(value), expected);
       return version === undefined ? undefined : { name, value, version };
     },
     async update(name, change) {

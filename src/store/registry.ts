@@ -47,6 +47,16 @@ export async function openStorage(settings: z.output<typeof storeSettings>, cont
   }
 }
 
+/** Whether another process is known to have the store open. Only SQLite can tell. */
+export async function isInUse(
+  settings: z.output<typeof storeSettings>,
+  { dataDir }: Pick<StorageContext, 'dataDir'>,
+): Promise<boolean> {
+  return (
+    settings.type === 'sqlite' && (await import('./sqlite-database.js')).isOpenElsewhere(join(dataDir, 'state.db'))
+  );
+}
+
 function withLedger(store: Store, opening: Promise<Ledger>): Promise<Storage> {
   return building(async (cleanup) => {
     cleanup.add(store.close);

@@ -1,4 +1,4 @@
-import { closeSync, mkdirSync, openSync } from 'node:fs';
+import { closeSync, existsSync, mkdirSync, openSync } from 'node:fs';
 import { dirname } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import Database from 'better-sqlite3';
@@ -23,6 +23,24 @@ export async function openDatabase(file: string, migrations: readonly string[]):
   }
 }
 
+/** With a write-ahead log, even an idle connection holds a lock that rules out an exclusive one. */
+export function isOpenElsewhere(file: string): boolean {
+  if (!existsSync(file)) return false;
+  const database = new Database(file, { timeout: 0 });
+  try {
+    database.exec('PRAGMA locking_mode = EXCLUSIVE; BEGIN EXCLUSIVE; ROLLBACK');
+    return false;
+  } catch (error) {
+    if (isBusy(error)) return true;
+    throw new Error(`cannot open ${file}`, { cause: error });
+  } finally {
+    database.close();
+  }
+}
+
+const isBusy = (error: unknown): boolean =>
+  error instanceof Database.SqliteError && error.code.startsWith('SQLITE_BUSY');
+
 /** An existing file is left unopened, because closing any descriptor of it would drop this process's locks on it. */
 function createPrivately(file: string): void {
   try {
@@ -40,8 +58,7 @@ async function useWriteAheadLog(database: Database.Database): Promise<void> {
       database.pragma('journal_mode = WAL');
       return;
     } catch (error) {
-      const busy = error instanceof Database.SqliteError && error.code.startsWith('SQLITE_BUSY');
-      if (!busy || waited >= BUSY_TIMEOUT) throw error;
+      if (!isBusy(error) || waited >= BUSY_TIMEOUT) throw error;
       await sleep(PAUSE);
     }
   }
