@@ -20,6 +20,24 @@ export function describeIssues(issues: readonly z.core.$ZodIssue[], schema: z.Zo
   });
 }
 
+/** Words for the commonest mistakes, where zod's own speak of JavaScript. Undefined keeps zod's. */
+export function plainMessage(issue: z.core.$ZodRawIssue): string | undefined {
+  if (issue.code !== 'invalid_type') return undefined;
+  const { expected, input } = issue;
+  if (input === undefined) return 'is missing';
+  if (input === null) return 'has no value; give one, or remove it';
+  return EXPECTED[expected];
+}
+
+const EXPECTED: Record<string, string> = {
+  string: 'must be text; put it in quotes',
+  number: 'must be a number, without quotes',
+  int: 'must be a whole number',
+  boolean: 'must be true or false, without quotes',
+  array: 'must be a list, as in [a, b]',
+  object: 'must be a section of keys and values',
+};
+
 function nameOf(path: Path): string {
   const name = path.map((step) => (typeof step === 'number' ? `[${step}]` : `.${String(step)}`)).join('');
   return name.replace(/^\./, '') || 'the top level';
