@@ -1,6 +1,6 @@
 import { createHash } from 'node:crypto';
 import { z } from 'zod';
-import { UsageError } from '../common/errors.js';
+import { Refusal, UsageError } from '../common/errors.js';
 import { spiffeId } from '../common/settings.js';
 import { trustDomainOf } from '../pki/spiffe-id.js';
 import type { Caller, Verifier, VerifierContext } from './verifier.js';
@@ -35,9 +35,19 @@ export function staticTokenVerifier(
     }
     callers.set(digest, { id, principal: `static-token:${digest.slice(0, 8)}`, attributes: {} });
   }
+  // The look-up is by digest, so its timing says nothing about a token.
+  const find = (token: string): Caller | undefined => callers.get(createHash('sha256').update(token).digest('hex'));
   return {
     type: 'static-token',
-    // The look-up is by digest, so its timing says nothing about a token.
-    verify: async ({ token }) => (token ? callers.get(createHash('sha256').update(token).digest('hex')) : undefined),
+    async verify({ token }) {
+      if (!token) return undefined;
+      const caller = find(token);
+      if (caller || !find(`${token}\n`)) return caller;
+      throw new Refusal(
+        'unauthenticated',
+        'digest_mistaken',
+        "this token's digest was taken with a line break after it; make it again with `printf %s TOKEN | sha256sum`",
+      );
+    },
   };
 }
