@@ -7,7 +7,8 @@ const LAYERS = [
   ['cli', 'index.ts'],
   ['app'],
   ['config'],
-  ['server', 'agent', 'controllers', 'istio', 'crl', 'federation', 'backup'],
+  ['server', 'agent', 'controllers', 'crl', 'federation', 'backup'],
+  ['istio'],
   ['issuance', 'rotation'],
   ['authority'],
   ['verifiers', 'upstreams'],
@@ -17,7 +18,8 @@ const LAYERS = [
   ['pki', 'generated'],
 ];
 
-const partOf = (file: string) => (file.startsWith('keystores/') ? 'keystores' : file.split('/')[1].replace(/\.js$/, '.ts'));
+const partOf = (file: string) =>
+  file.startsWith('keystores/') ? 'keystores' : file.split('/')[1].replace(/\.js$/, '.ts');
 const depthOf = (part: string) => LAYERS.findIndex((layer) => layer.includes(part));
 
 const imports = ['src', 'keystores']

@@ -8,6 +8,7 @@ import type { Config } from '../config/schema.js';
 import type { Pipeline } from '../issuance/pipeline.js';
 import { startGrpc } from '../server/grpc.js';
 import { type Routes, startHttp } from '../server/http.js';
+import { describeKubernetes } from '../server/kubernetes-metrics.js';
 import { createMetrics, describeAuthority, type Metrics } from '../server/metrics.js';
 import { type ServingCertificate, selfIssued } from '../server/serving-certificate.js';
 import { fromFiles } from '../server/serving-files.js';
@@ -75,6 +76,7 @@ export function serve(config: Config, extensions: Extensions = {}): Promise<Runn
 
     const metrics = createMetrics();
     describeAuthority(metrics, authority, core);
+    describeKubernetes(metrics, core);
     const pipeline = await openPipeline(
       core,
       { authority, metrics, ownVerifiers: extensions.verifiers ?? [] },

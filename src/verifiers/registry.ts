@@ -4,6 +4,7 @@ import { awsInstanceSettings, awsInstanceVerifier } from './aws-instance.js';
 import { clientCertificateSettings, clientCertificateVerifier } from './client-certificate.js';
 import { gcpSettings, gcpVerifier } from './gcp.js';
 import { joinTokenSettings, joinTokenVerifier } from './join-token.js';
+import { kubernetesVerifierSettings } from './kubernetes/settings.js';
 import { oidcSettings, oidcVerifier } from './oidc.js';
 import { staticTokenSettings, staticTokenVerifier } from './static-token.js';
 import type { Verifier, VerifierContext } from './verifier.js';
@@ -11,6 +12,7 @@ import type { Verifier, VerifierContext } from './verifier.js';
 export const verifierSettings = z.discriminatedUnion('type', [
   staticTokenSettings,
   joinTokenSettings,
+  kubernetesVerifierSettings,
   clientCertificateSettings,
   gcpSettings,
   awsInstanceSettings,
@@ -25,6 +27,8 @@ export async function openVerifier(
   switch (settings.type) {
     case 'static-token':
       return staticTokenVerifier(settings, context);
+    case 'kubernetes':
+      return (await import('./kubernetes/verifier.js')).kubernetesVerifier(settings, context);
     case 'join-token':
       return joinTokenVerifier(context);
     case 'client-certificate':

@@ -1,0 +1,57 @@
+import { startCluster } from '../test/support/cluster.js';
+import type { Caller } from './servers.js';
+
+export type Mesh = Awaited<ReturnType<typeof startMesh>>;
+
+const ACCOUNTS = 200;
+const PODS_PER_NODE = 100;
+
+async function inParallel(from: number, to: number, task: (n: number) => Promise<unknown>) {
+  let next = from;
+  async function work() {
+    while (next < to) await task(next++);
+  }
+  await Promise.all(Array.from({ length: 16 }, work));
+}
+
+/** A real API server with `size` pods, each with a token bound to it. */
+export async function startMesh(size: number) {
+  const cluster = await startCluster();
+  const accountOf = (n: number) => `app-${n % ACCOUNTS}`;
+  await cluster.namespace('istio-system');
+  await inParallel(0, ACCOUNTS, (n) => cluster.serviceAccount('bench', accountOf(n)));
+
+  let pods = 0;
+  async function growTo(count: number) {
+    await inParallel(pods, count, (n) => {
+      const containers = [{ name: 'app', image: 'app' }];
+      const spec = { serviceAccountName: accountOf(n), nodeName: `node-${Math.floor(n / PODS_PER_NODE)}`, containers };
+      return cluster.ensure('/api/v1/namespaces/bench/pods', { metadata: { name: `pod-${n}` }, spec });
+    });
+    pods = count;
+  }
+  await growTo(size);
+  const callers: Caller[] = [];
+  await inParallel(0, size, async (n) => {
+    const token = await cluster.token('bench', accountOf(n), { pod: `pod-${n}` });
+    callers[n] = { token, id: `spiffe://cluster.local/ns/bench/sa/${accountOf(n)}` };
+  });
+
+  return {
+    kubeconfig: cluster.kubeconfig,
+    callers,
+    growTo,
+    stop: cluster.stop,
+    /** By the API server's own count. */
+    async tokenReviews() {
+      const lines = (await cluster.kubectl(['get', '--raw', '/metrics'])).match(
+        /^apiserver_request_total\{.*resource="tokenreviews".*$/gm,
+      );
+      return (lines ?? []).reduce((sum, line) => sum + Number(line.split(' ').at(-1)), 0);
+    },
+    async istiodRoot() {
+      const { data } = await cluster.admin.request('GET', '/api/v1/namespaces/istio-system/secrets/istio-ca-secret');
+      return Buffer.from(data['ca-cert.pem'], 'base64').toString();
+    },
+  };
+}
