@@ -111,7 +111,7 @@ async function replaceRoots(core: Core, next: Generation, { yes }: InstallOption
 
 function keyChoiceOf({ authority }: Config): KeyChoice {
   for (const settings of [authority.next, authority]) {
-    if (settings?.mode === 'intermediate' && !settings.directory && !('upstream' in settings)) return settings;
+    if (settings?.mode === 'intermediate' && !settings.directory && !settings.upstream) return settings;
   }
   throw new UsageError('set authority, or authority.next, to { mode: intermediate } with no directory or upstream');
 }
