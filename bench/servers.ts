@@ -2,6 +2,7 @@ import { once } from 'node:events';
 import { request } from 'node:https';
 import { join } from 'node:path';
 import { json } from 'node:stream/consumers';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { startServer, staticTokens, writeConfig } from '../test/support/castellan.js';
 import { scratch } from '../test/support/directory.js';
 import { buildGo } from '../test/support/interop.js';
@@ -117,12 +118,15 @@ export async function vault(signer: Signer): Promise<Target> {
     return response.statusCode === 204 ? response.resume() : json(response);
   }
   await process.until(() => post('sys/mounts/pki', { type: 'pki', config: { max_lease_ttl: '87600h' } }));
+  // Vault will not backdate a leaf to before its CA began.
+  await sleep(2000);
   await post('pki/config/ca', { pem_bundle: ca.key + ca.cert });
   const role = {
     allowed_uri_sans: 'spiffe://cluster.local/*',
     require_cn: false,
     key_type: 'any',
     use_csr_sans: false,
+    not_before_duration: '1s',
   };
   await post('pki/roles/mesh', role);
   await post('sys/policies/acl/mesh', { policy: 'path "pki/sign/mesh" { capabilities = ["update"] }' });

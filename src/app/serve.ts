@@ -15,6 +15,7 @@ import { fromFiles } from '../server/serving-files.js';
 import { controllers } from './controllers.js';
 import { type Core, type Extensions, openCore } from './core.js';
 import { startCrls } from './crls.js';
+import { startFederation } from './federation.js';
 import { openPipeline } from './issuance.js';
 import { keepIssuerNote } from './issuer-note.js';
 import { startStatusPage } from './status-page.js';
@@ -133,6 +134,7 @@ export function serve(config: Config, extensions: Extensions = {}): Promise<Runn
       pipeline,
       log,
       trust,
+      federation: await startFederation(config.federation, services),
     });
     cleanup.add(grpc.drain);
     grpc.setServing(!obstacle());

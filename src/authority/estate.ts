@@ -4,6 +4,7 @@ import { createBundle, type KeyCertBundle } from '../pki/bundle.js';
 import { readCertificates } from '../pki/certificate.js';
 import { PkiError } from '../pki/error.js';
 import type { Store } from '../store/store.js';
+import { TRANSFER_KIND, TRANSFER_NAME } from '../store/transfer-mark.js';
 import type { Issuer } from './issuer.js';
 import { KEY_NAMES_KIND, type Keyring, keyName } from './keyring.js';
 import {
@@ -57,6 +58,9 @@ export async function ensureRecord(estate: Estate): Promise<AuthorityRecord> {
   const existing = await readRecord(estate);
   if (existing) return existing;
   const { store, trustDomain, clock, log } = estate;
+  if (await store.get(TRANSFER_KIND, TRANSFER_NAME)) {
+    throw new NeedsOperator('a restore or a migration into this store has not finished; run the same command again');
+  }
   const made = await firstGeneration(estate);
   const record = made && first(trustDomain, made.generation, made.horizon, clock());
   if (record && (await authorityRecords(store).put(AUTHORITY_NAME, record))) {

@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import { type Certificate, distinct, readCertificates } from '../pki/certificate.js';
-import { type Records, recordsOf } from '../store/records.js';
+import { codecOf, type Records, recordsOf } from '../store/records.js';
 import type { Store } from '../store/store.js';
 
 // The one record that says who signs and which roots are handed out. Certificates in it are PEM.
@@ -59,6 +59,7 @@ export type AuthorityEvent = (typeof EVENTS)[number];
 
 export const AUTHORITY_KIND = 'authority';
 export const AUTHORITY_NAME = 'state';
+export const authorityCodec = codecOf(AUTHORITY_KIND, authorityRecord);
 
 export function authorityRecords(store: Store): Records<AuthorityRecord> {
   return recordsOf(store, AUTHORITY_KIND, authorityRecord);

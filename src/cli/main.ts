@@ -2,6 +2,7 @@
 import { Command, CommanderError } from 'commander';
 import { explain, NeedsOperator, UsageError } from '../common/errors.js';
 import { VERSION } from '../common/package.js';
+import { addAgent } from './agent.js';
 import { addBundle } from './bundle.js';
 import { addCerts } from './certs.js';
 import { addCheck } from './check.js';
@@ -9,8 +10,8 @@ import { addEnroll } from './enroll.js';
 import { addIntermediate } from './intermediate.js';
 import { addExport, addImport } from './istio.js';
 import { addMachines } from './machines.js';
-import { addRevoke } from './revoke.js';
 import { printable } from './output.js';
+import { addRevoke } from './revoke.js';
 import { addRotate } from './rotate.js';
 import { addServe } from './serve.js';
 import { addStatus } from './status.js';
@@ -24,6 +25,7 @@ const COMMANDS = [
   addCerts,
   addToken,
   addEnroll,
+  addAgent,
   addMachines,
   addRevoke,
   addRotate,

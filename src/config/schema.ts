@@ -6,6 +6,7 @@ import { address, duration, parsed, path, spiffeId, trustDomain } from '../commo
 import { DAY } from '../common/time.js';
 import { controllerSettings } from '../controllers/settings.js';
 import { crlSettings } from '../crl/settings.js';
+import { federationSettings } from '../federation/settings.js';
 import { checkRules, policySettings } from '../issuance/rules.js';
 import { kubernetesSettings } from '../kubernetes/settings.js';
 import { parseHostName } from '../pki/names.js';
@@ -60,6 +61,7 @@ const fields = z.strictObject({
   controllers: controllerSettings.prefault({}),
   policy: policySettings.prefault([]),
   crl: crlSettings.prefault({}),
+  federation: federationSettings.prefault({}),
   limits: limits.prefault({}),
   audit: z.strictObject({ file: path.optional() }).prefault({}),
   log: z.strictObject({ level: z.enum(LOG_LEVELS).default('info') }).prefault({}),

@@ -8,6 +8,7 @@ import type { Address } from '../common/address.js';
 import type { Log } from '../common/log.js';
 import { packageFile } from '../common/package.js';
 import { MINUTE, SECOND } from '../common/time.js';
+import { type FederationServer, FederationService } from '../generated/castellan/v1/federation.js';
 import { type TrustServer, TrustService } from '../generated/castellan/v1/trust.js';
 import { IstioCertificateServiceService } from '../generated/istio/v1/auth/ca.js';
 import type { Pipeline } from '../issuance/pipeline.js';
@@ -25,6 +26,7 @@ export interface GrpcOptions {
   readonly drainTimeout: number;
   readonly certificate: ServingCertificate;
   readonly pipeline: Pipeline;
+  readonly federation: FederationServer;
   readonly log: Log;
   trust(): Trust;
 }
@@ -71,8 +73,9 @@ export async function startGrpc(options: GrpcOptions): Promise<GrpcServer> {
     certificateService(pipeline, { certificatesOf: (peer) => tls.certificatesOf(peer) }),
   );
   server.addService(TrustService, trustService);
+  server.addService(FederationService, options.federation);
   health.addToServer(server);
-  const protos = ['istio/v1/auth/ca.proto', 'castellan/v1/trust.proto', healthProto];
+  const protos = ['istio/v1/auth/ca.proto', 'castellan/v1/trust.proto', 'castellan/v1/federation.proto', healthProto];
   new ReflectionService(loadSync(protos, { includeDirs: [packageFile('proto')], keepCase: true })).addToServer(server);
   const tls = await listenTls({
     address: options.listen,

@@ -2,7 +2,7 @@ import { createHash } from 'node:crypto';
 import { z } from 'zod';
 import { formatJoinToken, type JoinToken, newJoinToken } from '../common/join-token.js';
 import { spiffeId } from '../common/settings.js';
-import { type Records, recordsOf } from '../store/records.js';
+import { codecOf, type Records, recordsOf } from '../store/records.js';
 import type { Store } from '../store/store.js';
 
 export const MAX_TOKEN_USES = 1000;
@@ -22,8 +22,11 @@ const storedToken = z.strictObject({
 
 export type StoredToken = z.output<typeof storedToken>;
 
+export const JOIN_TOKEN_KIND = 'join-token';
+export const joinTokenCodec = codecOf(JOIN_TOKEN_KIND, storedToken);
+
 export function joinTokens(store: Store): Records<StoredToken> {
-  return recordsOf(store, 'join-token', storedToken);
+  return recordsOf(store, JOIN_TOKEN_KIND, storedToken);
 }
 
 export function digestOf(token: JoinToken): string {

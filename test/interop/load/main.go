@@ -16,7 +16,6 @@ import (
 	"sync/atomic"
 	"syscall"
 	"time"
-
 )
 
 type caller struct{ Token, ID string }
