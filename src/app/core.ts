@@ -69,6 +69,7 @@ export function openCore(config: Config, extensions: Extensions = {}): Promise<C
         issuerFor,
         maxTtl: certificates.maxTtl,
         serverId: config.server.id,
+        serverHosts: config.server.certificate ? [] : config.server.names,
       });
       cleanup.add(() => source.close?.());
       return source;
