@@ -76,7 +76,7 @@ describe('which tokens reach the API server', () => {
       'expected one of ["istio-ca"], received ["vault"]',
     );
     const legacy = { iss: 'kubernetes/serviceaccount', aud: undefined, exp: undefined, 'kubernetes.io': undefined };
-    expect(await outcome(signer.token('web', legacy))).toBe('unauthenticated token_audience');
+    expect(await outcome(signer.token('web', legacy))).toBe('unauthenticated audience_mismatch');
     time.now += 2 * HOUR;
     expect(await outcome(signer.token())).toBe('unauthenticated token_expired');
     expect(reviews).toEqual([]);

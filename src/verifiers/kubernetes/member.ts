@@ -3,6 +3,7 @@ import { repeat } from '../../common/repeat.js';
 import { MINUTE } from '../../common/time.js';
 import type { Cluster } from '../../kubernetes/cluster.js';
 import { parseSpiffeId } from '../../pki/spiffe-id.js';
+import { withLineage } from '../machine.js';
 import type { Caller, Credentials, VerifierContext } from '../verifier.js';
 import { nodeCheck } from './node-agent.js';
 import { postReview, rejected } from './review.js';
@@ -74,13 +75,13 @@ export function openMember(
 
   function callerOf(token: Token): Caller {
     const { namespace, account, pod } = token;
-    const isNodeAgent = checkNode && trustedNodeAccounts.includes(`${namespace}/${account}`);
-    return {
-      id: parseSpiffeId(`spiffe://${trustDomain}/ns/${namespace}/sa/${account}`),
-      principal: `kubernetes:${clusterId}/${namespace}/${account}${pod ? `/${pod.name}` : ''}`,
-      attributes: { cluster: clusterId, namespace, serviceAccount: account, ...(pod && { pod: pod.name }) },
-      mayActFor: isNodeAgent ? (id) => checkNode(token, id) : undefined,
-    };
+    const id = parseSpiffeId(`spiffe://${trustDomain}/ns/${namespace}/sa/${account}`);
+    const principal = `kubernetes:${clusterId}/${namespace}/${account}${pod ? `/${pod.name}#${pod.uid}` : ''}`;
+    const attributes = { cluster: clusterId, namespace, serviceAccount: account, ...(pod && { pod: pod.name }) };
+    // Revoking one of a pod's certificates stops that pod. Nothing tells the holders of unbound tokens apart.
+    const caller = pod ? withLineage({ id, principal, attributes }) : { id, principal, attributes };
+    if (!checkNode || !trustedNodeAccounts.includes(`${namespace}/${account}`)) return caller;
+    return { ...caller, mayActFor: (other) => checkNode(token, other) };
   }
 
   return {
@@ -118,7 +119,7 @@ export function openMember(
 function refuseAtSight(token: Token, audiences: readonly string[], now: number): void {
   if (!token.audiences.some((audience) => audiences.includes(audience))) {
     const cause = `expected one of ${quote(audiences)}, received ${quote(token.audiences)}`;
-    throw new Refusal('unauthenticated', 'token_audience', 'the token is meant for another audience', { cause });
+    throw new Refusal('unauthenticated', 'audience_mismatch', 'the token is meant for another audience', { cause });
   }
   if (token.expiry !== undefined && now > token.expiry + LEEWAY) {
     throw new Refusal('unauthenticated', 'token_expired', 'the token has expired');

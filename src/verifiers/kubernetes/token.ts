@@ -40,7 +40,7 @@ const claimFields = z.object({
   nbf: z.number().default(0),
   exp: z.number().optional(),
   'kubernetes.io': z
-    .object({ serviceaccount: reference, pod: reference, secret: reference, node: reference })
+    .object({ serviceaccount: reference, pod: reference, secret: z.unknown().optional(), node: z.unknown().optional() })
     .optional(),
 });
 
