@@ -29,6 +29,7 @@ export interface VaultRequest {
   readonly token?: string;
 }
 
+const errorsSchema = z.object({ errors: z.array(z.string()) });
 const replySchema = z.object({ data: z.unknown().optional(), auth: z.unknown().optional() });
 export type VaultReply = z.output<typeof replySchema>;
 
@@ -64,7 +65,9 @@ export function vaultHttp({ address, caFile, namespace, timeout }: VaultSettings
     if (status === 204) return {};
     const reply = replySchema.safeParse(json);
     if (status === 200 && reply.success) return reply.data;
-    throw new VaultError(status, `Vault answered ${method} ${path} with ${status}: ${reasonOf(status, json)}`);
+    // A proxy's 404 must not pass for Vault's word that there is no such key.
+    const meaning = status === 404 && !errorsSchema.safeParse(json).success ? 502 : status;
+    throw new VaultError(meaning, `Vault answered ${method} ${path} with ${status}: ${reasonOf(status, json)}`);
   }
 
   return {
@@ -101,7 +104,7 @@ async function readJson(response: http.IncomingMessage): Promise<unknown> {
 
 function reasonOf(status: number, json: unknown): string {
   if (status >= 300 && status < 400) return 'a redirect; set address to the active node, or to a load balancer';
-  const errors = z.object({ errors: z.array(z.string()) }).safeParse(json).data?.errors;
+  const errors = errorsSchema.safeParse(json).data?.errors;
   if (!errors) return "the reply is not Vault's; check address, and whether it should begin with https";
   return errors.join('; ').replace(/\s+/g, ' ').trim().slice(0, 500) || 'there is nothing at that path';
 }

@@ -1,0 +1,68 @@
+import { join } from 'node:path';
+import { expect, it, onTestFinished } from 'vitest';
+import { explain } from '../../src/common/errors.js';
+import { openVault } from '../../src/vault/client.js';
+import { vaultSettings } from '../../src/vault/settings.js';
+import { scratch } from '../support/directory.js';
+import { testContext } from '../support/embedded.js';
+import { makeCa } from '../support/openssl.js';
+import { type Answer, startStandIn } from '../support/stand-in.js';
+
+// What a Vault in dev mode cannot be made to do.
+
+const auth = { type: 'token', token: 'hvs.secret' };
+
+function connect(address: string, settings = {}) {
+  const vault = openVault(vaultSettings.parse({ address, auth, timeout: '60s', ...settings }), testContext());
+  onTestFinished(vault.close);
+  return vault;
+}
+
+/** Gives these answers to reads of `a/b`, one each, and then the last for ever. */
+async function answering(...answers: Answer[]) {
+  let made = 0;
+  const server = await startStandIn(({ pathname }) =>
+    pathname === '/v1/a/b' ? answers[Math.min(made++, answers.length - 1)] : { body: { data: { ttl: 0 } } },
+  );
+  return { read: () => connect(server.origin).read('a/b').catch(explain), made: () => made };
+}
+
+it('trusts caFile, however it was saved, and sends the namespace', async () => {
+  const root = makeCa();
+  const tls = makeCa({ extensions: ['subjectAltName=IP:127.0.0.1'] }, root);
+  const { origin } = await startStandIn((_, { headers }) => ({ body: { data: headers['x-vault-namespace'] } }), tls);
+  const caFile = join(scratch({ ca: `\uFEFF${root.cert.replaceAll('\n', '\r\n')}` }), 'ca');
+  expect(await connect(`${origin}/`, { caFile, namespace: 'team/mesh/' }).read('a/b')).toBe('team/mesh');
+  expect(await connect(origin).read('a/b').catch(explain)).toMatch(/cannot reach Vault.*certificate/);
+});
+
+it('tries a sealed Vault again, three times in all', async () => {
+  const sealed = { status: 503, body: { errors: ['Vault is sealed'] } };
+  expect(await (await answering(sealed, { body: { data: 'open' } })).read()).toBe('open');
+  const server = await answering(sealed);
+  expect([await server.read(), server.made()]).toEqual(['Vault answered GET a/b with 503: Vault is sealed', 3]);
+});
+
+it('does not take its token to where a redirect points', async () => {
+  const elsewhere = await startStandIn(() => ({}));
+  const server = await answering({ status: 307, headers: { location: elsewhere.origin } });
+  expect(await server.read()).toContain('a redirect; set address to the active node');
+  expect(elsewhere.requests).toEqual([]);
+});
+
+it.each([
+  [{ body: '<html>Sign in</html>' }, "the reply is not Vault's"],
+  [{ status: 404, body: '<html>Not found</html>' }, "the reply is not Vault's"],
+  [{ body: { data: 'x'.repeat(2 ** 20) } }, 'longer than 1 MiB'],
+])('says what is wrong with a reply that is not from Vault (%#)', async (answer, message) => {
+  expect(await (await answering(answer)).read()).toContain(message);
+});
+
+it.each([
+  { address: 'vault.example.com:8200' },
+  { address: 'https://user:password@vault.example.com' },
+  { namespace: 'a\r\nx-vault-token: b' },
+  { auth: { type: 'kubernetes', role: 'ca', mount: '../sys' } },
+])('refuses the setting %j', (settings) => {
+  expect(vaultSettings.safeParse({ address: 'http://127.0.0.1:8200', auth, ...settings }).success).toBe(false);
+});
