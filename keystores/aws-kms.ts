@@ -23,6 +23,8 @@ const MAX_RAW_MESSAGE = 4096;
 /** For IAM conditions. Keys are found by their description, which needs no further permission to read. */
 const NAME_TAG = 'castellan-key';
 const DESCRIBED_AT_ONCE = 8;
+/** The longest that AWS offers. Until it is over, the deletion can be cancelled. */
+const DELETION_WAIT_DAYS = 30;
 
 const descriptionOf = (name: string): string => `Castellan CA key ${name}`;
 const isDoomed = ({ KeyState }: KeyMetadata): boolean => /^Pending(Replica)?Deletion$/.test(KeyState ?? '');
@@ -104,13 +106,12 @@ export function awsKmsKeyStore({ claims, warn, ...options }: AwsKmsOptions): Key
     return key !== undefined && !isDoomed(key);
   }
 
-  /** AWS waits 30 days, in which the deletion can be cancelled. */
   async function destroy(reference: string): Promise<void> {
     const key = await describe(reference);
     if (!key || isDoomed(key)) return;
     try {
       await kms.send('ScheduleKeyDeletion', reference, (api, http) =>
-        api.scheduleKeyDeletion({ KeyId: key.Arn }, http),
+        api.scheduleKeyDeletion({ KeyId: key.Arn, PendingWindowInDays: DELETION_WAIT_DAYS }, http),
       );
     } catch (error) {
       // Another replica may have got there first.

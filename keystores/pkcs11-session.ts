@@ -89,11 +89,13 @@ export function connectToken({ module, token, pin, call }: TokenOptions): Token 
           current ??= connect();
           const connection = current;
           signal.addEventListener('abort', () => drop(connection));
+          let session: Session | undefined;
           try {
-            return await task(await connection.session);
+            session = await connection.session;
+            return await task(session);
           } catch (error) {
             // A session may be left in the middle of an operation, and only a new one is sure to be clean.
-            drop(connection);
+            if (!session || error instanceof Pkcs11Failure) drop(connection);
             throw error;
           }
         },

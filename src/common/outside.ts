@@ -2,7 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { formatDuration, SECOND } from './time.js';
 
 export interface CallLimits {
-  /** For one attempt, its wait for a turn included. */
+  /** For one attempt. Its wait for a turn may take as long again. */
   readonly timeout?: number;
   readonly attempts?: number;
   readonly concurrency?: number;
@@ -47,6 +47,8 @@ export function outsideCalls(name: string, shared: CallLimits = {}): OutsideCall
         }, timeout);
         start = () => {
           free--;
+          // Under a backlog, every call would otherwise begin with no time left, and none would end.
+          timer?.refresh();
           Promise.resolve(controller.signal).then(task).then(resolve, reject);
         };
         if (free > 0) start();

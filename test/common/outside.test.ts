@@ -54,3 +54,12 @@ it('runs no more calls at once than it is allowed', async () => {
   await Promise.all(Array.from({ length: 50 }, () => call(task)));
   expect(most).toBe(3);
 });
+
+it('gives a call its whole timeout, however long it waited for its turn', async () => {
+  vi.useFakeTimers();
+  const call = outsideCalls('it', { concurrency: 1, attempts: 1, timeout: 1000 });
+  const slow = () => new Promise((resolve) => setTimeout(resolve, 900, 'done'));
+  const calls = Promise.all([call(slow), call(slow)]);
+  await vi.advanceTimersByTimeAsync(1800);
+  expect(await calls).toEqual(['done', 'done']);
+});

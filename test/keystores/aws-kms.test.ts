@@ -64,7 +64,8 @@ describe('making a key', () => {
 
   it('leaves one key after a race, and after several crashes', async () => {
     const { kms, replica } = await setUp();
-    for (const _ of [1, 2]) await kms.actions.CreateKey({ KeyUsage: 'SIGN_VERIFY', Description: 'Castellan CA key ca-1' });
+    for (const _ of [1, 2])
+      await kms.actions.CreateKey({ KeyUsage: 'SIGN_VERIFY', Description: 'Castellan CA key ca-1' });
     const replicas = [await replica(), await replica(), await replica()];
     const first = await Promise.all(replicas.map((keystore) => keystore.create('ca-1', 'P-256')));
     const second = await Promise.all(replicas.map((keystore) => keystore.create('ca-2', 'P-256')));
@@ -74,7 +75,8 @@ describe('making a key', () => {
 
   it('names a spare key that it may not delete', async () => {
     const { kms, keystore, warnings } = await setUp();
-    for (const _ of [1, 2]) await kms.actions.CreateKey({ KeyUsage: 'SIGN_VERIFY', Description: 'Castellan CA key ca-1' });
+    for (const _ of [1, 2])
+      await kms.actions.CreateKey({ KeyUsage: 'SIGN_VERIFY', Description: 'Castellan CA key ca-1' });
     kms.fail('ScheduleKeyDeletion', 'AccessDeniedException');
     expect(await keystore.create('ca-1', 'P-256')).toBe(kms.live()[0]);
     expect(warnings).toEqual([expect.stringContaining(`${kms.live()[1]} was never used; delete it: AWS denies`)]);

@@ -38,7 +38,10 @@ it('encrypts the keys that it makes when it has a passphrase', async () => {
 });
 
 it('destroys neither of two different keys that have one name in the old store and the new', async () => {
-  const [keystore, previousKeystore] = [1, 2].map(() => ({ type: 'file', directory: scratch({ 'ca.pem': opensslKey() }) }));
+  const [keystore, previousKeystore] = [1, 2].map(() => ({
+    type: 'file',
+    directory: scratch({ 'ca.pem': opensslKey() }),
+  }));
   const { keys } = await openTestCore({ keystore, previousKeystore });
   const key = { store: 'file', reference: 'ca' };
   await expect(keys.destroy(key)).rejects.toThrow('neither is destroyed');

@@ -1,14 +1,13 @@
 import { createHash, createPublicKey, type KeyObject, randomUUID, sign } from 'node:crypto';
 import { once } from 'node:events';
+import { readFileSync } from 'node:fs';
 import { createServer } from 'node:http';
 import type { AddressInfo } from 'node:net';
+import { join } from 'node:path';
 import { json } from 'node:stream/consumers';
-import { generateKey, type KeyType } from '../../src/pki/signer.js';
-import { writePrivateKey } from '../../src/pki/signer.js';
+import { generateKey, type KeyType, writePrivateKey } from '../../src/pki/signer.js';
 import { scratch } from './directory.js';
 import { openssl } from './openssl.js';
-import { readFileSync } from 'node:fs';
-import { join } from 'node:path';
 
 // A stand-in for AWS KMS, after its API reference. It covers what moto gets wrong: DIGEST, the limit on a message,
 // key states, throttling and denials.
@@ -77,7 +76,9 @@ export async function startKms() {
     DescribeKey: ({ KeyId }: Input) => ({ KeyMetadata: keyOf(KeyId).metadata }),
     ListKeys({ Marker = '0' }: Input) {
       const end = Number(Marker) + PAGE;
-      const Keys = keys.slice(Number(Marker), end).map(({ metadata }) => ({ KeyId: metadata.KeyId, KeyArn: metadata.Arn }));
+      const Keys = keys
+        .slice(Number(Marker), end)
+        .map(({ metadata }) => ({ KeyId: metadata.KeyId, KeyArn: metadata.Arn }));
       return end < keys.length ? { Keys, Truncated: true, NextMarker: String(end) } : { Keys, Truncated: false };
     },
     GetPublicKey: ({ KeyId }: Input) => ({
@@ -133,7 +134,8 @@ export async function startKms() {
     calls,
     actions,
     /** The ARNs of the keys that are billed. */
-    live: () => keys.filter(({ metadata }) => metadata.KeyState !== 'PendingDeletion').map(({ metadata }) => metadata.Arn),
+    live: () =>
+      keys.filter(({ metadata }) => metadata.KeyState !== 'PendingDeletion').map(({ metadata }) => metadata.Arn),
     /** Fails the next requests with an exception, with `silence`, or with a `lost reply` after doing what they ask. */
     fail: (action: string, type: string, times = Infinity) => void faults.push({ action, type, times }),
     heal: () => void faults.splice(0),

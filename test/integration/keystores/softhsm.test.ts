@@ -76,9 +76,9 @@ it('leaves one key that cannot be read out, after a race and after losing its cl
   const handles = await token.use((session) => findKeys(session, 'private', { label: name }));
   expect(handles).toHaveLength(1);
   const CKA_VALUE = 0x11;
-  await expect(token.use((session) => session('C_GetAttributeValue', handles[0], [{ type: CKA_VALUE }]))).rejects.toThrow(
-    'CKR_ATTRIBUTE_SENSITIVE',
-  );
+  await expect(
+    token.use((session) => session('C_GetAttributeValue', handles[0], [{ type: CKA_VALUE }])),
+  ).rejects.toThrow('CKR_ATTRIBUTE_SENSITIVE');
   token.close();
 });
 

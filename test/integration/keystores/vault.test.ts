@@ -26,7 +26,10 @@ const settings = () => transit(tokens.destroying);
 beforeAll(async () => {
   vault = await startVault();
   await vault.api('POST', 'sys/mounts/transit', { type: 'transit' });
-  tokens = { plain: await vault.token(POLICY), destroying: await vault.token(POLICY.replace(/^.*?^}\n/ms, DESTROYING)) };
+  tokens = {
+    plain: await vault.token(POLICY),
+    destroying: await vault.token(POLICY.replace(/^.*?^}\n/ms, DESTROYING)),
+  };
 });
 
 keyStoreContract('Vault', replicasOf(settings));
@@ -152,7 +155,8 @@ describe('logging in', () => {
     const auth = { type: 'kubernetes', role: 'castellan', tokenFile: join(scratch({ jwt: `${jwt}\n` }), 'jwt') };
     const clock = movableClock();
     const client = connect({ auth }, clock);
-    const self = async () => (await client.read('auth/token/lookup-self')) as { id: string; last_renewal_time?: number };
+    const self = async () =>
+      (await client.read('auth/token/lookup-self')) as { id: string; last_renewal_time?: number };
 
     const [first, concurrent] = await Promise.all([self(), self()]);
     await expect(client.read('sys/mounts')).rejects.toThrow('lacks "read" on sys/mounts');
@@ -165,7 +169,9 @@ describe('logging in', () => {
     clock.advance(120 * MINUTE);
     expect(new Set([first.id, second.id, (await self()).id]).size).toBe(3);
 
-    const refusal = await connect({ auth: { ...auth, role: 'nobody' } }).read(path).catch(explain);
+    const refusal = await connect({ auth: { ...auth, role: 'nobody' } })
+      .read(path)
+      .catch(explain);
     expect(refusal).toContain('cannot log in to Vault at auth/kubernetes as role nobody');
     expect(refusal).not.toContain(jwt);
   });
