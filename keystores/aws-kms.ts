@@ -111,7 +111,7 @@ export function awsKmsKeyStore({ claims, warn, ...options }: AwsKmsOptions): Key
     if (!key || isDoomed(key)) return;
     try {
       await kms.send('ScheduleKeyDeletion', reference, (api, http) =>
-        api.scheduleKeyDeletion({ KeyId: key.Arn, PendingWindowInDays: DELETION_WAIT_DAYS }, http),
+        api.scheduleKeyDeletion({ KeyId: key.KeyId, PendingWindowInDays: DELETION_WAIT_DAYS }, http),
       );
     } catch (error) {
       // Another replica may have got there first.
