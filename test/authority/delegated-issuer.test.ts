@@ -79,6 +79,7 @@ describe('with a KMS root', () => {
     clock.advance(2.5 * DAY);
     await expect.poll(() => ca.metric('castellan_problem{topic="issuer"}')).toBe(1);
     expect(((await ca.metric('castellan_signing_seconds_left')) ?? 0) / 3600).toBeCloseTo(36, 0);
+    expect(await ca.metric('citadel_server_cert_chain_expiry_seconds')).toBeGreaterThan(365 * 24 * 3600);
     expect((await ca.get('/readyz')).status).toBe(200);
     await expect.poll(status).toMatch(/can sign unaided until .*cannot renew the issuer .*ECONNREFUSED/s);
     await ca.stop();

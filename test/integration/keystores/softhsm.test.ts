@@ -82,12 +82,12 @@ it('leaves one key that cannot be read out, after a race and after losing its cl
   token.close();
 });
 
-// About one signature in 128 has an r or an s that begins with a zero byte.
+// About one signature in 256 has an r or an s that is a byte short in DER.
 it('encodes short and long ECDSA integers alike', async () => {
   const keys = await keyring({ token: 'other' });
   const signer = await keys.open(await keys.provide(newKeyName(), 'P-256'));
   const lengths = new Set<number>();
-  for (let made = 0; made < 10_000 && !lengths.has(31); made++) {
+  for (let made = 0; made < 10_000 && ![31, 32, 33].every((length) => lengths.has(length)); made++) {
     const signature = await signer.sign(DATA);
     lengths.add(signature[3]).add(signature[5 + signature[3]]);
   }
