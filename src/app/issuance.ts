@@ -20,7 +20,10 @@ export async function openVerifiers(
   cleanup: Cleanup,
 ): Promise<Verifier[]> {
   const verifiers: Verifier[] = [];
-  for (const settings of core.config.verifiers) {
+  // Certificates first, as in istiod. A VM goes on sending the token that it enrolled with, and that a token is spent
+  // shows only once the CSR is read, when no other verifier can be asked.
+  const rank = ({ type }: { type: string }): number => Number(type !== 'client-certificate');
+  for (const settings of core.config.verifiers.toSorted((a, b) => rank(a) - rank(b))) {
     const verifier = await openVerifier(settings, { ...core, trust });
     cleanup.add(() => verifier.close?.());
     verifiers.push(verifier);
