@@ -18,7 +18,14 @@ export async function dial(ca: { address: string; text(path: string): Promise<st
   return session.on('error', () => {});
 }
 
-export async function unary(session: ClientHttp2Session, path: string, message: Uint8Array, headers: object = {}) {
+/** With `held`, the call is opened at once but its message waits for that. */
+export async function unary(
+  session: ClientHttp2Session,
+  path: string,
+  message: Uint8Array,
+  headers: object = {},
+  held?: Promise<void>,
+) {
   const stream = session.request({
     ':method': 'POST',
     ':path': path,
@@ -30,7 +37,8 @@ export async function unary(session: ClientHttp2Session, path: string, message: 
   for (const event of ['response', 'trailers']) stream.on(event, (received) => Object.assign(fields, received));
   const prefix = Buffer.alloc(5);
   prefix.writeUInt32BE(message.length, 1);
-  const body = Buffer.concat(await stream.end(Buffer.concat([prefix, message])).toArray());
+  Promise.resolve(held).then(() => stream.end(Buffer.concat([prefix, message])));
+  const body = Buffer.concat(await stream.toArray());
   return {
     code: Number(fields['grpc-status']),
     details: decodeURIComponent(fields['grpc-message'] ?? ''),
@@ -46,9 +54,16 @@ export async function createCertificate(
   session: ClientHttp2Session,
   request: Partial<IstioCertificateRequest> = {},
   headers: object = bearer('web-token'),
+  held?: Promise<void>,
 ) {
   const fields = { csr: craftCsr({}), validityDuration: '0', metadata: undefined, ...request };
-  const reply = await unary(session, CREATE_CERTIFICATE, IstioCertificateRequest.encode(fields).finish(), headers);
+  const reply = await unary(
+    session,
+    CREATE_CERTIFICATE,
+    IstioCertificateRequest.encode(fields).finish(),
+    headers,
+    held,
+  );
   return { ...reply, certChain: IstioCertificateResponse.decode(reply.message).certChain };
 }
 
