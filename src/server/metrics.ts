@@ -93,7 +93,12 @@ async function sum(counter: Counter): Promise<number> {
 
 export function describeAuthority({ gauge }: Metrics, authority: Authority, { clock, problems }: Context): void {
   const rootExpiry = (): number => Math.max(...authority.view().trust.anchors.map(({ root }) => root.notAfter));
-  const chainExpiry = (): number => authority.view().issuer?.notAfter ?? 0;
+  const signsUntil = (): number => authority.view().issuer?.notAfter ?? 0;
+  /** Without a delegated issuer, whose few days would trip the alerts that people have on istiod's metric. */
+  function chainExpiry(): number {
+    const { issuer } = authority.view();
+    return issuer?.delegated ? Math.min(...issuer.path.slice(1).map(({ notAfter }) => notAfter)) : signsUntil();
+  }
   for (const [name, what, expiry] of [
     ['root_cert', 'the signing root', rootExpiry],
     ['cert_chain', 'the signing chain', chainExpiry],
@@ -132,7 +137,7 @@ export function describeAuthority({ gauge }: Metrics, authority: Authority, { cl
   gauge(
     'castellan_signing_seconds_left',
     'How long this process can go on signing with no help from a KMS or an upstream.',
-    () => [[Math.max(0, chainExpiry() - clock()) / SECOND]],
+    () => [[Math.max(0, signsUntil() - clock()) / SECOND]],
   );
   gauge('castellan_rotation_phase', '1 for the phase that root rotation is in.', phases, ['phase']);
   gauge('castellan_rotation_wait_until_timestamp_seconds', 'When the phase may end.', waitUntil);
