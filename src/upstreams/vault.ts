@@ -1,7 +1,7 @@
 import { isIP } from 'node:net';
 import { z } from 'zod';
 import type { Context } from '../common/context.js';
-import { Refusal } from '../common/errors.js';
+import { explain, Refusal } from '../common/errors.js';
 import { SECOND } from '../common/time.js';
 import { openVault } from '../vault/client.js';
 import { VaultError } from '../vault/http.js';
@@ -47,16 +47,21 @@ export function vaultUpstream(settings: Settings, context: Context): Upstream {
         alt_names: hosts.filter((host) => !isIP(host)).join(','),
         ip_sans: hosts.filter((host) => isIP(host)).join(','),
       }),
-    signCa: ({ csr, commonName, ttl }) =>
-      sign(issuer ? `issuer/${issuer}/sign-intermediate` : 'root/sign-intermediate', ttl, {
+    signCa({ csr, commonName, ttl }) {
+      const path = issuer ? `issuer/${issuer}/sign-intermediate` : 'root/sign-intermediate';
+      // The path length is text, which is how a Vault policy compares the values of parameters.
+      const fields = {
         csr,
         common_name: commonName,
         uri_sans: `spiffe://${context.trustDomain}`,
-        // As text, which is how a Vault policy compares the values of parameters.
         max_path_length: '0',
-        // A peer whose clock is behind must accept it at once.
-        not_before_duration: '10m',
-      }),
+      };
+      // Backdated for peers whose clocks are behind. Vault refuses that while its own issuer is younger still.
+      return sign(path, ttl, { ...fields, not_before_duration: '10m' }).catch((error: unknown) => {
+        if (!explain(error).includes('notBefore')) throw error;
+        return sign(path, ttl, fields);
+      });
+    },
     close: vault.close,
   };
 }
