@@ -1,11 +1,17 @@
-import { readCaDirectory } from '../authority/directory.js';
 import { readRecord } from '../authority/estate.js';
 import { NeedsOperator, UsageError } from '../common/errors.js';
-import { findCaSecret, PLUGGED_SECRET, readCaSecret, SELF_SIGNED_SECRET, writeCaSecret } from '../istio/ca-secret.js';
+import {
+  type FoundCa,
+  findCaSecret,
+  PLUGGED_SECRET,
+  readCaIn,
+  readCaSecret,
+  SELF_SIGNED_SECRET,
+  writeCaSecret,
+} from '../istio/ca-secret.js';
 import { type Exported, exportCa, writeCaDirectory } from '../istio/export.js';
-import { type Imported, importCa, readIstioCa } from '../istio/import.js';
+import { type Imported, importCa, readIstioCa, takeoverWarnings } from '../istio/import.js';
 import { meshRoots } from '../istio/root-config-map.js';
-import type { KeyCertBundle } from '../pki/bundle.js';
 import { isSelfSigned } from '../pki/certificate.js';
 import { rootOf } from '../pki/path.js';
 import type { Core } from './core.js';
@@ -23,49 +29,49 @@ export interface ImportOptions extends Place {
   readonly ifNeeded?: boolean;
 }
 
-interface Located {
+export interface ImportResult extends Imported {
   readonly origin: string;
-  readonly bundle: KeyCertBundle;
+  readonly warnings: readonly string[];
 }
 
 /** Takes over istiod's CA. Gives undefined if `ifNeeded` finds nothing to do. */
-export async function importIstio(core: Core, options: ImportOptions): Promise<(Imported & Located) | undefined> {
+export async function importIstio(core: Core, options: ImportOptions): Promise<ImportResult | undefined> {
   if (options.ifNeeded && (core.source.supply || (await readRecord(core)))) return undefined;
-  const located = await locate(core, options);
-  return located && { ...located, ...(await importCa(core, located.bundle, options.leafTtl)) };
+  const found = await locate(core, options);
+  if (!found) return undefined;
+  const bundle = readIstioCa(found, core);
+  const outcome = await importCa(core, bundle, options.leafTtl);
+  return { ...outcome, origin: found.origin, warnings: takeoverWarnings(found, bundle, core) };
 }
 
-async function locate(core: Core, options: ImportOptions): Promise<Located | undefined> {
+async function locate(core: Core, options: ImportOptions): Promise<FoundCa | undefined> {
   const { istioNamespace, rootConfigMap } = core.config.controllers;
   const { directory, namespace = istioNamespace, secret, ifNeeded } = options;
-  if (directory !== undefined) {
-    const files = await readCaDirectory(directory);
-    return { origin: directory, bundle: readIstioCa({ origin: directory, files }, core) };
-  }
+  if (directory !== undefined) return readCaIn(directory);
   const cluster = await core.kubernetes();
   if (secret !== undefined) {
     const named = await readCaSecret(cluster, namespace, secret);
-    if (!named) throw new UsageError(`there is no Secret ${namespace}/${secret}; check --namespace and --secret`);
-    return { origin: named.origin, bundle: readIstioCa(named, core) };
+    if (named) return named;
+    throw new UsageError(`there is no Secret ${namespace}/${secret}; check --namespace and --secret`);
   }
 
   const found = await findCaSecret(cluster, namespace);
   const trusted = await meshRoots(cluster, namespace, rootConfigMap.name);
   if (!found) {
     if (ifNeeded && trusted.length === 0) return undefined;
+    const mesh = trusted.length > 0 ? `, though ${rootConfigMap.name} shows a mesh there` : '';
     throw new UsageError(
-      `namespace ${namespace} has neither ${PLUGGED_SECRET} nor ${SELF_SIGNED_SECRET}${trusted.length > 0 ? `, though ${rootConfigMap.name} shows a mesh there` : ''}; say where its CA is with --namespace, --secret or --directory`,
+      `namespace ${namespace} has neither ${PLUGGED_SECRET} nor ${SELF_SIGNED_SECRET}${mesh}; say where its CA is with --namespace, --secret or --directory`,
     );
   }
-  const bundle = readIstioCa(found, core);
-  const root = rootOf(bundle.path);
+  const root = rootOf(readIstioCa(found, core).path);
   // istiod goes on with its own root if cacerts was made after it started.
   if (trusted.length > 0 && !trusted.some(({ caId }) => caId === root.caId)) {
     throw new NeedsOperator(
       `${found.origin} is under root "${root.name}", which ConfigMap ${namespace}/${rootConfigMap.name} does not list, so istiod is not signing with it; name the Secret in use with --secret`,
     );
   }
-  return { origin: found.origin, bundle };
+  return found;
 }
 
 export interface ExportResult extends Omit<Exported, 'files'> {

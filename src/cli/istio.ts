@@ -41,7 +41,7 @@ async function runImport(core: Core, options: ImportOptions & JsonOption): Promi
   const outcome = await importIstio(core, options);
   if (!outcome) return report(options, { imported: false }, () => ['There is nothing to import.']);
 
-  const { imported, origin, bundle, record } = outcome;
+  const { imported, origin, record } = outcome;
   const { step, dueAt } = await core.rotation.plan(record);
   const now = core.clock();
   const soon = `a rotation is due to ${step} before istiod's certificates have expired; hold it until istiod's CA is off`;
@@ -50,7 +50,7 @@ async function runImport(core: Core, options: ImportOptions & JsonOption): Promi
     origin,
     roots: rootsOf(record.current).map(summarise),
     horizon: formatTime(record.horizon),
-    warnings: [...bundle.warnings, ...(dueAt <= record.horizon ? [soon] : [])],
+    warnings: [...outcome.warnings, ...(dueAt <= record.horizon ? [soon] : [])],
   };
   report(options, result, ({ roots, horizon, warnings }) => [
     imported ? `Imported the CA from ${origin}.` : `The store already has the root of ${origin}.`,

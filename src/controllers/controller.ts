@@ -33,7 +33,7 @@ export interface Plan {
 }
 
 const CONCURRENCY = 4;
-const FIRST_PAUSE = SECOND;
+const FIRST_PAUSE = SECOND / 4;
 const OUTAGE_PAUSE = 4 * SECOND;
 const LONGEST_PAUSE = 60 * SECOND;
 

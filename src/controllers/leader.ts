@@ -15,8 +15,8 @@ import type { ControllerSettings } from './settings.js';
 
 export interface LeaderParts extends Omit<IssuingContext, 'active'> {
   readonly authority: Authority;
-  /** Further ConfigMaps for the namespaces that get the roots. */
-  readonly publications: readonly Publication[];
+  /** The revocation lists as PEM: empty once they are withdrawn, undefined if there never were any. */
+  crls(): string | undefined;
 }
 
 export interface Candidate {
@@ -86,7 +86,7 @@ function runControllers(settings: ControllerSettings, parts: LeaderParts, leadin
     const stopLoop = repeat(TICK, async () => {
       const { trust } = authority.view();
       await problems.watch(topic, sync);
-      done?.(trust);
+      if (active()) done?.(trust);
     });
     cleanup.add(async () => {
       await Promise.all([stopLoop(), stop()]);
@@ -100,8 +100,8 @@ function runControllers(settings: ControllerSettings, parts: LeaderParts, leadin
     run(publish(rootPublication(rootConfigMap.name, authority)), (trust) => {
       published = trust;
     });
+    run(publish({ name: 'istio-ca-crl', key: 'ca-crl.pem', text: parts.crls }));
   }
-  for (const publication of parts.publications) run(publish(publication));
 
   // The roots go out before any certificate that needs them.
   const rootsAreOut = (): boolean => !rootConfigMap.enabled || published === authority.view().trust;

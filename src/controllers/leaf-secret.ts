@@ -91,12 +91,14 @@ function chainsTo(holding: Holding, trust: Trust, at: number): boolean {
 export async function reissue(
   wanted: LeafSecret,
   found: SecretObject | undefined,
-  { cluster, pipeline, clock }: IssuingContext,
+  { cluster, pipeline, clock, active }: IssuingContext,
 ): Promise<void> {
   const { namespace, name, layout, id, hosts, ownerReferences } = wanted;
   const key = await generateKey(wanted.keyType);
   const csr = readCsr(await createCsr(localSigner(key), { uris: [id], hosts }));
   const { chain, trust } = await pipeline.own(newRequestId(), wanted.principal, { id, hosts, csr, ttl: 0 });
+  // Meanwhile the roots may have changed, or the Lease been lost.
+  if (!active()) return;
   const bridges = wanted.bridged ? trust.bridges.filter(({ notAfter }) => notAfter > clock()) : [];
   const data = dataOf({
     [layout.key]: writePrivateKey(key),

@@ -1,5 +1,9 @@
+import { existsSync } from 'node:fs';
+import { readFile } from 'node:fs/promises';
+import { join } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
 import type { CaFiles } from '../authority/ca-files.js';
+import { readCaDirectory } from '../authority/directory.js';
 import { UsageError } from '../common/errors.js';
 import type { Cluster } from '../kubernetes/cluster.js';
 import { dataOf, type SecretObject, secretPath, secretsPath, textsOf } from '../kubernetes/secrets.js';
@@ -8,12 +12,22 @@ import { dataOf, type SecretObject, secretPath, secretsPath, textsOf } from '../
 export const SELF_SIGNED_SECRET = 'istio-ca-secret';
 /** Where an operator plugs a CA in. It wins over the other, unless it bears the marker. */
 export const PLUGGED_SECRET = 'cacerts';
+export const CRL_FILE = 'ca-crl.pem';
 const MARKER = 'istio-generated';
 
 export interface FoundCa {
   /** Names the files in messages. */
   readonly origin: string;
   readonly files: CaFiles;
+}
+
+export async function readCaIn(directory: string): Promise<FoundCa> {
+  const crl = join(directory, CRL_FILE);
+  const files = {
+    ...(await readCaDirectory(directory)),
+    [CRL_FILE]: existsSync(crl) ? await readFile(crl, 'utf8') : undefined,
+  };
+  return { origin: directory, files };
 }
 
 export async function readCaSecret(cluster: Cluster, namespace: string, name: string): Promise<FoundCa | undefined> {
@@ -44,10 +58,12 @@ export async function writeCaSecret(
     await cluster.request('POST', secretsPath(namespace), { body: { metadata: { name }, type, data } });
     return true;
   }
-  if (isDeepStrictEqual(found.data, data)) return false;
+  // An operator's revocation lists are no part of what we hold, and must not be lost.
+  const { [CRL_FILE]: crl, ...others } = found.data ?? {};
+  if (isDeepStrictEqual(others, data)) return false;
   if (!force) {
     throw new UsageError(`Secret ${namespace}/${name} holds other files; save a copy, then replace it with --force`);
   }
-  await cluster.request('PUT', secretPath(namespace, name), { body: { ...found, data } });
+  await cluster.request('PUT', secretPath(namespace, name), { body: { ...found, data: { ...data, [CRL_FILE]: crl } } });
   return true;
 }

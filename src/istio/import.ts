@@ -17,7 +17,7 @@ import { NeedsOperator, UsageError } from '../common/errors.js';
 import type { KeyCertBundle } from '../pki/bundle.js';
 import { isSelfSigned, writeCertificates } from '../pki/certificate.js';
 import { rootOf } from '../pki/path.js';
-import type { FoundCa } from './ca-secret.js';
+import { CRL_FILE, type FoundCa } from './ca-secret.js';
 import { rootsIn } from './root-config-map.js';
 
 export interface Imported {
@@ -28,6 +28,17 @@ export interface Imported {
 
 export function readIstioCa({ origin, files }: FoundCa, { trustDomain, clock }: Estate): KeyCertBundle {
   return readCaFiles(withOwnRoot(files), { origin, trustDomain, now: clock() });
+}
+
+/** What may surprise someone who takes this CA over. */
+export function takeoverWarnings({ files }: FoundCa, bundle: KeyCertBundle, { trustDomain }: Estate): string[] {
+  // istiod names a root of its own making after the trust domain, and nothing else.
+  const domain = /^O=([a-z0-9_-]+(?:\.[a-z0-9_-]+)+)$/.exec(bundle.certificate.name)?.[1] ?? trustDomain;
+  const found = [
+    domain !== trustDomain && `the CA is named for trust domain ${domain}, not ${trustDomain}; check trustDomain`,
+    files[CRL_FILE]?.trim() && `${CRL_FILE} is not imported; to go on publishing it, name it in crl.file`,
+  ];
+  return [...bundle.warnings, ...found.flatMap((warning) => warning || [])];
 }
 
 /** When istiod renews its own root it leaves root-cert.pem as it was, perhaps expired, and goes by ca-cert.pem. */

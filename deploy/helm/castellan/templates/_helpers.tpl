@@ -32,8 +32,8 @@ app.kubernetes.io/component: server
 {{- /* The configuration file: `config`, with what only the chart can know. */ -}}
 {{- define "castellan.config" -}}
 {{- $config := deepCopy .Values.config -}}
-{{- if and (eq (dig "store" "type" "sqlite" $config) "sqlite") (or (not $config.dataDir) (gt (int .Values.replicas) 1)) -}}
-{{- fail "the sqlite store needs replicas: 1 and config.dataDir on a persistent volume; or set config.store.type to kubernetes or postgres" -}}
+{{- if and (eq (dig "store" "type" "sqlite" $config) "sqlite") (or (not $config.dataDir) (gt (int .Values.replicas) 1) .Values.rotate.enabled) -}}
+{{- fail "the sqlite store is for one pod: it needs replicas: 1, rotate.enabled: false and config.dataDir on a persistent volume; or set config.store.type to kubernetes or postgres" -}}
 {{- end -}}
 {{- if or (dig "server" "listen" "" $config) (dig "http" "listen" "" $config) -}}
 {{- fail "the chart sets config.server.listen and config.http.listen; to serve on another port, set service.port" -}}

@@ -5,9 +5,13 @@ metadata:
 spec:
   replicas: {{ .Values.replicas }}
   strategy:
+    {{- if eq (dig "store" "type" "sqlite" .Values.config) "sqlite" }}
+    type: Recreate
+    {{- else }}
     rollingUpdate:
       maxUnavailable: 0
       maxSurge: 1
+    {{- end }}
   selector:
     matchLabels:
       {{- include "castellan.selector" . | nindent 6 }}

@@ -45,7 +45,7 @@
 {{- end -}}
 {{- if $roots -}}
   {{- $grants = append $grants (list "" "" "configmaps" (list "create") nil) -}}
-  {{- $grants = append $grants (list "" "" "configmaps" (append $read "update") (list $rootName)) -}}
+  {{- $grants = append $grants (list "" "" "configmaps" (append $read "update") (list $rootName "istio-ca-crl")) -}}
 {{- end -}}
 {{- if $istiodTls -}}
   {{- $grants = append $grants (list $istio "" "secrets" (list "create") nil) -}}

@@ -1,0 +1,182 @@
+import { readFileSync } from 'node:fs';
+import { join } from 'node:path';
+import { describe, expect, test } from 'vitest';
+import { parse, stringify } from 'yaml';
+import { VERSION } from '../../../src/common/package.js';
+import { loadConfig } from '../../../src/config/load.js';
+import { CHART, helm, installChart, renderChart } from '../../support/chart.js';
+import { startEmbedded } from '../../support/embedded.js';
+import { useMeshes } from './mesh.js';
+
+const { cluster, rootsIn, secret } = useMeshes();
+
+const istioValues = (name: string) => parse(readFileSync(join(CHART, '../../istio', name), 'utf8'));
+const podsOf = ({ find }) => [find('Deployment').spec.template, find('CronJob').spec.jobTemplate.spec.template];
+const containersOf = (chart) =>
+  podsOf(chart).flatMap(({ spec }) => [...(spec.initContainers ?? []), ...spec.containers]);
+
+describe('the chart', () => {
+  test("passes Helm's lint, and is for this version", async () => {
+    expect(await helm('lint', '--strict', CHART)).toContain('0 chart(s) failed');
+    expect(parse(readFileSync(join(CHART, 'Chart.yaml'), 'utf8')).appVersion).toBe(VERSION);
+  });
+
+  test("with its defaults serves a pod and ztunnel under the name in Istio's values", async () => {
+    const { settings } = await installChart(cluster());
+    const ca = await startEmbedded(settings);
+    const web = await cluster().pod('demo', 'web');
+    const ztunnel = await cluster().pod('istio-system', 'ztunnel');
+    await expect.poll(() => rootsIn('demo')).toBe(ca.roots());
+
+    const address = istioValues('istiod.yaml').global.caAddress;
+    expect(istioValues('ztunnel.yaml').caAddress).toBe(address);
+    const [serverName, port] = address.split(':');
+    const service = await cluster().admin.get('/api/v1/namespaces/castellan-system/services/castellan');
+    expect(service.spec.ports).toMatchObject([{ port: Number(port) }]);
+    const id = 'spiffe://cluster.local/ns/demo/sa/web';
+    const call = { serverName, roots: await rootsIn('demo'), clusterId: 'Kubernetes' };
+    expect((await ca.request({ ...call, token: web.token })).id).toBe(id);
+    expect((await ca.request({ ...call, token: ztunnel.token, impersonate: id })).id).toBe(id);
+
+    await expect.poll(() => secret('istio-system', 'istiod-tls')).toBeDefined();
+    const metrics = await ca.text('/metrics');
+    expect(metrics).toMatch(/^castellan_kubernetes_requests_total/m);
+    expect(metrics).not.toMatch(/code="403"/);
+  });
+
+  test('by default gives its account nothing beyond its job', async () => {
+    const { may } = await installChart(cluster());
+    const forbidden = [
+      ['get', 'secrets', { namespace: 'demo' }],
+      ['create', 'secrets', { namespace: 'demo' }],
+      ['list', 'secrets', { namespace: 'istio-system' }],
+      ['update', 'secrets', { namespace: 'istio-system', name: 'cacerts' }],
+      ['get', 'configmaps', { namespace: 'istio-system', name: 'istio' }],
+      ['update', 'configmaps', { namespace: 'kube-system', name: 'coredns' }],
+      ['delete', 'configmaps', { namespace: 'demo', name: 'istio-ca-root-cert' }],
+      ['create', 'pods', { namespace: 'demo' }],
+      ['list', 'serviceaccounts', {}],
+      ['update', 'leases', { group: 'coordination.k8s.io', namespace: 'castellan-system', name: 'other' }],
+    ] as const;
+    for (const [verb, resource, scope] of forbidden) {
+      expect(await may(verb, resource, scope), `${verb} ${resource}`).toBe(false);
+    }
+  });
+
+  test('grants nothing when nothing in Kubernetes is used', async () => {
+    const config = {
+      store: { type: 'postgres', url: { env: 'DATABASE_URL' } },
+      keystore: { type: 'aws-kms' },
+      verifiers: [{ type: 'join-token' }],
+      controllers: null,
+    };
+    const chart = await renderChart({ values: { config, importIstio: { enabled: false } } });
+    expect(chart.objects.filter(({ kind }) => kind.includes('Role'))).toEqual([]);
+    expect(chart.find('Deployment').spec.template.spec.initContainers).toBeUndefined();
+    expect(loadConfig(chart.config).store.type).toBe('postgres');
+  });
+
+  test('has pods that the restricted Pod Security level admits, with read-only roots', async () => {
+    await cluster().namespace('strict', { 'pod-security.kubernetes.io/enforce': 'restricted' });
+    const chart = await installChart(cluster(), { namespace: 'strict' });
+    for (const { metadata, spec } of podsOf(chart)) {
+      const body = { metadata: { ...metadata, generateName: 'castellan-' }, spec };
+      await cluster().admin.request('POST', '/api/v1/namespaces/strict/pods', { body });
+    }
+    expect(containersOf(chart).map(({ securityContext }) => securityContext.readOnlyRootFilesystem)).toEqual([
+      true,
+      true,
+      true,
+    ]);
+
+    // The job's pod serves nothing, so no Service and no budget may count it.
+    const selectors = [
+      chart.find('Service').spec.selector,
+      chart.find('PodDisruptionBudget').spec.selector.matchLabels,
+    ];
+    for (const selector of selectors) {
+      const labelSelector = Object.entries(selector)
+        .map((pair) => pair.join('='))
+        .join();
+      const { items } = await cluster().admin.get('/api/v1/namespaces/strict/pods', { query: { labelSelector } });
+      expect(items.map(({ spec }) => spec.containers[0].args)).toEqual([['serve']]);
+    }
+  });
+
+  test('carries any setting, environment and volumes to every container, and the API server accepts it', async () => {
+    const open = { type: 'object', 'x-kubernetes-preserve-unknown-fields': true };
+    const definition = {
+      apiVersion: 'apiextensions.k8s.io/v1',
+      kind: 'CustomResourceDefinition',
+      metadata: { name: 'servicemonitors.monitoring.coreos.com' },
+      spec: {
+        group: 'monitoring.coreos.com',
+        scope: 'Namespaced',
+        names: { kind: 'ServiceMonitor', plural: 'servicemonitors' },
+        versions: [{ name: 'v1', served: true, storage: true, schema: { openAPIV3Schema: open } }],
+      },
+    };
+    await cluster().kubectl(['apply', '-f', '-'], stringify(definition));
+    await cluster().kubectl([
+      'wait',
+      '--for=condition=Established',
+      '--timeout=120s',
+      `crd/${definition.metadata.name}`,
+    ]);
+
+    const values = {
+      config: {
+        server: { names: ['ca.example.test'] },
+        limits: { queue: 2_000_000 },
+        authority: { mode: 'intermediate', directory: '/etc/cacerts', passphrase: 'a: {{ b }}\n#c' },
+        verifiers: [{ type: 'kubernetes', mode: 'local', remoteSecrets: { namespace: 'istio-system' } }],
+      },
+      env: [{ name: 'EXTRA', value: '1' }],
+      envFrom: [{ secretRef: { name: 'extra' } }],
+      volumes: [{ name: 'cacerts', secret: { secretName: 'cacerts' } }],
+      volumeMounts: [{ name: 'cacerts', mountPath: '/etc/cacerts' }],
+      tolerations: [{ operator: 'Exists' }],
+      nodeSelector: { pool: 'system' },
+      image: { tag: 2 },
+      ipv6: true,
+      serviceMonitor: { enabled: true, labels: { release: 'prometheus' } },
+      rbac: { extraRules: [{ apiGroups: [''], resources: ['nodes'], verbs: ['get'] }] },
+    };
+    const chart = await installChart(cluster(), { namespace: 'custom', values });
+    const config = loadConfig(chart.config);
+    expect(config.server.names).toContain('ca.example.test');
+    expect(config.server.listen).toEqual({ host: '::', port: 15012 });
+    expect(config.limits.queue).toBe(2_000_000);
+    expect(chart.config.authority).toEqual(values.config.authority);
+    for (const { env, envFrom, volumeMounts, image } of containersOf(chart)) {
+      expect([env.at(-1), envFrom, volumeMounts.at(-1)]).toEqual([
+        values.env[0],
+        values.envFrom,
+        values.volumeMounts[0],
+      ]);
+      expect(image).toBe('castellan:2');
+    }
+    await expect.poll(() => chart.may('get', 'nodes')).toBe(true);
+    await expect.poll(() => chart.may('watch', 'serviceaccounts')).toBe(true);
+    await expect.poll(() => chart.may('watch', 'secrets', { namespace: 'istio-system' })).toBe(true);
+
+    const { selector, endpoints } = chart.find('ServiceMonitor').spec;
+    const scraped = chart.objects.find(({ metadata }) => metadata.name === 'castellan-http');
+    expect(scraped.metadata.labels).toMatchObject(selector.matchLabels);
+    expect(scraped.spec.ports[0].name).toBe(endpoints[0].port);
+  });
+
+  test('leaves rotation to the CronJob or, without one, to the replicas', async () => {
+    expect((await renderChart()).config.rotation.auto).toBe(false);
+    const without = await renderChart({ values: { rotate: { enabled: false } } });
+    expect([without.config.rotation.auto, without.find('CronJob')]).toEqual([true, undefined]);
+  });
+
+  test.each([
+    [{ config: { store: { type: 'sqlite' } } }, 'persistent volume'],
+    [{ config: { store: { type: 'sqlite' }, dataDir: '/data' } }, 'replicas: 1'],
+    [{ config: { server: { listen: '0.0.0.0:1' } } }, 'set service.port'],
+  ])('refuses %j', async (values, message) => {
+    await expect(renderChart({ values })).rejects.toThrow(message);
+  });
+});

@@ -1,0 +1,158 @@
+import { describe, expect, test } from 'vitest';
+import { exportIstio, importIstio } from '../../../src/app/istio.js';
+import { readRecord } from '../../../src/authority/estate.js';
+import { DAY } from '../../../src/common/time.js';
+import { configMapPath } from '../../../src/kubernetes/config-maps.js';
+import { secretPath, secretsPath } from '../../../src/kubernetes/secrets.js';
+import { writeCertificates } from '../../../src/pki/certificate.js';
+import { adminJson, castellan, writeConfig } from '../../support/castellan.js';
+import { openTestCore, startEmbedded } from '../../support/embedded.js';
+import { istioCaSecret, istiodRoot } from '../../support/istiod-ca.js';
+import { cacerts, makeCa, opensslVerify } from '../../support/openssl.js';
+import { ROOTS, useMeshes } from './mesh.js';
+
+const { cluster, install, configMap, secret, rootsIn, filesIn, createRoots, createSecret, patch, remove } = useMeshes();
+
+const root = istiodRoot();
+const IF_NEEDED = { leafTtl: DAY, ifNeeded: true };
+
+/** A mesh in which istiod has made its own root and published it. */
+async function runningMesh(config = {}) {
+  const mesh = await install(config);
+  await createSecret(mesh.istio, 'istio-ca-secret', istioCaSecret(root), 'istio.io/ca-root');
+  await createRoots(mesh.istio, root.cert);
+  return mesh;
+}
+
+const initContainerOf = ({ find, settings }) =>
+  adminJson(writeConfig(settings), ...find('Deployment').spec.template.spec.initContainers[0].args);
+const asAdmin = ({ settings, own }) => ({
+  ...settings,
+  kubernetes: { kubeconfig: cluster().kubeconfig, namespace: own },
+});
+
+describe('installing the chart', () => {
+  test("in a running mesh keeps the root, and rewrites none of istiod's ConfigMaps", async () => {
+    const mesh = await runningMesh();
+    const apps = await mesh.namespace('apps');
+    await createRoots(apps, root.cert.replaceAll('\n', '\r\n'));
+    const before = [await configMap(mesh.istio), await configMap(apps)];
+
+    const outcomes = await Promise.all([initContainerOf(mesh), initContainerOf(mesh)]);
+    expect(outcomes.map(({ imported }) => imported).sort()).toEqual([false, true]);
+    const ca = await startEmbedded(mesh.settings);
+    const { chain } = await ca.request({ token: 'web-token', roots: root.cert });
+    expect(opensslVerify(writeCertificates(chain), root.cert)).toBe('OK');
+    await expect.poll(async () => (await filesIn(mesh.istio, 'istiod-tls'))['ca.crt']).toBe(root.cert);
+    expect([await configMap(mesh.istio), await configMap(apps)]).toEqual(before);
+    expect(await filesIn(mesh.istio, 'istio-ca-secret')).toEqual(istioCaSecret(root));
+  });
+
+  test('where there is no mesh imports nothing, and later restarts leave its own root alone', async () => {
+    const mesh = await install();
+    expect(await initContainerOf(mesh)).toEqual({ imported: false });
+    await startEmbedded(mesh.settings);
+    await createSecret(mesh.istio, 'istio-ca-secret', istioCaSecret(root));
+    expect(await importIstio(await openTestCore(mesh.settings), IF_NEEDED)).toBeUndefined();
+  });
+
+  test("stops before making a root when a mesh is running and its CA's key cannot be found", async () => {
+    const mesh = await install();
+    await createRoots(mesh.istio, root.cert);
+    const core = await openTestCore(mesh.settings);
+    await expect(importIstio(core, IF_NEEDED)).rejects.toThrow('shows a mesh there');
+    expect(await readRecord(core)).toBeUndefined();
+  });
+
+  test('without the import leaves a running mesh untouched, until it is done over with the import', async () => {
+    const mesh = await runningMesh();
+    const apps = await mesh.namespace('apps');
+    const mistaken = await startEmbedded(mesh.settings);
+    await expect.poll(() => mistaken.text('/metrics')).toContain('topic="controllers"} 1');
+    expect(await rootsIn(mesh.istio)).toBe(root.cert);
+    expect([await configMap(apps), await secret(mesh.istio, 'istiod-tls')]).toEqual([undefined, undefined]);
+    expect(await castellan(['import', 'istio', '--config', writeConfig(mesh.settings)])).toMatchObject({
+      code: 3,
+      stderr: expect.stringContaining('nothing is imported over it'),
+    });
+
+    await mistaken.stop();
+    await remove(secretsPath(mesh.own));
+    await importIstio(await openTestCore(mesh.settings), IF_NEEDED);
+    await startEmbedded(mesh.settings);
+    await expect.poll(() => rootsIn(apps)).toBe(root.cert);
+  });
+
+  test("replaces another root once the ConfigMap in istiod's namespace is deleted", async () => {
+    const mesh = await runningMesh();
+    const apps = await mesh.namespace('apps');
+    await createRoots(apps, root.cert);
+    const ca = await startEmbedded(mesh.settings);
+    await expect.poll(() => ca.text('/metrics')).toContain('topic="controllers"} 1');
+    await remove(configMapPath(mesh.istio, ROOTS));
+    await expect.poll(() => rootsIn(apps)).toBe(ca.roots());
+  });
+});
+
+describe('import istio', () => {
+  const plugged = makeCa({}, makeCa());
+
+  test('prefers a plugged-in CA to the root that istiod made earlier', async () => {
+    const mesh = await install({ authority: { mode: 'intermediate' } });
+    await createSecret(mesh.istio, 'istio-ca-secret', istioCaSecret(root));
+    await createSecret(mesh.istio, 'cacerts', cacerts(plugged));
+    await importIstio(await openTestCore(mesh.settings), IF_NEEDED);
+    const { chain } = await (await startEmbedded(mesh.settings)).request({ token: 'web-token', roots: plugged.root });
+    expect(chain[1]?.pem).toBe(plugged.cert);
+  });
+
+  test('passes over a cacerts that istiod generated, as istiod does', async () => {
+    const mesh = await runningMesh();
+    await createSecret(mesh.istio, 'cacerts', { ...istioCaSecret(makeCa()), 'istio-generated': '' });
+    const outcome = await importIstio(await openTestCore(mesh.settings), IF_NEEDED);
+    expect(outcome?.origin).toBe(`Secret ${mesh.istio}/istio-ca-secret`);
+  });
+
+  test('refuses a cacerts that the mesh is not using, and takes the Secret that is named', async () => {
+    const mesh = await runningMesh();
+    await createSecret(mesh.istio, 'cacerts', cacerts(plugged));
+    const core = await openTestCore(mesh.settings);
+    await expect(importIstio(core, IF_NEEDED)).rejects.toThrow('istiod is not signing with it');
+    const outcome = await importIstio(core, { leafTtl: DAY, secret: 'istio-ca-secret' });
+    expect(outcome?.record.current.roots.map(({ pem }) => pem)).toEqual([root.cert]);
+  });
+});
+
+describe('export istio', () => {
+  test('writes cacerts with both roots of a rotation, and replaces it only when forced', async () => {
+    const mesh = await install();
+    const ca = await startEmbedded(mesh.settings);
+    const config = writeConfig(asAdmin(mesh));
+    expect(await adminJson(config, 'export', 'istio')).toMatchObject({ written: true });
+    const first = await filesIn(mesh.istio, 'cacerts');
+    expect(first).toMatchObject({
+      'ca-cert.pem': ca.roots(),
+      'cert-chain.pem': ca.roots(),
+      'root-cert.pem': ca.roots(),
+    });
+
+    const core = await openTestCore(asAdmin(mesh));
+    expect(await exportIstio(core, {})).toMatchObject({ written: false });
+    await core.rotation.start();
+    await expect(exportIstio(core, {})).rejects.toThrow('--force');
+    await expect(exportIstio(core, { secret: 'istio-ca-secret' })).rejects.toThrow('export to cacerts');
+    expect(await filesIn(mesh.istio, 'cacerts')).toEqual(first);
+    await patch(secretPath(mesh.istio, 'cacerts'), { stringData: { 'ca-crl.pem': 'theirs' } });
+    await exportIstio(core, { force: true });
+    expect((await filesIn(mesh.istio, 'cacerts'))['ca-crl.pem']).toBe('theirs');
+    expect((await filesIn(mesh.istio, 'cacerts'))['root-cert.pem']?.match(/BEGIN/g)).toHaveLength(2);
+  });
+
+  test('writes an istio-ca-secret of the type that istiod gives it', async () => {
+    const mesh = await install();
+    const ca = await startEmbedded(mesh.settings);
+    await exportIstio(await openTestCore(asAdmin(mesh)), { secret: 'istio-ca-secret' });
+    expect((await secret(mesh.istio, 'istio-ca-secret')).type).toBe('istio.io/ca-root');
+    expect((await filesIn(mesh.istio, 'istio-ca-secret'))['ca-cert.pem']).toBe(ca.roots());
+  });
+});
