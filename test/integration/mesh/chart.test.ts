@@ -34,7 +34,7 @@ describe('the chart', () => {
     const service = await cluster().admin.get('/api/v1/namespaces/castellan-system/services/castellan');
     expect(service.spec.ports).toMatchObject([{ port: Number(port) }]);
     const id = 'spiffe://cluster.local/ns/demo/sa/web';
-    const call = { serverName, roots: await rootsIn('demo'), clusterId: 'Kubernetes' };
+    const call = { serverName, roots: await rootsIn('demo'), headers: { clusterid: 'Kubernetes' } };
     expect((await ca.request({ ...call, token: web.token })).id).toBe(id);
     expect((await ca.request({ ...call, token: ztunnel.token, impersonate: id })).id).toBe(id);
 
