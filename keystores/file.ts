@@ -6,10 +6,12 @@ import type { KeyStore } from './keystore.js';
 
 export interface FileKeyStoreOptions {
   readonly directory: string;
+  /** Opens encrypted keys, and encrypts new ones. */
+  readonly passphrase?: () => string;
 }
 
 /** One PEM file per key, readable by its owner alone. */
-export function fileKeyStore({ directory }: FileKeyStoreOptions): KeyStore {
+export function fileKeyStore({ directory, passphrase }: FileKeyStoreOptions): KeyStore {
   function fileOf(name: string): string {
     if (!/^\w[\w.-]*$/.test(name)) throw new Error(`${JSON.stringify(name)} is not the name of a key`);
     return join(directory, `${name}.pem`);
@@ -18,10 +20,16 @@ export function fileKeyStore({ directory }: FileKeyStoreOptions): KeyStore {
   async function read(name: string): Promise<KeyObject> {
     const file = fileOf(name);
     try {
-      return readPrivateKey(await readFile(file, 'utf8'));
+      return readPrivateKey(await readFile(file, 'utf8'), passphrase?.());
     } catch (cause) {
-      throw new Error(`cannot open the CA key ${file}; restore it from a backup`, { cause });
+      const missing = (cause as NodeJS.ErrnoException).code === 'ENOENT';
+      throw new Error(`cannot open the CA key ${file}${missing ? '; restore it from a backup' : ''}`, { cause });
     }
+  }
+
+  function encode(key: KeyObject): string {
+    if (!passphrase) return writePrivateKey(key);
+    return key.export({ type: 'pkcs8', format: 'pem', cipher: 'aes-256-cbc', passphrase: passphrase() }).toString();
   }
 
   /** A key file appears whole or not at all, and is never replaced: link() fails where rename() would overwrite. */
@@ -29,7 +37,7 @@ export function fileKeyStore({ directory }: FileKeyStoreOptions): KeyStore {
     if (await mkdir(directory, { recursive: true, mode: 0o700 })) await sync(dirname(directory), 'r');
     const draft = join(directory, `.draft-${randomUUID()}`);
     try {
-      await sync(draft, 'wx', writePrivateKey(key));
+      await sync(draft, 'wx', encode(key));
       await link(draft, fileOf(name));
     } catch (error) {
       if ((error as NodeJS.ErrnoException).code !== 'EEXIST') throw error;
