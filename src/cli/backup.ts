@@ -1,0 +1,111 @@
+import { readFileSync } from 'node:fs';
+import { type Command, Option } from 'commander';
+import { requireRecord } from '../authority/estate.js';
+import { AUTHORITY_NAME, authorityCodec, generationsOf, rootsOf } from '../authority/record.js';
+import { readBackup, writeBackup } from '../backup/backup-file.js';
+import { restore } from '../backup/restore.js';
+import { UsageError } from '../common/errors.js';
+import { formatTime } from '../common/time.js';
+import { type JsonOption, jsonOption, withCore } from './options.js';
+import { report, summarise, table, when } from './output.js';
+
+interface FileOptions extends JsonOption {
+  readonly passphraseFile?: string;
+}
+
+const passphraseOption = (): Option =>
+  new Option('--passphrase-file <file>', 'holds the passphrase (default: $CASTELLAN_BACKUP_PASSPHRASE, or none)');
+
+/** One that is set but empty is a mistake, and must not lead to an unencrypted file. */
+function passphraseOf({ passphraseFile }: FileOptions): string | undefined {
+  let text = process.env.CASTELLAN_BACKUP_PASSPHRASE;
+  try {
+    if (passphraseFile !== undefined) text = readFileSync(passphraseFile, 'utf8');
+  } catch (cause) {
+    throw new UsageError('cannot read --passphrase-file', { cause });
+  }
+  if (text === undefined) return undefined;
+  const origin = passphraseFile ?? 'CASTELLAN_BACKUP_PASSPHRASE';
+  if (text.trim() === '') throw new UsageError(`${origin} is empty; put the passphrase in it`);
+  if (/[\0\uFFFD]/.test(text)) throw new UsageError(`${origin} is not UTF-8 text; save it as UTF-8`);
+  return text.trim();
+}
+
+export function addBackup(program: Command): void {
+  program
+    .command('backup')
+    .description("write the CA's records, keys and ledger to one file; the server may be running")
+    .requiredOption('--out <file>', 'a new file')
+    .addOption(passphraseOption())
+    .addOption(jsonOption())
+    .action((options: FileOptions & { out: string }, command: Command) =>
+      withCore(command, async (core) => {
+        const passphrase = passphraseOf(options);
+        const { snapshot, certificates } = await writeBackup(core, options.out, passphrase);
+        const staying = snapshot.keys.filter(({ privateKey }) => !privateKey);
+        const supplied = generationsOf(authorityCodec.decode(AUTHORITY_NAME, snapshot.authority)).some(
+          ({ held }) => !held,
+        );
+        const result = {
+          file: options.out,
+          encrypted: passphrase !== undefined,
+          records: snapshot.records.length + 1,
+          keys: snapshot.keys.length - staying.length,
+          certificates,
+          leftOut: [
+            ...staying.map(({ reference, store }) => `key ${reference}, which cannot leave its ${store} key store`),
+            ...(supplied ? ['the CA files or the upstream that the configuration names'] : []),
+          ],
+        };
+        report(options, result, () =>
+          table([
+            ['File', `${result.file} (${result.encrypted ? 'encrypted' : 'NOT encrypted'})`],
+            ['Records', String(result.records)],
+            ['Private keys', String(result.keys)],
+            ['Certificates', String(certificates)],
+            ...result.leftOut.map((what) => ['Not in it', what]),
+          ]),
+        );
+        if (!result.encrypted && result.keys > 0) {
+          console.error('Warning: whoever reads this file has the CA key. To encrypt it, give --passphrase-file.');
+        }
+      }),
+    );
+
+  program
+    .command('restore')
+    .description('fill an empty store from a backup')
+    .requiredOption('--from <file>', 'the backup')
+    .addOption(passphraseOption())
+    .option('--no-ledger', 'leave the ledger behind')
+    .addOption(jsonOption())
+    .action(async (options: FileOptions & { from: string; ledger: boolean }, command: Command) => {
+      const backup = await readBackup(options.from, passphraseOf(options));
+      await withCore(command, async (core) => {
+        const restored = await restore(core, options.ledger ? backup : { ...backup, ledger: () => [] });
+        const record = await requireRecord(core);
+        const takenAt = formatTime(backup.snapshot.takenAt);
+        const roots = rootsOf(...generationsOf(record)).map(summarise);
+        const result = { changed: restored !== undefined, takenAt, ...restored, phase: record.phase, roots };
+        report(options, result, () => {
+          if (!restored) return ['This backup has been restored here already. Nothing was changed.'];
+          return [
+            ...table([
+              ['Taken', when(takenAt, core.clock())],
+              ['Records', String(restored.records)],
+              ['Keys', String(restored.keys)],
+              ['Certificates', String(restored.certificates)],
+              ['Join tokens', `${restored.revokedTokens} revoked, since they may have been used`],
+              ['Rotation', record.phase],
+              ...roots.map(({ subject, sha256 }) => ['Root', `${subject}; SHA-256 ${sha256}`]),
+            ]),
+            '',
+            `Nothing after ${takenAt} is in the backup. Before you start the server:`,
+            '- Repeat every `castellan revoke` and `castellan machines forget` since then.',
+            '- Check that these are the roots that your workloads trust, and that none was dropped in an emergency.',
+            '- Make sure that the old server cannot start again.',
+          ];
+        });
+      });
+    });
+}

@@ -1,0 +1,39 @@
+import type { Command } from 'commander';
+import { openCore } from '../app/core.js';
+import { migrate } from '../backup/migrate.js';
+import { createLog } from '../common/log.js';
+import { loadConfig } from '../config/load.js';
+import { isInUse } from '../store/registry.js';
+import { type JsonOption, jsonOption, withCore } from './options.js';
+import { report, table } from './output.js';
+
+export function addMigrate(program: Command): void {
+  program
+    .command('migrate')
+    .description('copy a stopped CA into the empty store that --config names')
+    .requiredOption('--from <file>', 'the configuration that it had')
+    .option('--no-ledger', 'leave the ledger behind')
+    .addOption(jsonOption())
+    .action(async (options: JsonOption & { from: string; ledger: boolean }, command: Command) => {
+      const old = loadConfig(options.from);
+      if (await isInUse(old.store, old)) {
+        throw new Error(`the store in ${old.dataDir} is in use; stop its server, so that nothing is left behind`);
+      }
+      const source = await openCore(old, { log: createLog('warn') });
+      const counts = await withCore(command, (target) =>
+        migrate(options.ledger ? source : { ...source, ledger: undefined }, target),
+      ).finally(source.close);
+      report(options, { changed: counts !== undefined, ...counts }, () => {
+        if (!counts) return ['This CA has been migrated here already. Nothing was changed.'];
+        return [
+          ...table([
+            ['Records', String(counts.records)],
+            ['Keys', String(counts.keys)],
+            ['Certificates', String(counts.certificates)],
+          ]),
+          '',
+          'All were read back and compared. Start the server with the new configuration, and never again with the old.',
+        ];
+      });
+    });
+}
