@@ -1,11 +1,17 @@
 import { Refusal } from '../common/errors.js';
 import { type Clock, SECOND } from '../common/time.js';
 
-/** Counts one request against `key`, or throws. */
-export type RateLimit = (key: string) => void;
+export interface Rate {
+  /** Per second. */
+  readonly rate: number;
+  readonly burst: number;
+}
+
+/** Counts one event against `key`, and says whether it was within the rate. */
+export type Allowance = (key: string) => boolean;
 
 /** A token bucket for each key. A bucket that has filled again is forgotten, so memory follows recent callers only. */
-export function rateLimit({ rate, burst }: { rate: number; burst: number }, clock: Clock): RateLimit {
+export function allowance({ rate, burst }: Rate, clock: Clock): Allowance {
   const buckets = new Map<string, { tokens: number; at: number }>();
   const level = ({ tokens, at }: { tokens: number; at: number }, now: number): number =>
     Math.min(burst, tokens + (Math.max(0, now - at) / SECOND) * rate);
@@ -20,6 +26,17 @@ export function rateLimit({ rate, burst }: { rate: number; burst: number }, cloc
     const bucket = buckets.get(key);
     const tokens = bucket ? level(bucket, now) : burst;
     buckets.set(key, { tokens: tokens < 1 ? tokens : tokens - 1, at: now });
-    if (tokens < 1) throw new Refusal('overloaded', 'rate_limited', `an identity may make ${rate} requests a second`);
+    return tokens >= 1;
+  };
+}
+
+/** Counts one request against an identity, or throws. */
+export type RateLimit = (id: string) => void;
+
+export function rateLimit(limit: Rate, clock: Clock): RateLimit {
+  const allows = allowance(limit, clock);
+  return (id) => {
+    if (!allows(id))
+      throw new Refusal('overloaded', 'rate_limited', `an identity may make ${limit.rate} requests a second`);
   };
 }
