@@ -1,0 +1,74 @@
+import { formatAddress } from '../../common/address.js';
+import { building } from '../../common/cleanup.js';
+import type { Log } from '../../common/log.js';
+import { trackProblems } from '../../common/problems.js';
+import { repeat } from '../../common/repeat.js';
+import { SECOND } from '../../common/time.js';
+import type { Config } from '../../config/schema.js';
+import { openAuditOutput } from '../../issuance/audit-output.js';
+import { startHttp } from '../../server/http.js';
+import { mergedMetrics } from '../../server/merged-metrics.js';
+import type { Totals } from '../../server/status-page/rates.js';
+import type { RunningCa } from '../serve.js';
+import type { Orders } from './channel.js';
+import { startCrew } from './crew.js';
+import { launchWorker, type WorkerProcess } from './launch.js';
+import { pagesOf } from './pages.js';
+
+const POLL_INTERVAL = 2 * SECOND;
+
+const plus = (a: Totals, b: Totals, sign: 1 | -1 = 1): Totals => ({
+  issued: a.issued + sign * b.issued,
+  refused: a.refused + sign * b.refused,
+});
+
+/**
+ * Runs the CA as `size` processes. This one holds no key and opens no store: it deals out connections, keeps the
+ * workers running, and is the one writer of the audit log and the one HTTP listener.
+ */
+export function serveWithWorkers(
+  config: Config,
+  size: number,
+  source: Omit<Orders, 'port'>,
+  log: Log,
+): Promise<Omit<RunningCa, 'roots'>> {
+  return building(async (cleanup) => {
+    const problems = trackProblems(log);
+    const audit = openAuditOutput(config.audit.file, problems);
+    cleanup.add(audit.finish);
+    const merged = mergedMetrics();
+    let everyone: Totals = { issued: 0, refused: 0 };
+
+    function launch(port: number): WorkerProcess {
+      const before = everyone;
+      let counted: Totals = { issued: 0, refused: 0 };
+      const worker = launchWorker({
+        orders: () => ({ ...source, port }),
+        audit: audit.write,
+        totals(own) {
+          [everyone, counted] = [plus(everyone, plus(own, counted, -1)), own];
+          return plus(everyone, before, -1);
+        },
+      });
+      worker.ended.then(() => merged.retire(worker.id));
+      return worker;
+    }
+
+    const { listen, drainTimeout } = config.server;
+    const crew = await startCrew({ size, port: listen.port, drainTimeout, launch, log, problems });
+    cleanup.add(crew.stop);
+    const pages = pagesOf(crew, merged, problems);
+    cleanup.add(repeat(POLL_INTERVAL, pages.poll));
+    const http = await startHttp(config.http.listen, pages.routes, log);
+    cleanup.add(http.close);
+
+    return {
+      address: crew.address,
+      httpAddress: formatAddress(http.address),
+      async stop() {
+        await crew.stop();
+        await cleanup.run();
+      },
+    };
+  });
+}
