@@ -147,17 +147,19 @@ export interface IstiodOptions {
   /** Turns istiod's CA off, and mounts these as Istio's chart does: the Secret `istiod-tls` and the root ConfigMap. */
   supplied?: { tls: Record<string, string>; ca: Record<string, string> };
   env?: Env;
+  /** More flags. */
+  args?: string[];
 }
 
 /** Runs istiod until it is ready. `address` is its TLS port, whose certificate names `istiod.istio-system.svc`. */
-export async function startIstiod({ kubeconfig, cacerts = {}, supplied, env }: IstiodOptions) {
+export async function startIstiod({ kubeconfig, cacerts = {}, supplied, env, args = [] }: IstiodOptions) {
   const directory = scratch();
   writeFiles(join(directory, 'etc/cacerts'), cacerts);
   writeFiles(join(directory, 'var/run/secrets/istiod/tls'), supplied?.tls ?? {});
   writeFiles(join(directory, 'var/run/secrets/istiod/ca'), supplied?.ca ?? {});
   const free = async () => `127.0.0.1:${await freePort()}`;
   const [address, httpAddress, monitoringAddress] = [await free(), await free(), await free()];
-  const args = [
+  const flags = [
     'discovery',
     `--kubeconfig=${kubeconfig}`,
     `--secureGRPCAddr=${address}`,
@@ -167,7 +169,7 @@ export async function startIstiod({ kubeconfig, cacerts = {}, supplied, env }: I
     '--httpsAddr=',
     '--ctrlz_port=0',
   ];
-  const istiod = start('pilot-discovery', args, directory, {
+  const istiod = start('pilot-discovery', [...flags, ...args], directory, {
     POD_NAMESPACE: 'istio-system',
     POD_NAME: 'istiod',
     ISTIOD_CUSTOM_HOST: '127.0.0.1',
