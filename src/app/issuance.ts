@@ -3,6 +3,7 @@ import type { Cleanup } from '../common/cleanup.js';
 import { fairQueue } from '../common/queue.js';
 import { openAudit } from '../issuance/audit.js';
 import type { Decision } from '../issuance/decision.js';
+import { gateBefore } from '../issuance/gate.js';
 import { createPipeline, type Pipeline } from '../issuance/pipeline.js';
 import { createPolicy } from '../issuance/policy.js';
 import { rateLimit } from '../issuance/rate-limit.js';
@@ -48,11 +49,15 @@ export async function openPipeline(core: Core, parts: IssuanceParts, cleanup: Cl
   cleanup.add(revocations.stop);
   const audit = openAudit(config.audit.file, core);
   cleanup.add(audit.close);
-  const queue = fairQueue({ concurrency: limits.concurrency, capacity: limits.queue });
-  metrics.gauge('castellan_queue_length', 'Requests that are waiting for their turn.', () => [[queue.waiting()]]);
+  const bounds = { concurrency: limits.concurrency, capacity: limits.queue };
+  const gate = gateBefore((credentials) => verifyCaller(verifiers, credentials), bounds, clock);
+  const queue = fairQueue(bounds);
+  metrics.gauge('castellan_queue_length', 'Requests that are waiting for their turn.', () => [
+    [gate.waiting() + queue.waiting()],
+  ]);
 
   return createPipeline({
-    verify: (credentials) => verifyCaller(verifiers, credentials),
+    verify: gate.verify,
     policy: createPolicy({ trustDomain, ...certificates, server, rules: config.policy, revocations }),
     rateLimit: rateLimit(limits, clock),
     queue,

@@ -3,6 +3,7 @@ import { ensureRecord } from '../authority/estate.js';
 import { formatAddress } from '../common/address.js';
 import { building, type Cleanup } from '../common/cleanup.js';
 import { repeat } from '../common/repeat.js';
+import { withoutLeaps } from '../common/steady-clock.js';
 import { MINUTE, SECOND } from '../common/time.js';
 import type { Config } from '../config/schema.js';
 import type { Pipeline } from '../issuance/pipeline.js';
@@ -55,7 +56,13 @@ export type Feature = (services: Services) => Promise<Routes>;
 const FEATURES: readonly Feature[] = [startStatusPage, controllers];
 const TICK = SECOND / 2;
 
-export function serve(config: Config, extensions: Extensions = {}): Promise<RunningCa> {
+/** What a worker has done differently, since its metrics and pages are only a part of the server's. */
+export interface Outlets {
+  readonly metrics: Metrics;
+  readonly startHttp: typeof startHttp;
+}
+
+export function serve(config: Config, extensions: Extensions = {}, outlets?: Outlets): Promise<RunningCa> {
   return building(async (cleanup) => {
     const core = await openCore(config, extensions);
     cleanup.add(core.close);
@@ -73,9 +80,11 @@ export function serve(config: Config, extensions: Extensions = {}): Promise<Runn
     cleanup.add(repeat(TICK, authority.followRecord));
     cleanup.add(repeat(TICK, authority.followSources));
     await keepIssuerNote(core, authority, cleanup);
-    every(MINUTE, 'retention', () => prune(core));
+    // A clock that leaps ahead by mistake must not erase the record of certificates that are still valid.
+    const steady = { ...core, clock: withoutLeaps(clock) };
+    every(MINUTE, 'retention', () => prune(steady));
 
-    const metrics = createMetrics();
+    const metrics = outlets?.metrics ?? createMetrics();
     describeAuthority(metrics, authority, core);
     describeKubernetes(metrics, core);
     const pipeline = await openPipeline(
@@ -144,7 +153,7 @@ export function serve(config: Config, extensions: Extensions = {}): Promise<Runn
       if (next !== certificate) grpc.present(next);
       certificate = next;
     });
-    const http = await startHttp(config.http.listen, routes, log);
+    const http = await (outlets?.startHttp ?? startHttp)(config.http.listen, routes, log);
     cleanup.add(http.close);
 
     return {

@@ -3,6 +3,7 @@ import { Command, CommanderError } from 'commander';
 import { explain, NeedsOperator, UsageError } from '../common/errors.js';
 import { VERSION } from '../common/package.js';
 import { addAgent } from './agent.js';
+import { addBackup } from './backup.js';
 import { addBundle } from './bundle.js';
 import { addCerts } from './certs.js';
 import { addCheck } from './check.js';
@@ -10,6 +11,7 @@ import { addEnroll } from './enroll.js';
 import { addIntermediate } from './intermediate.js';
 import { addExport, addImport } from './istio.js';
 import { addMachines } from './machines.js';
+import { addMigrate } from './migrate.js';
 import { printable } from './output.js';
 import { addRevoke } from './revoke.js';
 import { addRotate } from './rotate.js';
@@ -32,6 +34,8 @@ const COMMANDS = [
   addIntermediate,
   addImport,
   addExport,
+  addBackup,
+  addMigrate,
 ];
 
 const program = new Command('castellan')

@@ -15,6 +15,7 @@ import { rotationSettings } from '../rotation/settings.js';
 import { servingFilesSettings } from '../server/serving-files.js';
 import { storeSettings } from '../store/registry.js';
 import { verifierSettings } from '../verifiers/registry.js';
+import { workersSetting } from './workers.js';
 
 const count = z.int().min(1);
 
@@ -23,6 +24,7 @@ const server = z.strictObject({
   names: z.array(parsed(parseHostName)).min(1).prefault(['localhost', '127.0.0.1']),
   id: spiffeId.optional(),
   certificate: servingFilesSettings.optional(),
+  workers: workersSetting,
   maxConnectionAge: duration().prefault('30m'),
   maxConnectionIdle: duration().prefault('5m'),
   drainTimeout: duration(0).prefault('10s'),

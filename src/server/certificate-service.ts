@@ -49,6 +49,7 @@ function credentialsOf(call: Call, peers: Peers): Credentials {
   return {
     token: (/^bearer /i.test(authorization) && authorization.slice('bearer '.length).trim()) || undefined,
     address: peer.replace(/:\d+$/, ''),
+    connection: peer,
     header,
     certificates: peers.certificatesOf(peer),
     cancelled: () => call.cancelled,

@@ -14,6 +14,7 @@ import { IstioCertificateServiceService } from '../generated/istio/v1/auth/ca.js
 import type { Pipeline } from '../issuance/pipeline.js';
 import { certificateService } from './certificate-service.js';
 import type { ServingCertificate } from './serving-certificate.js';
+import { dropStalledCalls } from './stalled-calls.js';
 import { listenTls } from './tls-listener.js';
 
 export const MAX_MESSAGE_BYTES = 64 * 1024;
@@ -52,6 +53,7 @@ export async function startGrpc(options: GrpcOptions): Promise<GrpcServer> {
     'grpc.max_connection_idle_ms': options.maxConnectionIdle,
     'grpc.keepalive_time_ms': 2 * MINUTE,
     'grpc.keepalive_timeout_ms': 20 * SECOND,
+    interceptors: [dropStalledCalls((peer) => tls.drop(peer))],
   });
   const injector = server.createConnectionInjector(ServerCredentials.createInsecure());
 

@@ -1,9 +1,9 @@
 import { constants } from 'node:crypto';
-import type { Socket } from 'node:net';
 import { createServer, type SecureContextOptions, type TLSSocket } from 'node:tls';
 import type { Address } from '../common/address.js';
 import type { Log } from '../common/log.js';
 import { SECOND } from '../common/time.js';
+import { connectionLimit } from './connection-limit.js';
 import { listen } from './listen.js';
 import type { ServingCertificate } from './serving-certificate.js';
 
@@ -17,6 +17,7 @@ export interface TlsListener {
   certificatesOf(peer: string): () => readonly Buffer[];
   /** Takes no more connections. */
   close(): void;
+  drop(peer: string): void;
   /** Ends every connection that is still open. */
   destroy(): void;
 }
@@ -43,7 +44,7 @@ function contextOf({ key, cert }: ServingCertificate): SecureContextOptions {
  */
 export async function listenTls(options: TlsListenerOptions): Promise<TlsListener> {
   const { address, certificate, maxConnections, log, onConnection } = options;
-  const open = new Set<Socket>();
+  const connections = connectionLimit(maxConnections);
   const secured = new Map<string, { socket: TLSSocket; chain?: Buffer[] }>();
   const server = createServer({
     ...contextOf(certificate),
@@ -53,12 +54,8 @@ export async function listenTls(options: TlsListenerOptions): Promise<TlsListene
     handshakeTimeout: HANDSHAKE_TIMEOUT,
     noDelay: true,
   });
-  server.maxConnections = maxConnections;
 
-  server.on('connection', (socket: Socket) => {
-    open.add(socket);
-    socket.on('close', () => open.delete(socket));
-  });
+  server.on('connection', connections.admit);
   server.on('secureConnection', (socket) => {
     if (socket.remotePort === undefined) return void socket.destroy();
     const key = `${socket.remoteAddress}:${socket.remotePort}`;
@@ -88,9 +85,8 @@ export async function listenTls(options: TlsListenerOptions): Promise<TlsListene
       };
     },
     close: () => void server.close(),
-    destroy() {
-      for (const socket of open) socket.destroy();
-    },
+    drop: (peer) => secured.get(peer)?.socket.destroy(),
+    destroy: connections.destroyAll,
   };
 }
 

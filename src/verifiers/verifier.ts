@@ -13,6 +13,8 @@ export interface Credentials {
   readonly token?: string;
   /** The network address that the call came from, without its port. It proves nothing. */
   readonly address: string;
+  /** Tells apart the connections from one address. */
+  readonly connection?: string;
   /** A request header, by its name in lower case. One that was sent twice counts as absent. */
   header(name: string): string | undefined;
   /** The TLS client's certificates as DER, its own first. The handshake has proved that it holds that one's key. */
