@@ -72,6 +72,12 @@ export async function check(core: Core): Promise<Finding[]> {
     }
     return record || core.source.supply ? 'issued and verified' : 'issued and verified under a throwaway root';
   });
+  const renews = config.verifiers.some(({ type }) => type === 'client-certificate');
+  if (renews && !ledger && sourcesOf(core).some(({ mode }) => mode === 'ra')) {
+    const detail =
+      'an RA needs a ledger to tell an enrolled machine by its certificate; use the sqlite or postgres store';
+    findings.push({ name: 'renewal', result: 'warning', detail });
+  }
   const files = config.server.certificate;
   if (files) {
     await attempt(
