@@ -1,0 +1,31 @@
+import { join } from 'node:path';
+import { expect, test } from 'vitest';
+import { credentialFor, credentialSettings } from '../../src/client/credentials/credential.js';
+import { explain } from '../../src/common/errors.js';
+import { generateKey } from '../../src/pki/signer.js';
+import { scratch, writeFiles } from '../support/directory.js';
+import { startStandIn } from '../support/stand-in.js';
+
+const fetchWith = async (settings) =>
+  credentialFor(credentialSettings.parse(settings), await generateKey('P-256')).catch(explain);
+
+test('a token file is read afresh each time, however it was saved', async () => {
+  const directory = scratch();
+  function read(token) {
+    writeFiles(directory, { token });
+    return fetchWith({ type: 'token-file', path: join(directory, 'token') });
+  }
+  expect(await read('first')).toEqual({ token: 'first' });
+  expect(await read('\uFEFF second\r\n')).toEqual({ token: 'second' });
+  expect(await read('\n')).toMatch(/is empty/);
+  expect(await read('secret\nmore')).toMatch(/must hold only the token, on one line/);
+  expect(await read(Buffer.from('\uFEFFsecret', 'utf16le'))).toMatch(/as UTF-8/);
+});
+
+test("a metadata service's error page is never taken for a token", async () => {
+  const { origin: endpoint } = await startStandIn(() => ({ status: 404, body: 'Not Found' }));
+  expect(await fetchWith({ type: 'gcp', audience: 'a', endpoint })).toMatch(
+    /^cannot get the gcp credential: .* status 404$/,
+  );
+  expect(await fetchWith({ type: 'aws-instance', endpoint })).toMatch(/latest\/api\/token answered with status 404$/);
+});

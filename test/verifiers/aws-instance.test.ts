@@ -1,0 +1,108 @@
+import { join } from 'node:path';
+import { beforeAll, expect, test } from 'vitest';
+import { credentialFor, credentialSettings } from '../../src/client/credentials/credential.js';
+import { AWS_INSTANCE_PREFIX } from '../../src/common/aws-tokens.js';
+import { HOUR } from '../../src/common/time.js';
+import { generateKey } from '../../src/pki/signer.js';
+import { AWS_INSTANCE_ID, INSTANCE, signDocument, startImds } from '../support/aws-identity.js';
+import { adminJson, writeConfig } from '../support/castellan.js';
+import { scratch } from '../support/directory.js';
+import { makeCa, type TestCa } from '../support/openssl.js';
+import { openDesk } from './desk.js';
+
+let imds: Awaited<ReturnType<typeof startImds>>;
+let other: TestCa;
+const deskWith = (more = {}) =>
+  openDesk({ verifiers: [{ ...imds.verifier, ...more }, { type: 'client-certificate' }] });
+const tokenOf = (signed: Buffer) => AWS_INSTANCE_PREFIX + signed.toString('base64');
+const genuine = (fields = {}, args?) => tokenOf(signDocument(imds.signer, fields, args));
+const fileOf = (pem: string) => join(scratch({ pem }), 'pem');
+const INVALID = 'unauthenticated document_invalid';
+const BOUND = 'unauthenticated already_enrolled';
+
+beforeAll(async () => {
+  imds = await startImds();
+  other = makeCa({ keyType: 'RSA-2048' });
+});
+
+test('the first use binds an instance: a retry works, a replay does not, and the first key is retired in time', async () => {
+  const { ask, outcome } = await deskWith();
+  const key = await generateKey('P-256');
+  const { token } = await credentialFor(credentialSettings.parse(imds.credential), key);
+  const first = await ask({ token, key });
+  expect(first.id).toBe(AWS_INSTANCE_ID);
+  expect(await outcome({ token, key })).toBe('issued');
+  expect(await outcome({ token })).toBe(BOUND);
+  expect(await outcome({ token: genuine({ pendingTime: '2030-01-01T00:00:00Z' }) })).toBe(BOUND);
+
+  const third = await ask({ holding: await ask({ token, holding: first }) });
+  expect(await outcome({ token, key })).toBe(BOUND);
+  expect(await outcome({ token, key: third.key })).toBe('issued');
+});
+
+test('of twenty keys that race for an instance, one wins', async () => {
+  const { outcome } = await deskWith();
+  const token = genuine();
+  const keys = await Promise.all(Array.from({ length: 20 }, () => generateKey('P-256')));
+  const outcomes = await Promise.all(keys.map((key) => outcome({ token, key })));
+  expect(outcomes.sort()).toEqual(['issued', ...Array(19).fill(BOUND)]);
+});
+
+test('`machines forget` releases an instance, and whoever had it before stays out', async () => {
+  const { ask, outcome, core, clock } = await deskWith();
+  const config = writeConfig({ dataDir: core.config.dataDir });
+  const token = genuine();
+  const usurper = await ask({ token });
+  expect(await adminJson(config, 'machines', 'list')).toMatchObject([{ id: AWS_INSTANCE_ID, state: 'enrolled' }]);
+  expect(await adminJson(config, 'machines', 'forget', '--idle', '1d')).toEqual([]);
+  expect(await adminJson(config, 'machines', 'forget', INSTANCE)).toMatchObject([{ id: AWS_INSTANCE_ID }]);
+  clock.advance(1000);
+  const owner = await ask({ token });
+  expect(await outcome({ holding: usurper })).toBe('unauthenticated not_enrolled');
+  expect(await outcome({ holding: owner })).toBe('issued');
+});
+
+test('forged and damaged documents are refused', async () => {
+  const { outcome } = await deskWith({
+    certificates: { ...imds.verifier.certificates, 'eu-south-1': fileOf(other.cert) },
+  });
+  const signed = signDocument(imds.signer);
+  const forgeries = {
+    'content changed': tokenOf(
+      Buffer.from(signed.toString('latin1').replace(INSTANCE, 'i-0123456789abcdef1'), 'latin1'),
+    ),
+    "another region's key": tokenOf(signDocument(other)),
+    'a certificate of its own': tokenOf(signDocument(other, {}, ['-stream'])),
+    'an unknown region': genuine({ region: 'constructor' }),
+    'SHA-1': genuine({}, ['-md', 'sha1']),
+    'cut short': tokenOf(signed.subarray(0, -40)),
+    'bytes after the end': tokenOf(Buffer.concat([signed, Buffer.from('{}')])),
+    'deep nesting': tokenOf(Buffer.from('3080'.repeat(5000), 'hex')),
+    nothing: AWS_INSTANCE_PREFIX,
+  };
+  for (const [what, token] of Object.entries(forgeries)) expect(await outcome({ token }), what).toBe(INVALID);
+  expect(await outcome({ token: tokenOf(signDocument(other, { region: 'eu-south-1' })) })).toBe('issued');
+});
+
+test('definite lengths, and content in several pieces, are read alike', async () => {
+  const { outcome } = await deskWith();
+  expect(await outcome({ token: genuine({ instanceId: 'i-1' }, ['-nocerts']) })).toBe('issued');
+  expect(await outcome({ token: genuine({ instanceId: 'i-2', billingProducts: ['x'.repeat(6000)] }) })).toBe('issued');
+});
+
+test('another account is refused, and so is an instance older than maxAge', async () => {
+  const { outcome, clock } = await deskWith({ maxAge: '30m' });
+  expect(await outcome({ token: genuine({ accountId: '210987654321' }) })).toBe('denied not_allowed');
+  clock.advance(HOUR);
+  expect(await outcome({ token: genuine() })).toBe('unauthenticated document_expired');
+});
+
+test.each([123456789012, '1234-5678-9012'])('the account may be written as %j', async (account) => {
+  expect(await (await deskWith({ accounts: [account] })).outcome({ token: genuine() })).toBe('issued');
+});
+
+test('an account that lost its leading zero, and the wrong kind of certificate, are named', async () => {
+  await expect(deskWith({ accounts: [12345678901] })).rejects.toThrow(/in quotes if it begins with 0/);
+  const certificates = { 'us-west-2': fileOf(makeCa({ keyType: 'RSA-1024' }).cert) };
+  await expect(deskWith({ certificates })).rejects.toThrow(/its key is RSA-1024; save the region's RSA-2048/);
+});

@@ -1,0 +1,135 @@
+import { describe, expect, test } from 'vitest';
+import { requireRecord } from '../../src/authority/estate.js';
+import { DAY, HOUR } from '../../src/common/time.js';
+import { parseCertificate } from '../../src/pki/certificate.js';
+import { createCsr } from '../../src/pki/create-csr.js';
+import { readCsr } from '../../src/pki/csr.js';
+import { leafSigner } from '../../src/pki/leaf.js';
+import { generateKey, localSigner } from '../../src/pki/signer.js';
+import { API, staticTokens, WEB } from '../support/castellan.js';
+import { startEmbedded } from '../support/embedded.js';
+import { identityOf, openDesk } from './desk.js';
+
+const LAPSED = 'unauthenticated certificate_expired';
+const INVALID = 'unauthenticated certificate_invalid';
+const deskWith = (more = {}, settings = {}) =>
+  openDesk({
+    verifiers: [staticTokens(), { type: 'join-token' }, { type: 'client-certificate', ...more }],
+    ...settings,
+  });
+
+async function rotateFully({ core, clock, authority }) {
+  await core.rotation.start();
+  for (const step of ['switch', 'finish']) {
+    clock.advance(2 * DAY);
+    expect((await core.rotation.step()).took).toBe(step);
+  }
+  await authority.followRecord();
+}
+
+test('an enrolled machine renews, also beside a spent and expired token', async () => {
+  const { ask, joinToken, outcome, clock } = await deskWith();
+  const token = await joinToken(WEB);
+  const first = await ask({ token });
+  clock.advance(2 * HOUR);
+  expect(await outcome({ token })).toBe('unauthenticated token_expired');
+  const second = await ask({ token, holding: first });
+  expect((await ask({ holding: second })).id).toBe(WEB);
+});
+
+test("a certificate got by token does not renew itself, even with an enrolled machine's ID", async () => {
+  const { ask, enrol, outcome } = await deskWith();
+  await enrol(WEB);
+  expect(await outcome({ holding: await ask({ token: 'web-token' }) })).toBe('unauthenticated not_enrolled');
+});
+
+test('a listed ID renews without enrolling, but has no grace period', async () => {
+  const { ask, outcome, clock } = await deskWith({ ids: ['spiffe://cluster.local/ns/*/sa/web'] });
+  const holding = await ask({ holding: await ask({ token: 'web-token' }) });
+  expect(await outcome({ holding: await ask({ token: 'api-token' }) })).toBe('unauthenticated not_enrolled');
+  clock.advance(DAY + HOUR);
+  expect(await outcome({ holding })).toBe(LAPSED);
+  await expect(deskWith({ ids: ['spiffe://other.example/**'] })).rejects.toThrow(/outside trust domain/);
+});
+
+test("another CA's certificate, a CA certificate and one from the future are refused", async () => {
+  const [desk, other] = [await deskWith({ ids: [WEB] }), await deskWith()];
+  const [foreign, own] = [await other.enrol(WEB), await desk.enrol(WEB)];
+  expect(await desk.outcome({ holding: { chain: [...foreign.chain, ...foreign.roots] } })).toBe(INVALID);
+  expect(await desk.outcome({ holding: { chain: [own.roots[0]] } })).toBe(INVALID);
+  desk.clock.advance(-HOUR);
+  expect(await desk.outcome({ holding: own })).toBe(INVALID);
+});
+
+describe('after its certificate has expired', () => {
+  test('a machine gets back in for seven days, and the audit log says so', async () => {
+    const { enrol, outcome, clock, audit } = await deskWith();
+    const [early, late] = [await enrol(WEB), await enrol(WEB)];
+    clock.advance(8 * DAY - HOUR);
+    expect(await outcome({ holding: early })).toBe('issued');
+    expect((await audit()).at(-1)).toMatchObject({
+      audit: 'issued',
+      principal: `lapsed-certificate:${early.chain[0].serial}`,
+    });
+    clock.advance(2 * HOUR);
+    expect(await outcome({ holding: late })).toBe(LAPSED);
+  });
+
+  test('a grace period of zero lets nobody back in', async () => {
+    const { enrol, outcome, clock } = await deskWith({ gracePeriod: '0s' });
+    const holding = await enrol(WEB);
+    clock.advance(DAY + 1000);
+    expect(await outcome({ holding })).toBe(LAPSED);
+  });
+
+  test('a machine whose replies were lost gets back in, and a key that it has left behind does not', async () => {
+    const { ask, enrol, outcome, clock } = await deskWith();
+    const discarded = await enrol(WEB);
+    const held = await ask({ holding: discarded });
+    for (let lost = 0; lost < 3; lost++) await ask({ holding: held });
+    clock.advance(2 * DAY);
+    expect(await outcome({ holding: discarded })).toBe(LAPSED);
+    expect(await outcome({ holding: held })).toBe('issued');
+  });
+
+  test('a machine that was off for a whole rotation renews, though its delegated issuer has expired too', async () => {
+    const desk = await deskWith({}, { authority: { mode: 'self-signed', signing: 'delegated' } });
+    const holding = await desk.enrol(WEB);
+    await rotateFully(desk);
+    desk.clock.advance(DAY);
+    expect(holding.chain[1].notAfter).toBeLessThan(desk.clock());
+    const { roots } = await desk.ask({ holding });
+    expect(roots.map(({ caId }) => caId)).not.toContain(holding.roots[0].caId);
+  });
+
+  test("a retired root's stolen key cannot make a certificate that renews", async () => {
+    const desk = await deskWith({ ids: [API] });
+    const [{ serial }] = (await desk.enrol(WEB)).chain;
+    const sign = leafSigner(desk.authority.view().issuer.signers[0]);
+    await rotateFully(desk);
+    const csr = readCsr(await createCsr(localSigner(await generateKey('P-256'))));
+    const validity = { notBefore: desk.clock() - HOUR, notAfter: desk.clock() + HOUR };
+    for (const id of [WEB, API]) {
+      const forged = parseCertificate(await sign({ serial, id, hosts: [], csr, ...validity }));
+      expect(await desk.outcome({ holding: { chain: [forged] } })).toBe(LAPSED);
+    }
+  });
+});
+
+test('after an emergency rotation nothing under the old root renews', async () => {
+  const { enrol, outcome, core, authority } = await deskWith();
+  const holding = await enrol(WEB);
+  await core.rotation.emergency((await requireRecord(core)).epoch, { keepNew: false });
+  await authority.followRecord();
+  expect(await outcome({ holding })).toBe(INVALID);
+});
+
+test('over TLS, the handshake with an expired certificate is the proof of its key', async () => {
+  const authority = { mode: 'self-signed', signing: 'delegated' };
+  const { core, enrol } = await deskWith({}, { authority });
+  const svid = await enrol(WEB, { ttl: 1000 });
+  const ca = await startEmbedded({ dataDir: core.config.dataDir, authority });
+  await expect.poll(() => Date.now() > svid.chain[0].notAfter + 1000).toBe(true);
+  expect((await ca.request({ identity: identityOf(svid) })).id).toBe(WEB);
+  await expect(ca.request({})).rejects.toMatchObject({ reason: 'credential_missing' });
+});

@@ -1,0 +1,84 @@
+import type { KeyObject } from 'node:crypto';
+import { readFileSync } from 'node:fs';
+import { afterAll } from 'vitest';
+import { openPipeline } from '../../src/app/issuance.js';
+import { openAuthority } from '../../src/authority/authority.js';
+import { type Svid, svidOf } from '../../src/client/svid.js';
+import { writeCertificates } from '../../src/pki/certificate.js';
+import { createCsr } from '../../src/pki/create-csr.js';
+import { generateKey, localSigner, writePrivateKey } from '../../src/pki/signer.js';
+import { createMetrics } from '../../src/server/metrics.js';
+import { createJoinToken } from '../../src/verifiers/join-tokens.js';
+import { jsonLines } from '../support/castellan.js';
+import { movableClock, openTestCore } from '../support/embedded.js';
+
+// The whole way from a credential to a certificate, without TLS, whose peers would not follow a moved clock.
+
+export interface Ask {
+  token?: string;
+  /** What the caller presents as its client certificate. */
+  holding?: Pick<Svid, 'chain'>;
+  key?: KeyObject;
+  ttl?: number;
+  impersonate?: string;
+}
+
+const closing: (() => unknown)[] = [];
+afterAll(() => Promise.all(closing.splice(0).map((close) => close())));
+
+export async function openDesk(settings: Record<string, unknown> = {}, clock = movableClock()) {
+  const core = await openTestCore(settings, { clock });
+  const authority = await openAuthority(core);
+  const cleanup = { add: (close: () => unknown) => void closing.push(close), run: async () => {} };
+  const pipeline = await openPipeline(core, { authority, metrics: createMetrics(), ownVerifiers: [] }, cleanup);
+
+  async function ask({ token, holding, key, ttl = 0, impersonate }: Ask) {
+    key ??= await generateKey('P-256');
+    await authority.followSources();
+    const { chain, trust } = await pipeline.request('test', {
+      credentials: {
+        token,
+        address: '127.0.0.1',
+        header: () => undefined,
+        certificates: () => holding?.chain.map(({ der }) => der) ?? [],
+      },
+      csr: await createCsr(localSigner(key)),
+      ttl,
+      impersonate,
+      cancelled: () => false,
+    });
+    return svidOf(key, { chain, roots: trust.rootsPem });
+  }
+
+  const joinToken = (id, uses = 1) =>
+    createJoinToken(core.store, {
+      id,
+      uses,
+      pins: ['00'.repeat(32)],
+      createdAt: clock(),
+      expiresAt: clock() + 3_600_000,
+    });
+
+  return {
+    core,
+    clock,
+    authority,
+    pipeline,
+    ask,
+    joinToken,
+    enrol: async (id, more: Ask = {}) => ask({ token: await joinToken(id), ...more }),
+    /** `issued`, or the kind and reason of the refusal. */
+    outcome: (request: Ask) =>
+      ask(request).then(
+        () => 'issued',
+        ({ kind, reason }) => `${kind} ${reason}`,
+      ),
+    async audit() {
+      await new Promise(setImmediate);
+      return jsonLines(readFileSync(core.config.audit.file ?? '', 'utf8'));
+    },
+  };
+}
+
+/** An SVID as a TLS client takes it. */
+export const identityOf = ({ key, chain }: Svid) => ({ key: writePrivateKey(key), chain: writeCertificates(chain) });

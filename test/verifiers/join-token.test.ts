@@ -1,0 +1,58 @@
+import { expect, test } from 'vitest';
+import { parseJoinToken } from '../../src/common/join-token.js';
+import { HOUR } from '../../src/common/time.js';
+import { enrolments } from '../../src/verifiers/enrolments.js';
+import { joinTokens } from '../../src/verifiers/join-tokens.js';
+import { API, startServer, WEB, writeConfig } from '../support/castellan.js';
+import { openDesk } from './desk.js';
+
+test('fifty uses of one token at once, across two server processes, give one enrolment', async () => {
+  const { core, joinToken } = await openDesk();
+  const config = writeConfig({ dataDir: core.config.dataDir });
+  const servers = await Promise.all([startServer(config), startServer(config)]);
+  const token = await joinToken(WEB);
+  const roots = await servers[0].text('/bundle.pem');
+  const outcomes = await Promise.all(
+    Array.from({ length: 50 }, (_, n) =>
+      servers[n % 2].request({ token, roots, timeout: 100_000 }).then(
+        ({ id }) => id,
+        ({ reason }) => reason,
+      ),
+    ),
+  );
+  await Promise.all(servers.map((server) => server.stop()));
+  expect(outcomes.sort()).toEqual([WEB, ...Array(49).fill('token_spent')]);
+  expect(await enrolments(core.store).list()).toHaveLength(1);
+  expect(await core.ledger?.find({ limit: 10 })).toHaveLength(1);
+});
+
+test('each key spends one use, however often it retries', async () => {
+  const { ask, joinToken, outcome } = await openDesk();
+  const token = await joinToken(WEB, 2);
+  const { key } = await ask({ token });
+  expect(await outcome({ token, key })).toBe('issued');
+  expect(await outcome({ token })).toBe('issued');
+  expect(await outcome({ token })).toBe('unauthenticated token_spent');
+  expect(await outcome({ token, key })).toBe('issued');
+});
+
+test('a request that policy refuses spends nothing', async () => {
+  const { joinToken, outcome } = await openDesk();
+  const token = await joinToken(WEB);
+  expect(await outcome({ token, impersonate: API })).toBe('denied impersonation_denied');
+  expect(await outcome({ token })).toBe('issued');
+});
+
+test("forged, damaged, revoked, expired and another CA's tokens are refused", async () => {
+  const { core, joinToken, outcome, clock } = await openDesk();
+  const [token, revoked] = [await joinToken(WEB), await joinToken(WEB)];
+  await joinTokens(core.store).update(parseJoinToken(revoked).name, (stored) => ({ ...stored, revoked: true }));
+  expect(await outcome({ token: token.replace(parseJoinToken(token).secret, 'A'.repeat(43)) })).toBe(
+    'unauthenticated token_unknown',
+  );
+  expect(await outcome({ token: await (await openDesk()).joinToken(WEB) })).toBe('unauthenticated token_unknown');
+  expect(await outcome({ token: token.slice(0, -1) })).toBe('unauthenticated token_malformed');
+  expect(await outcome({ token: revoked })).toBe('unauthenticated token_revoked');
+  clock.advance(HOUR);
+  expect(await outcome({ token })).toBe('unauthenticated token_expired');
+});
