@@ -61,9 +61,9 @@ export async function awsInstanceVerifier(
 
   return {
     type: 'aws-instance',
-    async verify(credentials) {
-      if (!credentials.token?.startsWith(AWS_INSTANCE_PREFIX)) return undefined;
-      const document = read(credentials.token.slice(AWS_INSTANCE_PREFIX.length));
+    async verify({ token }) {
+      if (!token?.startsWith(AWS_INSTANCE_PREFIX)) return undefined;
+      const document = read(token.slice(AWS_INSTANCE_PREFIX.length));
       const { accountId, region, availabilityZone, instanceId, imageId, pendingTime } = document;
       if (!accounts.includes(accountId)) throw notAllowed(`account ${accountId}`);
       if (context.clock() - pendingTime > maxAge) {
@@ -71,7 +71,7 @@ export async function awsInstanceVerifier(
       }
       const attributes = { account: accountId, region, zone: availabilityZone, instanceId, imageId };
       const principal = `aws-instance:${accountId}/${region}/${instanceId}`;
-      return enrollingOnce({ id: idOf(attributes), principal, attributes }, context, credentials);
+      return enrollingOnce({ id: idOf(attributes), principal, attributes }, context);
     },
   };
 }

@@ -33,9 +33,7 @@ const fromStore = <T>(call: () => Promise<T>): Promise<T> =>
 /** Lets an enrolled machine, or a listed ID, renew with the certificate that it holds. It is checked on every call. */
 export function clientCertificateVerifier(
   { store, ledger, clock, trust, trustDomain, log }: VerifierContext,
-  { ids, gracePeriod }: z.output<typeof clientCertificateSettings> = clientCertificateSettings.parse({
-    type: 'client-certificate',
-  }),
+  { ids, gracePeriod }: z.output<typeof clientCertificateSettings>,
 ): Verifier {
   const stray = ids.find((pattern) => pattern.trustDomain !== trustDomain);
   if (stray) throw new UsageError(`${stray.text} is outside trust domain ${trustDomain}; correct it or trustDomain`);

@@ -42,8 +42,8 @@ export async function gcpVerifier(settings: z.output<typeof gcpSettings>, contex
   return {
     type: 'gcp',
     check: tokens.check,
-    async verify(credentials) {
-      const payload = await tokens.read(credentials.token);
+    async verify({ token }) {
+      const payload = await tokens.read(token);
       if (!payload) return undefined;
       const claims = instanceClaims.safeParse(payload).data;
       if (!claims) {
@@ -70,7 +70,7 @@ export async function gcpVerifier(settings: z.output<typeof gcpSettings>, contex
         ...(domain === `${project}.iam.gserviceaccount.com` && { serviceAccount }),
       };
       const machine = { id: idOf(attributes), principal: `gcp:${project}/${zone}/${instanceId}`, attributes };
-      return bindFirstKey ? enrollingOnce(machine, context, credentials) : enrolling(machine, context);
+      return (bindFirstKey ? enrollingOnce : enrolling)(machine, context);
     },
   };
 }

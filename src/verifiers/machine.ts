@@ -2,7 +2,7 @@ import { orUnavailable, Refusal } from '../common/errors.js';
 import type { VerifiedCsr } from '../pki/csr.js';
 import { lineageFrom } from '../pki/serial.js';
 import { type Enrolment, enrolments, newEnrolment } from './enrolments.js';
-import type { Caller, Credentials, VerifierContext } from './verifier.js';
+import type { Caller, VerifierContext } from './verifier.js';
 
 type Machine = Pick<Caller, 'id' | 'principal' | 'attributes'>;
 type Surroundings = Pick<VerifierContext, 'store' | 'clock'>;
@@ -56,15 +56,7 @@ export function enrolling(
 }
 
 /** As {@link enrolling}, for a credential that others could replay: after its first use it needs the machine's key. */
-export async function enrollingOnce(
-  machine: Machine,
-  context: Surroundings,
-  credentials: Credentials,
-): Promise<Caller> {
-  // Sent beside a certificate, a credential that is already used must not keep that from being tried.
-  if (credentials.certificates().length > 0) {
-    if (await fromStore(() => enrolments(context.store).get(lineageFrom(machine.principal)))) throw alreadyEnrolled();
-  }
+export function enrollingOnce(machine: Machine, context: Surroundings): Caller {
   return enrolling(machine, context, ({ keyHash }, current) => {
     if (current && !current.keys.includes(keyHash)) throw alreadyEnrolled();
   });

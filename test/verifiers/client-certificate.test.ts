@@ -27,14 +27,22 @@ async function rotateFully({ core, clock, authority }) {
   await authority.followRecord();
 }
 
-test('an enrolled machine renews, also beside a spent and expired token', async () => {
+test('an enrolled machine renews, also beside its spent token, and when that has expired', async () => {
   const { ask, joinToken, outcome, clock } = await deskWith();
   const token = await joinToken(WEB);
-  const first = await ask({ token });
+  const first = await ask({ token, holding: await ask({ token }) });
   clock.advance(2 * HOUR);
   expect(await outcome({ token })).toBe('unauthenticated token_expired');
   const second = await ask({ token, holding: first });
   expect((await ask({ holding: second })).id).toBe(WEB);
+});
+
+test('a token that has uses left is not spent on a renewal, and still serves beside a useless certificate', async () => {
+  const { ask, joinToken, outcome } = await deskWith();
+  const token = await joinToken(WEB, 2);
+  await ask({ token, holding: await ask({ token }) });
+  expect((await ask({ token, holding: await ask({ token: 'api-token' }) })).id).toBe(WEB);
+  expect(await outcome({ token })).toBe('unauthenticated token_spent');
 });
 
 test("a certificate got by token does not renew itself, even with an enrolled machine's ID", async () => {
