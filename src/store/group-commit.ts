@@ -1,10 +1,11 @@
+import type { Problems } from '../common/problems.js';
 import type { Ledger, LedgerEntry } from './ledger.js';
 
 /**
  * Appends one entry at a time, at the cost of one commit for many. Entries gather until the event loop has run
  * whatever is ready, or until the commit before theirs has ended, so a lone request waits for no timer.
  */
-export function groupCommit(ledger: Ledger): (entry: LedgerEntry) => Promise<void> {
+export function groupCommit(ledger: Ledger, problems?: Problems): (entry: LedgerEntry) => Promise<void> {
   let gathering: { entries: LedgerEntry[]; committed: Promise<void> } | undefined;
   let previous = Promise.resolve();
 
@@ -19,8 +20,11 @@ export function groupCommit(ledger: Ledger): (entry: LedgerEntry) => Promise<voi
     if (!gathering) {
       const entries: LedgerEntry[] = [];
       gathering = { entries, committed: commit(entries, previous) };
-      // Each batch's own callers hear of its failure.
-      previous = gathering.committed.catch(() => {});
+      // The batch's own callers hear of its failure too.
+      previous = gathering.committed.then(
+        () => problems?.clear('ledger'),
+        (error: unknown) => problems?.report('ledger', error),
+      );
     }
     gathering.entries.push(entry);
     return gathering.committed;
