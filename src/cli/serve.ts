@@ -1,9 +1,12 @@
+import { dirname, resolve } from 'node:path';
 import type { Command } from 'commander';
-import type { RunningCa } from '../app/serve.js';
+import { z } from 'zod';
 import { formatAddress, parseAddress } from '../common/address.js';
 import { createLog } from '../common/log.js';
-import type { Config } from '../config/schema.js';
-import { configFileOf, configOf } from './options.js';
+import { parseSettings, readSettings } from '../config/parse.js';
+import { type Config, configSchema } from '../config/schema.js';
+import { workerCount } from '../config/workers.js';
+import { configFileOf } from './options.js';
 import { untilSignal } from './signals.js';
 
 export function addServe(program: Command): void {
@@ -11,20 +14,26 @@ export function addServe(program: Command): void {
     .command('serve')
     .description('run the CA')
     .action(async (_options, command: Command) => {
-      const config = configOf(command);
+      const file = configFileOf(command);
+      // Read once, and kept as written, for the workers.
+      const settings = file === undefined ? {} : readSettings(z.unknown(), file);
+      const directory = resolve(dirname(file ?? '.'));
+      const config = parseSettings(configSchema, settings, file ?? 'the configuration', directory);
+      const workers = workerCount(config.server.workers);
       const log = createLog(config.log.level);
       const stopped = untilSignal();
-      const { serve } = await import('../app/serve.js');
-      const ca = await serve(config, { log });
-      log.info({ address: ca.address, http: ca.httpAddress, trustDomain: config.trustDomain }, 'serving');
+      const ca = await (workers === 1
+        ? (await import('../app/serve.js')).serve(config, { log })
+        : (await import('../app/workers/primary.js')).serveWithWorkers(config, workers, { settings, directory }, log));
+      log.info({ address: ca.address, http: ca.httpAddress, trustDomain: config.trustDomain, workers }, 'serving');
       if (config.verifiers.some(({ type }) => type === 'join-token'))
-        console.error(howToEnrol(ca, config, configFileOf(command)));
+        console.error(howToEnrol(ca.address, config, file));
       log.info({ signal: await stopped }, 'draining');
       await ca.stop();
     });
 }
 
-function howToEnrol({ address }: RunningCa, { server, trustDomain }: Config, file: string | undefined): string {
+function howToEnrol(address: string, { server, trustDomain }: Config, file: string | undefined): string {
   const { host, port } = parseAddress(address);
   const name = server.names.includes(host) ? host : (server.names[0] ?? host);
   const castellan = process.env.npm_command ? 'npx castellan' : 'castellan';

@@ -49,7 +49,7 @@ export function gateBefore(verify: Gate['verify'], limits: QueueLimits, clock: C
   }
 
   return {
-    verify(credentials: Credentials & { connection?: string }) {
+    verify(credentials) {
       const { token, address, connection, cancelled = () => false } = credentials;
       return queueFor(shapeOf(token)).run(address, cancelled, () => attempt(credentials), connection);
     },

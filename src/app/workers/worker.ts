@@ -1,0 +1,57 @@
+import cluster from 'node:cluster';
+import { explain } from '../../common/errors.js';
+import { createLog } from '../../common/log.js';
+import { MINUTE } from '../../common/time.js';
+import { parseSettings } from '../../config/parse.js';
+import { configSchema } from '../../config/schema.js';
+import type { Routes } from '../../server/http.js';
+import { familiesOf } from '../../server/merged-metrics.js';
+import { createMetrics } from '../../server/metrics.js';
+import { serve } from '../serve.js';
+import { channel, type PrimaryCalls } from './channel.js';
+
+// The program that each worker runs: a whole replica, whose pages and audit lines go out through the primary. If the
+// primary dies, node:cluster ends the worker.
+
+const link = cluster.worker;
+if (!link) throw new Error('only `castellan serve` runs this file');
+
+let stop = (): void => {};
+const stopped = new Promise<void>((resolve) => {
+  stop = resolve;
+});
+// A terminal or systemd signals every process at once. Only the primary takes a second signal to mean "now".
+process.on('SIGTERM', stop).on('SIGINT', stop);
+
+let pages: Routes = {};
+const metrics = createMetrics();
+const ask = channel<PrimaryCalls>(
+  link,
+  { page: (path) => pages[path]?.() ?? { status: 404, body: '' }, metrics: () => familiesOf(metrics.registry), stop },
+  MINUTE,
+);
+
+try {
+  const { settings, directory, port } = await ask('orders');
+  const config = parseSettings(configSchema, settings, 'the configuration', directory);
+  const server = { ...config.server, listen: { ...config.server.listen, port } };
+  const ca = await serve(
+    { ...config, server, audit: {} },
+    { log: createLog(config.log.level, { worker: link.id }) },
+    {
+      metrics: { ...metrics, totals: async () => ask('totals', await metrics.totals()) },
+      async startHttp(address, routes) {
+        pages = routes;
+        return { address, close: async () => {} };
+      },
+    },
+  );
+  await ask('serving', { address: ca.address, paths: Object.keys(pages) });
+  await stopped;
+  await ask('leaving');
+  await ca.stop();
+  process.exit(0);
+} catch (error) {
+  await ask('failed', { name: error instanceof Error ? error.name : 'Error', message: explain(error) });
+  process.exit(1);
+}

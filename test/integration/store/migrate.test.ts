@@ -1,0 +1,86 @@
+import { afterAll, beforeAll, expect, test } from 'vitest';
+import { ensureRecord, readRecord } from '../../../src/authority/estate.js';
+import { migrate } from '../../../src/backup/migrate.js';
+import { takeSnapshot } from '../../../src/backup/snapshot.js';
+import { admin, adminJson, BIN, castellan, WEB, writeConfig } from '../../support/castellan.js';
+import { scratch } from '../../support/directory.js';
+import { openTestCore, startEmbedded } from '../../support/embedded.js';
+import { ledgerEntries, wholeLedger } from '../../support/ledger-contract.js';
+import { type Postgres, startPostgres } from '../../support/postgres.js';
+import { launch } from '../../support/process.js';
+
+let postgres: Postgres;
+beforeAll(async () => {
+  postgres = await startPostgres(['fsync = off']);
+});
+afterAll(() => postgres.stop());
+
+const inPostgres = async () => ({ store: { type: 'postgres', url: await postgres.database() } });
+
+test('a move from SQLite that is killed half way and run again loses nothing', async () => {
+  const dataDir = scratch();
+  const settings = { ...(await inPostgres()), dataDir };
+  const [old, config] = [writeConfig({ dataDir }), writeConfig(settings)];
+  const server = await startEmbedded({ dataDir });
+  const token = await admin(old, 'token', 'create', '--id', WEB, '--uses', '2');
+  await server.request({ token });
+  const args = ['migrate', '--config', config, '--from', old];
+  expect(await castellan(args)).toMatchObject({ code: 1, stderr: expect.stringContaining('stop its server') });
+  await server.stop();
+
+  const source = await openTestCore({ dataDir });
+  await source.rotation.start();
+  await source.ledger.append(ledgerEntries(20_000));
+  const [{ authority, records }, entries] = [await takeSnapshot(source), await wholeLedger(source.ledger)];
+  await source.close();
+
+  const target = await openTestCore(settings);
+  const first = launch(process.execPath, [BIN, ...args]);
+  await first.until(async () => (await target.ledger.find({ serial: entries[0].serial, limit: 1 })).length);
+  await first.stop('SIGKILL');
+  await expect(startEmbedded(settings)).rejects.toThrow('has not finished');
+
+  expect(await adminJson(config, 'migrate', '--from', old)).toMatchObject({ changed: true, certificates: 20_001 });
+  expect(await takeSnapshot(target)).toMatchObject({ authority, records });
+  expect(await wholeLedger(target.ledger)).toEqual(entries);
+
+  const moved = await startEmbedded(settings);
+  expect((await moved.request({ token })).roots).toHaveLength(2);
+  await expect(moved.request({ token })).rejects.toMatchObject({ reason: 'token_spent' });
+  await moved.stop();
+  expect(await adminJson(config, 'migrate', '--from', old)).toEqual({ changed: false });
+});
+
+test('a store that changes during the copy is noticed, and the next run catches up', async () => {
+  const [source, target] = [await openTestCore(), await openTestCore(await inPostgres())];
+  await ensureRecord(source);
+  const version = await source.store.put('note', 'dropped', '{}');
+  await source.ledger.append(ledgerEntries(2));
+  async function* scan() {
+    yield* source.ledger.scan();
+    await source.store.delete('note', 'dropped', version);
+    await source.store.put('note', 'late', '{}');
+    await source.ledger.append(ledgerEntries(1, 2));
+  }
+  await expect(migrate({ ...source, ledger: { ...source.ledger, scan } }, target)).rejects.toThrow(
+    'changed during the copy',
+  );
+  expect(await readRecord(target)).toBeUndefined();
+
+  await migrate(source, target);
+  expect(await target.store.list('note')).toMatchObject([{ name: 'late' }]);
+  expect(await wholeLedger(target.ledger)).toEqual(ledgerEntries(3));
+  const [before, after] = [await takeSnapshot(source), await takeSnapshot(target)];
+  expect(after.keys[0].privateKey).toBe(before.keys[0].privateKey);
+
+  await source.ledger.append(ledgerEntries(1, 3));
+  await expect(migrate(source, target)).rejects.toThrow('has been used since it was migrated');
+});
+
+test('a target that holds another CA is refused, and left as it is', async () => {
+  const [source, target] = [await openTestCore(), await openTestCore(await inPostgres())];
+  await ensureRecord(source);
+  const record = await ensureRecord(target);
+  await expect(migrate(source, target)).rejects.toThrow('already holds a CA');
+  expect(await readRecord(target)).toEqual(record);
+});
