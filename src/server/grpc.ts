@@ -1,18 +1,16 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { Server, ServerCredentials } from '@grpc/grpc-js';
-import { loadSync } from '@grpc/proto-loader';
-import { ReflectionService } from '@grpc/reflection';
-import { HealthImplementation, protoPath as healthProto } from 'grpc-health-check';
+import { logVerbosity, Server, ServerCredentials, setLogVerbosity } from '@grpc/grpc-js';
+import { HealthImplementation } from 'grpc-health-check';
 import type { Trust } from '../authority/trust.js';
 import type { Address } from '../common/address.js';
 import type { Log } from '../common/log.js';
-import { packageFile } from '../common/package.js';
 import { MINUTE, SECOND } from '../common/time.js';
 import { type FederationServer, FederationService } from '../generated/castellan/v1/federation.js';
 import { type TrustServer, TrustService } from '../generated/castellan/v1/trust.js';
 import { IstioCertificateServiceService } from '../generated/istio/v1/auth/ca.js';
 import type { Pipeline } from '../issuance/pipeline.js';
 import { certificateService } from './certificate-service.js';
+import { addReflection } from './reflection.js';
 import type { ServingCertificate } from './serving-certificate.js';
 import { dropStalledCalls } from './stalled-calls.js';
 import { listenTls } from './tls-listener.js';
@@ -42,6 +40,8 @@ export interface GrpcServer {
 
 export async function startGrpc(options: GrpcOptions): Promise<GrpcServer> {
   const { certificate, maxConnections, pipeline, log, trust } = options;
+  // grpc-js logs, in full, any header that it finds malformed, and that may be a token.
+  if (!process.env.GRPC_VERBOSITY) setLogVerbosity(logVerbosity.NONE);
   const server = new Server({
     'grpc.enable_channelz': 0,
     'grpc.max_receive_message_length': MAX_MESSAGE_BYTES,
@@ -77,8 +77,7 @@ export async function startGrpc(options: GrpcOptions): Promise<GrpcServer> {
   server.addService(TrustService, trustService);
   server.addService(FederationService, options.federation);
   health.addToServer(server);
-  const protos = ['istio/v1/auth/ca.proto', 'castellan/v1/trust.proto', 'castellan/v1/federation.proto', healthProto];
-  new ReflectionService(loadSync(protos, { includeDirs: [packageFile('proto')], keepCase: true })).addToServer(server);
+  addReflection(server);
   const tls = await listenTls({
     address: options.listen,
     certificate,
