@@ -62,7 +62,7 @@ export async function openPipeline(core: Core, parts: IssuanceParts, cleanup: Cl
     rateLimit: rateLimit(limits, clock),
     queue,
     authority,
-    record: ledger && groupCommit(ledger),
+    record: ledger && groupCommit(ledger, core.problems),
     report(decision: Decision) {
       audit.write(decision);
       metrics.count(decision);
