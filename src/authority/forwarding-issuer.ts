@@ -20,40 +20,37 @@ import type { Issued, Issuer, Order } from './issuer.js';
 export interface ForwardingContext extends Context {
   readonly serverId: SpiffeId;
   /** The names that go with it: none where the serving certificate comes from files. */
-  readonly serverHosts?: readonly string[];
+  readonly serverHosts: readonly string[];
 }
 
 const PROBE_PAUSE = 5 * SECOND;
+const OWN_NAMES = ' (it must certify server.id with server.names, unless you set server.certificate)';
 
 /** Has the upstream sign one order: vet, forward, verify. */
-async function forward(upstream: Upstream, order: Omit<Order, 'lineage'>, { clock }: Context): Promise<Issued> {
+async function forward(upstream: Upstream, order: Omit<Order, 'lineage'>, context: ForwardingContext): Promise<Issued> {
   const { id, hosts, csr, certSigner, anchors } = order;
   const names = { uris: [id], hosts };
   const { flaw } = vetCsr(csr, names, upstream);
   const ttl = Math.max(order.notAfter - order.now, upstream.minTtl);
+  const hint = flaw ? `; it may object to the CSR, in that ${flaw}` : '';
+  const whose = id === context.serverId && hosts.length > 0 ? OWN_NAMES : '';
 
   // Encoded afresh, so that nothing around the vetted block goes with it.
-  const request = {
-    csr: writePem('CERTIFICATE REQUEST', csr.der),
-    keyFamily: csr.keyFamily,
-    id,
-    hosts,
-    ttl,
-    certSigner,
-  };
-  const reply = await upstream.signLeaf(request).catch((cause: unknown) => {
-    const hint = flaw ? `; it may object to the CSR, in that ${flaw}` : '';
-    if (cause instanceof Refusal)
-      throw new Refusal(cause.kind, cause.reason, cause.message + hint, { cause: cause.cause });
-    throw new Refusal('unavailable', 'upstream_unavailable', `the upstream CA did not sign${hint}`, { cause });
+  const pem = writePem('CERTIFICATE REQUEST', csr.der);
+  const request = { csr: pem, keyFamily: csr.keyFamily, id, hosts, ttl, certSigner };
+  const reply = await upstream.signLeaf(request).catch((error: unknown) => {
+    throw error instanceof Refusal
+      ? new Refusal(error.kind, error.reason, error.message + whose + hint, { cause: error.cause })
+      : new Refusal('unavailable', 'upstream_unavailable', `the upstream CA did not sign${hint}`, { cause: error });
   });
 
   let path: Path;
   try {
-    path = verifyLeaf(reply, csr.spki, names, { ttl, now: clock(), anchors });
+    path = verifyLeaf(reply, csr.spki, names, { ttl, now: context.clock(), anchors });
   } catch (cause) {
     if (!(cause instanceof PkiError)) throw cause;
-    throw new Refusal('unavailable', 'upstream_reply_invalid', "the upstream CA's certificate is refused", { cause });
+    const message = `the upstream CA's certificate is refused${whose}`;
+    throw new Refusal('unavailable', 'upstream_reply_invalid', message, { cause });
   }
   const [leaf, issuer = leaf] = path;
   return {
@@ -70,7 +67,7 @@ export async function tryForwarding(
   anchors: readonly Certificate[],
   context: ForwardingContext,
 ): Promise<void> {
-  const { serverId: id, serverHosts: hosts = [], clock } = context;
+  const { serverId: id, serverHosts: hosts, clock } = context;
   const signer = localSigner(await generateKey('P-256'));
   async function ask(names?: Names): Promise<void> {
     const csr = readCsr(await createCsr(signer, names));

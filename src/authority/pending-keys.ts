@@ -28,14 +28,13 @@ const records = ({ store }: Estate): Records<Pending> => recordsOf(store, 'pendi
 
 /** The key to have certified: the same one each time, until it has been installed or `fresh` asks for another. */
 export async function pendingKey(estate: Estate, { key, keyType }: KeyChoice, fresh = false): Promise<KeyReference> {
-  const keystore = await estate.keys.preferred();
-  if (key) return { store: keystore.type, reference: key };
+  if (key) return estate.keys.provide(key, keyType, key);
 
   const { value } = await records(estate).update(NAME, (state = NONE) =>
     fresh ? { ...state, sequence: state.sequence + 1 } : state,
   );
   const name = await keyName(estate.store, `intermediate-${value.sequence}-${keyType.toLowerCase()}`);
-  const made = { store: keystore.type, reference: await keystore.create(name, keyType) };
+  const made = await estate.keys.provide(name, keyType);
   await records(estate).update(NAME, (state = NONE) =>
     state.keys.some((listed) => isDeepStrictEqual(listed, made)) ? state : { ...state, keys: [made, ...state.keys] },
   );

@@ -22,7 +22,7 @@ export async function certifyAt(
   upstream: Upstream,
   signer: Signer,
   anchors: readonly Certificate[],
-  { trustDomain, clock, issuerTtl }: UpstreamIssuerContext,
+  { trustDomain, clock, log, issuerTtl }: UpstreamIssuerContext,
 ): Promise<KeyCertBundle> {
   try {
     if (!upstream.signCa) throw new Error('it signs only leaves');
@@ -30,7 +30,9 @@ export async function certifyAt(
     const ttl = Math.max(Math.min(issuerTtl, rootLife), upstream.minTtl);
     const csr = await createCaCsr(signer, { trustDomain, maxPathLength: 0 });
     const reply = await upstream.signCa({ csr, commonName: intermediateName(signer), ttl });
-    return verifyCa(reply, signer, trustDomain, { ttl, now: clock(), anchors });
+    const bundle = verifyCa(reply, signer, trustDomain, { ttl, now: clock(), anchors });
+    for (const warning of bundle.warnings) log.warn({ upstream: upstream.name }, warning);
+    return bundle;
   } catch (cause) {
     throw new Error(`cannot get an intermediate from ${upstream.name}`, { cause });
   }

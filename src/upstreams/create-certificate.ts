@@ -83,6 +83,6 @@ function ownOf(cause: Refusal, { id, hosts }: LeafRequest): Error {
     case 'unauthenticated':
       return new Error('the upstream does not accept upstream.token, or does not let it ask for others', { cause });
     default:
-      return new Error('the upstream did not sign', { cause });
+      return new Error(cause.message);
   }
 }

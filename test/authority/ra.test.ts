@@ -83,6 +83,16 @@ test('nothing reaches the upstream for a bad token, a refused caller or a CSR th
   expect(signer.requests.filter(({ uri_sans }) => uri_sans !== ca.config.server.id)).toEqual([]);
 });
 
+test('when an upstream refuses a CSR that breaks RFC 5280, the caller is told what may be wrong', async () => {
+  const { signer, ca } = await startRa();
+  const cwd = scratch({ key: opensslKey() });
+  const csr = openssl(['req', '-new', '-key', 'key', '-subj', '/', '-addext', `subjectAltName=URI:${WEB}`], { cwd });
+  const client = createClient({ server: ca.address, roots: ca.roots() });
+  signer.status = 400;
+  await expect(client.createCertificate({ csr, token: 'web-token' })).rejects.toThrow(/names are not critical/);
+  client.close();
+});
+
 test("a policy rule's names and lifetime go to the upstream", async () => {
   const { ca } = await startRa({ policy: [{ id: WEB, maxTtl: '1h', dnsNames: ['web.example.com'] }] });
   const [leaf] = (await ca.request()).chain;
@@ -161,6 +171,18 @@ describe('over another Castellan', () => {
     const { serial } = (await request('web-token')).chain[0];
     expect(parent.audit()).toContainEqual(expect.objectContaining({ serial, caller: RA, id: WEB }));
     await expect(request('api-token')).rejects.toMatchObject({ kind: 'denied', reason: 'upstream_denied' });
+  });
+
+  test("an upstream that does not grant the server's names stops the start, and the settings are named", async () => {
+    const { ca } = await startPair();
+    const { roots, upstream } = ca.config.authority;
+    const server = `${upstream.server.host}:${upstream.server.port}`;
+    const authority = {
+      mode: 'ra',
+      roots,
+      upstream: { type: upstream.type, server, token: 'ra-token', timeout: '1m' },
+    };
+    await expect(startEmbedded({ authority, server: { id: RA } })).rejects.toThrow(/server.names.*server.certificate/);
   });
 
   test("a refusal of the RA's own token reads as an outage, and a replaced token is picked up", async () => {

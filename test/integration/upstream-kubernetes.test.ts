@@ -1,5 +1,6 @@
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { parse } from 'yaml';
+import { check } from '../../src/app/check.js';
 import { repeat } from '../../src/common/repeat.js';
 import { MINUTE, SECOND } from '../../src/common/time.js';
 import { WEB } from '../support/castellan.js';
@@ -120,6 +121,15 @@ test("another approver's yes is waited for, and its denial is passed on", async 
 test('a signer that nobody serves times out, and is named', async () => {
   const settings = await settingsFor('ra', ANY_SIGNER, { signerName: `${DOMAIN}/absent`, timeout: '2s' });
   expect((await failuresOf(settings)).join()).toMatch(/check that a controller signs for \S+absent/);
+});
+
+test('check warns that machines cannot renew where the store has no ledger', async () => {
+  const settings = { ...(await settingsFor('ra', RULES)), store: { type: 'kubernetes' } };
+  const core = await openTestCore({
+    ...settings,
+    kubernetes: { kubeconfig: cluster.kubeconfig, namespace: 'istio-system' },
+  });
+  expect(await check(core)).toContainEqual(expect.objectContaining({ name: 'renewal', result: 'warning' }));
 });
 
 test('no object is left behind by any of that', async () => {
