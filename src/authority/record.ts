@@ -18,7 +18,7 @@ const generation = z.strictObject({
   held: z.strictObject({ key: keyReference, chain: z.string() }).optional(),
   /** When we made the root, if we did. */
   madeAt: z.number().optional(),
-  /** This root cross-signed by the one before it, and so on back. Only the server's own TLS chain carries them. */
+  /** This root cross-signed by the one before it, and so on back. Only the server's and istiod's TLS chains carry them. */
   bridges: z.array(z.string()),
 });
 
