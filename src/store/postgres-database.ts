@@ -51,6 +51,7 @@ async function prepareSession(client: pg.ClientBase): Promise<void> {
     `SELECT pg_is_in_recovery() AS standby,
             set_config('statement_timeout', '${TIMEOUT}', false),
             set_config('idle_in_transaction_session_timeout', '${MINUTE}', false),
+            set_config('jit', 'off', false),
             set_config('default_transaction_isolation', 'read committed', false),
             set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), false)`,
   );

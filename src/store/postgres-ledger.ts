@@ -30,6 +30,10 @@ const WHERE = `($1::text IS NULL OR serial = $1) AND ($2::text[] IS NULL OR seri
                AND ($3::text IS NULL OR id = $3) AND ($4::text IS NULL OR lineage = $4)
                AND ($5::bigint IS NULL OR "notAfter" >= $5) AND ($6::integer IS NULL OR epoch < $6)`;
 const FIND = `SELECT * FROM castellan_certificates WHERE ${WHERE} ORDER BY position DESC LIMIT $7`;
+/** Until a table has been analysed, FIND would read all of it for one serial. OFFSET 0 leaves only the index. */
+const LOOK_UP = `SELECT found.* FROM (SELECT DISTINCT unnest(coalesce($2::text[], ARRAY[$1::text])) AS one) AS wanted,
+                 LATERAL (SELECT * FROM castellan_certificates WHERE serial = one OFFSET 0) AS found
+                 WHERE ${WHERE} ORDER BY position DESC LIMIT $7`;
 const HOLDERS = `SELECT id, count(*) AS count, max("notAfter") AS "notAfter" FROM castellan_certificates WHERE ${WHERE}
                  GROUP BY id ORDER BY 3 DESC, id LIMIT $7`;
 const SCAN = `SELECT * FROM castellan_certificates WHERE position > $1 AND position <= $2
@@ -59,7 +63,8 @@ export async function postgresLedger(url: Secret): Promise<Ledger> {
     append: async (entries) => void (await query(INSERT, [JSON.stringify(entries.map(toRow))])),
     async find(conditions) {
       const indexed = conditions.serial !== undefined || conditions.serials !== undefined;
-      return (await (indexed ? query : search)<Row>(FIND, valuesOf(conditions))).map(toEntry);
+      const values = valuesOf(conditions);
+      return (await (indexed ? query<Row>(LOOK_UP, values) : search<Row>(FIND, values))).map(toEntry);
     },
     holders: (conditions) => search<Holder>(HOLDERS, valuesOf(conditions)),
     async *scan() {

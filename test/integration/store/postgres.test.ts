@@ -9,7 +9,7 @@ import { createJoinToken } from '../../../src/verifiers/join-tokens.js';
 import { castellan, WEB, writeConfig } from '../../support/castellan.js';
 import { scratch } from '../../support/directory.js';
 import { openTestCore, startEmbedded } from '../../support/embedded.js';
-import { ledgerContract } from '../../support/ledger-contract.js';
+import { ledgerContract, ledgerEntries } from '../../support/ledger-contract.js';
 import { makeCa } from '../../support/openssl.js';
 import { POSTGRES_PASSWORD, type Postgres, sql, startPostgres } from '../../support/postgres.js';
 import { startRelay } from '../../support/relay.js';
@@ -63,6 +63,21 @@ test('commits wait for the disk, whatever the default of the server', async () =
   expect(await rowsOf(await postgres.database(), [], 'SHOW synchronous_commit')).toEqual([
     { synchronous_commit: 'on' },
   ]);
+});
+
+test('a search by serial reads only its own rows, even before the table has been analysed', async () => {
+  const url = await postgres.database();
+  const ledger = await postgresLedger(() => url);
+  await sql(url, 'ALTER TABLE castellan_certificates SET (autovacuum_enabled = off)');
+  const entries = ledgerEntries(10_000);
+  await ledger.append(entries);
+  const serials = entries.slice(0, 1000).map(({ serial }) => serial);
+  expect(await ledger.find({ serial: serials[0], limit: 1 })).toHaveLength(1);
+  expect(await ledger.find({ serials, limit: 5000 })).toHaveLength(1000);
+  // A session hands in its counts when it ends.
+  await ledger.close();
+  const read = `SELECT seq_tup_read + idx_tup_fetch AS rows FROM pg_stat_user_tables WHERE relname LIKE '%certificates'`;
+  await expect.poll(() => sql(url, read)).toEqual([{ rows: '1001' }]);
 });
 
 test('calls fail while the network loses everything, and work again once it does not', async () => {
