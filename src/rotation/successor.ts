@@ -85,7 +85,7 @@ export async function proveSigns(estate: Estate, generation: Generation): Promis
   }
   for (const source of [estate.next, estate.source]) {
     const supply = await source?.supply?.();
-    if (supply && shareAnchor(supply.generation, generation)) return;
+    if (supply && shareAnchor(supply.generation, generation)) return source?.check?.();
   }
   const names = anchorsOf(generation).map(({ name }) => `"${name}"`);
   throw new NeedsOperator(`neither authority nor authority.next provides the CA under root ${names}; set it again`);

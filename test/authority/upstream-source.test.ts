@@ -48,7 +48,7 @@ async function replica(settings: object, clock: () => number) {
 }
 
 describe.each(['ra', 'intermediate'])('in %s mode', (mode) => {
-  test('a rotation moves to the upstream under authority.next, and has nothing signed itself', async () => {
+  test('a rotation moves to the upstream under authority.next, but only once that signs', async () => {
     const clock = movableClock();
     const [old, next] = [await startSigner(clock, OLD), await startSigner(clock, NEW)];
     const dataDir = scratch();
@@ -61,8 +61,10 @@ describe.each(['ra', 'intermediate'])('in %s mode', (mode) => {
     expect((await core.rotation.step()).took).toBeUndefined();
 
     clock.advance(27 * HOUR);
+    next.status = 400;
+    await expect(core.rotation.step()).rejects.toThrow('upstream');
+    next.status = 200;
     expect((await core.rotation.step()).took).toBe('switch');
-    expect(next.requests).toEqual([]);
     await tick();
     expect(await issue()).toMatchObject({ root: NEW.root, roots: [NEW.root, OLD.root] });
 
@@ -163,8 +165,8 @@ describe('an intermediate from an upstream', () => {
     await core.rotation.start();
     clock.advance(27 * HOUR);
     await issue();
-    next.status = 400;
     expect((await core.rotation.step()).took).toBe('switch');
+    next.status = 400;
     await tick();
     expect((await issue()).root).toBe(OLD.root);
     next.status = 200;
