@@ -36,18 +36,24 @@ async function grew(seen: Set<string>) {
 async function fuzz(name: string, seconds: number) {
   const { seeds, check } = TARGETS[name];
   const corpus = [...seeds];
-  const findings = new Map<string, Buffer>();
+  const findings = new Map<string | undefined, string>();
   const [byBatch, byInput] = [new Set<string>(), new Set<string>()];
   let runs = 0;
+
+  /** Keeps one finding for each place that throws. */
+  function note({ message, stack = '' }: Error, input: Buffer) {
+    const [place] = /^ +at .*\.ts:.*/m.exec(stack) ?? [];
+    findings.set(place, `  ${message.split('\n')[0]}\n${place}\n  ${input.toString('base64')}`);
+  }
 
   function run(input: Buffer) {
     const began = process.cpuUsage();
     try {
       check(input);
     } catch (error) {
-      if (!(error instanceof PkiError)) findings.set(String(error).split('\n')[0].slice(0, 100), input);
+      if (!(error instanceof PkiError)) note(error, input);
     }
-    if (process.cpuUsage(began).user > SLOW_MICROSECONDS) findings.set('an input takes too long', input);
+    if (process.cpuUsage(began).user > SLOW_MICROSECONDS) note(new Error('it takes too long'), input);
   }
 
   function mutant() {
@@ -68,7 +74,7 @@ async function fuzz(name: string, seconds: number) {
     }
   }
   console.log(`${name}: ${runs} inputs, ${corpus.length - seeds.length} kept, ${findings.size} findings`);
-  for (const [finding, input] of findings) console.log(`  ${finding}\n  ${input.toString('base64')}`);
+  for (const finding of findings.values()) console.log(finding);
   if (findings.size > 0) process.exitCode = 1;
 }
 
