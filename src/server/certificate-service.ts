@@ -42,8 +42,8 @@ function requestOf(call: Call, peers: Peers): CertificateRequest {
 function credentialsOf(call: Call, peers: Peers): Credentials {
   const peer = call.getPeer();
   function header(name: string): string | undefined {
-    const [value, another] = call.metadata.get(name);
-    return typeof value === 'string' && another === undefined ? value : undefined;
+    const [value] = call.metadata.get(name);
+    return typeof value === 'string' ? value : undefined;
   }
   const authorization = header('authorization') ?? '';
   return {

@@ -31,6 +31,7 @@ export interface TlsListenerOptions {
 }
 
 const HANDSHAKE_TIMEOUT = 20 * SECOND;
+const LINGER = 2 * SECOND;
 const MAX_CLIENT_CHAIN = 10;
 
 function contextOf({ key, cert }: ServingCertificate): SecureContextOptions {
@@ -63,6 +64,8 @@ export async function listenTls(options: TlsListenerOptions): Promise<TlsListene
     secured.get(key)?.socket.destroy();
     secured.set(key, { socket });
     socket.on('close', () => secured.get(key)?.socket === socket && secured.delete(key));
+    // HTTP/2 closes only our half. A client that never closed its own would keep its place among the connections.
+    socket.once('finish', () => setTimeout(() => socket.destroy(), LINGER).unref());
     socket.disableRenegotiation();
     onConnection(socket);
   });

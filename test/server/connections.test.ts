@@ -37,13 +37,13 @@ test('a connection that does not speak TLS is dropped, and the next is served', 
   expect((await ca.request()).id).toBe(WEB);
 });
 
-test('an idle connection is closed, even one that never made a call', async () => {
-  const ca = await startEmbedded({ server: { maxConnectionIdle: '1s' } });
-  const silent = connectTls({ ...parseAddress(ca.address), ca: ca.roots(), ALPNProtocols: ['h2'] }).resume();
-  const gone = closed(silent);
-  const [code] = await once(await dial(ca), 'goaway');
-  expect(code).toBe(0);
-  await gone;
+test('an idle connection is ended and gives up its place, even if the client never speaks or closes', async () => {
+  const ca = await startEmbedded({ server: { maxConnectionIdle: '1s' }, limits: { connections: 1 } });
+  const options = { ca: ca.roots(), ALPNProtocols: ['h2'], allowHalfOpen: true };
+  const silent = connectTls({ ...parseAddress(ca.address), ...options });
+  await once(silent.resume(), 'end');
+  await expect.poll(async () => health(await dial(ca))).toBe('SERVING');
+  silent.destroy();
 });
 
 test('an old connection is told to go away, and its call under way is answered', async () => {
@@ -76,6 +76,14 @@ test("a verifier is shown its own caller's whole chain, and a resumed session ca
   for (const session of [certified, anonymous, certified]) await createCertificate(session);
   const chain = [client.cert, issuer.cert].map(derOf);
   expect(seen).toEqual([chain, [], chain]);
+});
+
+test('a header that is sent twice reaches a verifier as neither of its values', async () => {
+  const seen = [];
+  const verify = async ({ header }) => void seen.push(header('clusterid'));
+  const session = await dial(await startEmbedded({}, { verifiers: [{ type: 'observer', verify }] }));
+  await createCertificate(session, {}, { clusterid: ['east', 'west'] });
+  expect(seen).toEqual(['east, west']);
 });
 
 test('the serving certificate is renewed at half life, and when the clock goes back', async () => {
