@@ -1,7 +1,7 @@
-import type { IncomingMessage } from 'node:http';
+import type { ClientRequest, IncomingMessage } from 'node:http';
 import { request as httpsRequest } from 'node:https';
 import { createInterface } from 'node:readline';
-import { text } from 'node:stream/consumers';
+import { urlToHttpOptions } from 'node:url';
 import { type Clock, formatDuration } from '../common/time.js';
 import type { Access } from './access.js';
 import { hasStatus, KubernetesError } from './error.js';
@@ -46,11 +46,11 @@ type Read<T> = (response: IncomingMessage) => Promise<T>;
 
 export function connect(access: Access, options: ClusterOptions): Cluster {
   const { server } = access;
+  const { hostname, port } = urlToHttpOptions(server);
   const prefix = server.pathname.replace(/\/$/, '');
   const sessions = sessionsOf(access, options.clock);
 
-  function send(method: Method, path: string, call: Call, session: Session, signal: AbortSignal) {
-    const { agent, authorization } = session;
+  function send(method: Method, path: string, call: Call, { agent, authorization }: Session): ClientRequest {
     const query = Object.entries(call.query ?? {}).filter((pair): pair is [string, string] => pair[1] !== undefined);
     const body = call.body === undefined ? undefined : JSON.stringify(call.body);
     const headers = {
@@ -64,30 +64,41 @@ export function connect(access: Access, options: ClusterOptions): Cluster {
       ...call.headers,
     };
     const target = `${prefix}${path}${query.length > 0 ? `?${new URLSearchParams(query)}` : ''}`;
-    return new Promise<IncomingMessage>((resolve, reject) => {
-      httpsRequest(server, { method, path: target, headers, agent, signal }, resolve).on('error', reject).end(body);
-    });
+    return httpsRequest({ hostname, port, method, path: target, headers, agent }).end(body);
   }
 
   async function exchange<T>(method: Method, path: string, call: Call, read: Read<T>): Promise<T> {
-    const { timeout = options.timeout } = call;
-    const limit = new AbortController();
-    const cancel = (): void => limit.abort(new Error('the call was cancelled'));
-    const timer = setTimeout(() => limit.abort(new Error(`it took over ${formatDuration(timeout)}`)), timeout);
-    const aborted = new Promise<never>((_, reject) => limit.signal.addEventListener('abort', reject));
-    if (call.signal?.aborted) cancel();
-    call.signal?.addEventListener('abort', cancel);
+    const { timeout = options.timeout, signal } = call;
+    let request: ClientRequest | undefined;
     let status: number | undefined;
+    let abandoned = false;
+    let abandon = (_why: string): void => {};
+    const abandonment = new Promise<never>((_, reject) => {
+      abandon = (why) => {
+        abandoned = true;
+        reject(new Error(why));
+        request?.destroy();
+      };
+    });
+    const cancel = (): void => abandon('the call was cancelled');
+    const timer = setTimeout(() => abandon(`it took over ${formatDuration(timeout)}`), timeout);
+    if (signal?.aborted) cancel();
+    signal?.addEventListener('abort', cancel);
+
+    const ask = (session: Session): Promise<IncomingMessage> =>
+      new Promise((resolve, reject) => {
+        if (!abandoned) request = send(method, path, call, session).on('response', resolve).on('error', reject);
+      });
 
     async function converse(): Promise<T> {
       const session = await sessions.current();
-      let response = await send(method, path, call, session, limit.signal);
+      let response = await ask(session);
       if (response.statusCode === 401) {
         // Our token may have been replaced since we last read it.
         const renewed = await sessions.refresh().catch(() => session);
         if (renewed.authorization !== session.authorization || renewed.agent !== session.agent) {
           response.resume();
-          response = await send(method, path, call, renewed, limit.signal);
+          response = await ask(renewed);
         }
       }
       status = response.statusCode ?? 0;
@@ -98,14 +109,13 @@ export function connect(access: Access, options: ClusterOptions): Cluster {
 
     try {
       // Raced, because a credential plugin cannot be told to stop.
-      return await Promise.race([converse(), aborted]);
-    } catch (error) {
-      if (error instanceof KubernetesError) throw error;
-      const cause: unknown = limit.signal.aborted ? limit.signal.reason : error;
+      return await Promise.race([abandonment, converse()]);
+    } catch (cause) {
+      if (cause instanceof KubernetesError) throw cause;
       throw new KubernetesError(`${method} ${path} failed at ${server.origin}`, undefined, undefined, { cause });
     } finally {
       clearTimeout(timer);
-      call.signal?.removeEventListener('abort', cancel);
+      signal?.removeEventListener('abort', cancel);
       options.count?.(method, path, status);
     }
   }
@@ -133,7 +143,14 @@ export function connect(access: Access, options: ClusterOptions): Cluster {
 }
 
 async function json<T>(response: IncomingMessage): Promise<T> {
-  return parse(await text(response));
+  const chunks: Buffer[] = [];
+  await new Promise((ended, failed) =>
+    response
+      .on('data', (chunk) => chunks.push(chunk))
+      .on('end', ended)
+      .on('error', failed),
+  );
+  return parse(Buffer.concat(chunks).toString());
 }
 
 function parse<T>(body: string): T {
