@@ -1,4 +1,4 @@
-import { expect, onTestFinished, test } from 'vitest';
+import { expect, onTestFinished, test, vi } from 'vitest';
 import { explain } from '../../src/common/errors.js';
 import { MINUTE } from '../../src/common/time.js';
 import { inCluster } from '../../src/kubernetes/access.js';
@@ -118,5 +118,19 @@ test('an informer resumes from its last event, and lists again once the server h
   );
   expect(positions).toEqual([null, 'more', '2', '7', '7', null, '9']);
   await informer.stop();
+  expect(informer.fresh()).toBe(false);
+});
+
+test('an informer whose watch has been silent for 40 seconds is not fresh', async () => {
+  const { cluster, seen } = await inPod(
+    ({ url, reply }) =>
+      url.searchParams.has('watch') || reply(200, { items: null, metadata: { resourceVersion: '1' } }),
+  );
+  const informer = inform(cluster, { path: '/things', topic: 'things', map: () => true }, testContext());
+  onTestFinished(informer.stop);
+  await expect.poll(() => seen.exchanges.length).toBe(2);
+  expect(informer.fresh()).toBe(true);
+  const now = vi.spyOn(performance, 'now').mockReturnValue(performance.now() + 40_000);
+  onTestFinished(() => now.mockRestore());
   expect(informer.fresh()).toBe(false);
 });

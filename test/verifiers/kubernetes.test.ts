@@ -1,4 +1,4 @@
-import { describe, expect, onTestFinished, test } from 'vitest';
+import { describe, expect, onTestFinished, test, vi } from 'vitest';
 import { explain } from '../../src/common/errors.js';
 import { HOUR, SECOND } from '../../src/common/time.js';
 import { kubernetesVerifierSettings } from '../../src/verifiers/kubernetes/settings.js';
@@ -168,6 +168,16 @@ describe('under load', () => {
     const leaves = { cancelled: () => reviews.length > 0 };
     await Promise.all([outcome(first), outcome(abandoned, leaves), outcome(shared, leaves), outcome(shared)]);
     expect(reviews.map(tokenIn)).toEqual([first, shared]);
+  });
+
+  test('a review that has waited half a minute is not sent', async () => {
+    const { signer, reviews, outcome } = await setUp(() => {}, { concurrency: 1 });
+    const outcomes = Promise.all(times(2, () => outcome(signer.token())));
+    await expect.poll(() => reviews.length).toBe(1);
+    const now = vi.spyOn(performance, 'now').mockReturnValue(performance.now() + 30 * SECOND);
+    onTestFinished(() => now.mockRestore());
+    accept(reviews[0]);
+    expect(await outcomes).toEqual([WEB, 'overloaded queue_timeout']);
   });
 
   test("one account's backlog does not hold up another account", async () => {

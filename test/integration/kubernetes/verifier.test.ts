@@ -1,9 +1,10 @@
 import { afterAll, beforeAll, describe, expect, onTestFinished, test } from 'vitest';
 import { readToken } from '../../../src/verifiers/kubernetes/token.js';
 import { tokenSigner } from '../../support/api-server-stand-in.js';
-import { castellan, writeConfig } from '../../support/castellan.js';
+import { admin, castellan, writeConfig } from '../../support/castellan.js';
 import { installChart } from '../../support/chart.js';
 import { startCluster, type TestCluster } from '../../support/cluster.js';
+import { scratch } from '../../support/directory.js';
 import { startEmbedded } from '../../support/embedded.js';
 
 // Each CA here runs with the chart's rendered config, as the chart's own service account.
@@ -160,6 +161,17 @@ describe.each([
     expect(new Set(await Promise.all(flood))).toEqual(new Set([INVALID]));
     expect((await ca().reviews()) - before).toBeLessThanOrEqual(1 + Math.ceil((performance.now() - began) / 10_000));
   });
+});
+
+test("revoking a pod's certificate stops that pod, and spares the others of its account", async () => {
+  const settings = { dataDir: scratch(), kubernetes: stock.settings.kubernetes, verifiers: [{ type: 'kubernetes' }] };
+  const ca = await startEmbedded(settings);
+  onTestFinished(ca.stop);
+  const leaked = await cluster.pod('demo', 'twin-1', { account: 'twin' });
+  const spared = await cluster.pod('demo', 'twin-2', { account: 'twin' });
+  await admin(writeConfig(settings), 'revoke', '--serial', (await ca.request(leaked)).chain[0].serial);
+  await expect.poll(() => ca.request(leaked).catch(({ reason }) => reason)).toBe('revoked');
+  expect((await ca.request(spared)).id).toBe(idOf('twin'));
 });
 
 describe('local mode', () => {
