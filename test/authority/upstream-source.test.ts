@@ -62,7 +62,7 @@ describe.each(['ra', 'intermediate'])('in %s mode', (mode) => {
 
     clock.advance(27 * HOUR);
     next.status = 400;
-    await expect(core.rotation.step()).rejects.toThrow('upstream');
+    await expect(core.rotation.step()).rejects.toThrow(/upstream|Vault/);
     next.status = 200;
     expect((await core.rotation.step()).took).toBe('switch');
     await tick();
