@@ -122,7 +122,7 @@ test('a file that is missing, in UTF-16, too large or an alias bomb is refused',
   expect(complaint(['a0: &a0 [x]', ...levels].join('\n'))).toContain('Excessive alias count');
 });
 
-const withPassphrase = (value) => `authority:\n  mode: intermediate\n  passphrase: ${value}\n`;
+const withPassphrase = (value) => `authority:\n  mode: intermediate\n  directory: cacerts\n  passphrase: ${value}\n`;
 
 test('a secret may be written out, or come from the environment or from a file that is read afresh', () => {
   const directory = scratch({ secret: '\uFEFFfirst\r\n' });

@@ -1,6 +1,6 @@
 import { status } from '@grpc/grpc-js';
 import { expect, test } from 'vitest';
-import { fairQueue } from '../../src/issuance/queue.js';
+import { fairQueue } from '../../src/common/queue.js';
 import { rateLimit } from '../../src/issuance/rate-limit.js';
 import { WEB } from '../support/castellan.js';
 import { startEmbedded } from '../support/embedded.js';
