@@ -15,7 +15,7 @@ export interface Credentials {
   readonly address: string;
   /** Tells apart the connections from one address. */
   readonly connection?: string;
-  /** A request header, by its name in lower case. One that was sent twice counts as absent. */
+  /** A request header, by its name in lower case. The values of one that was sent twice are joined by a comma. */
   header(name: string): string | undefined;
   /** The TLS client's certificates as DER, its own first. The handshake has proved that it holds that one's key. */
   certificates(): readonly Buffer[];
