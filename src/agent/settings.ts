@@ -18,6 +18,8 @@ const mode = z
 const account = z.union([z.int().min(0), z.string().regex(/^\w[\w.@$-]*$/)], { error: 'must be a name or a number' });
 const access = z.strictObject({ owner: account.optional(), group: account.optional(), mode: mode.optional() });
 
+const server = parsed((text) => formatAddress(parseAddress(text)));
+
 const socket = access.extend({
   socket: path.refine(
     (value) => Buffer.byteLength(value) <= MAX_SOCKET_PATH_BYTES,
@@ -34,12 +36,10 @@ const reload = z.strictObject({
     .prefault('30s'),
 });
 
-const gatewayName = z
-  .string()
-  .refine(
-    (name) => !['', 'default', 'ROOTCA'].includes(name) && !name.endsWith('-cacert'),
-    'default, ROOTCA and names that end in -cacert are taken',
-  );
+const isTaken = (name: string): boolean => ['default', 'ROOTCA'].includes(name) || name.endsWith('-cacert');
+const gateways = z
+  .record(z.string().min(1), path)
+  .refine((named) => !Object.keys(named).some(isTaken), 'default, ROOTCA and names that end in -cacert are taken');
 
 function parseLoopback(text: string): Address {
   const address = parseAddress(text);
@@ -51,7 +51,9 @@ function parseLoopback(text: string): Address {
 /** Nothing at the top has a default, so that flags can be laid over a file. */
 export const agentSettings = z
   .strictObject({
-    servers: z.array(parsed((text) => formatAddress(parseAddress(text)))).min(1),
+    servers: z.union([server.transform((one) => [one]), z.array(server).min(1)], {
+      error: 'must be HOST:PORT, or a list of them',
+    }),
     serverName: z.string().min(1),
     token: secret,
     credential: credentialSettings,
@@ -62,7 +64,7 @@ export const agentSettings = z
     files: access,
     reload,
     mounted: path,
-    gateways: z.record(gatewayName, path),
+    gateways,
     sds: socket,
     workloadApi: socket,
     http: z.strictObject({ listen: parsed(parseLoopback) }),

@@ -1,6 +1,6 @@
 import { once } from 'node:events';
 import { lstat, rm } from 'node:fs/promises';
-import { connect, createServer } from 'node:net';
+import { connect, createServer, type Socket } from 'node:net';
 import { dirname } from 'node:path';
 import { Server, ServerCredentials, type ServiceDefinition, type UntypedServiceImplementation } from '@grpc/grpc-js';
 import type { Log } from '../common/log.js';
@@ -27,11 +27,18 @@ export async function serveOnSocket(
   });
   grpc.addService(definition, implementation);
   const injector = grpc.createConnectionInjector(ServerCredentials.createInsecure());
-  const listener = createServer(injector.injectConnection);
+  const open = new Set<Socket>();
+  const listener = createServer((connection) => {
+    open.add(connection);
+    connection.on('close', () => open.delete(connection));
+    injector.injectConnection(connection);
+  });
   listener.maxConnections = MAX_CONNECTIONS;
   async function stop(): Promise<void> {
     listener.close();
     grpc.forceShutdown();
+    // Without channelz, grpc-js leaves its sessions open, and these streams never end by themselves.
+    for (const connection of open) connection.destroy();
   }
 
   try {

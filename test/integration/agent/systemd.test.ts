@@ -1,0 +1,43 @@
+import { readdirSync, readFileSync } from 'node:fs';
+import { dirname, join } from 'node:path';
+import { beforeAll, expect, test } from 'vitest';
+import { packageFile } from '../../../src/common/package.js';
+import { BIN, castellan } from '../../support/castellan.js';
+import { scratch } from '../../support/directory.js';
+import { run } from '../../support/process.js';
+import { fromDebian } from '../../support/programs.js';
+
+// The units are only read here. No service manager is asked anything.
+
+const SOURCE = packageFile('deploy/systemd');
+const units = readdirSync(SOURCE).filter((name) => /\.(service|timer)$/.test(name));
+const services = units.filter((name) => name.endsWith('.service'));
+const textOf = (name: string) => readFileSync(join(SOURCE, name), 'utf8');
+
+let analyze;
+beforeAll(async () => {
+  const root = await fromDebian(['systemd', 'libsystemd-shared'], '.');
+  const library = readdirSync(root, { recursive: true }).find((name) => name.includes('/libsystemd-core-'));
+  const cwd = scratch(
+    Object.fromEntries(units.map((name) => [name, textOf(name).replace(/^ExecStart=castellan/m, `ExecStart=${BIN}`)])),
+  );
+  const env = {
+    LD_LIBRARY_PATH: dirname(join(root, library)),
+    SYSTEMD_UNIT_PATH: [cwd, join(root, 'lib/systemd/system'), join(root, 'usr/lib/systemd/system')].join(':'),
+  };
+  analyze = (...args: string[]) => run(join(root, 'usr/bin/systemd-analyze'), args, { cwd, env });
+});
+
+test('systemd has nothing to say against the units', async () => {
+  expect(await analyze('verify', '--man=no', '--recursive-errors=no', ...units)).toEqual({
+    code: 0,
+    stdout: '',
+    stderr: '',
+  });
+});
+
+test.each(services)('%s has an exposure of 2.0 or less, and starts a command that exists', async (name) => {
+  expect(await analyze('security', '--offline=yes', '--threshold=20', name)).toMatchObject({ code: 0 });
+  const [, command] = /^ExecStart=castellan (\w+)/m.exec(textOf(name));
+  expect((await castellan([command, '--help'])).stdout).toContain(`Usage: castellan ${command}`);
+});

@@ -1,0 +1,119 @@
+import { createPrivateKey, X509Certificate } from 'node:crypto';
+import { readFileSync, realpathSync } from 'node:fs';
+import { join } from 'node:path';
+import { credentials, Metadata } from '@grpc/grpc-js';
+import { expect, onTestFinished } from 'vitest';
+import { startAgent } from '../../src/agent/agent.js';
+import { agentSettings } from '../../src/agent/settings.js';
+import { requireRecord } from '../../src/authority/estate.js';
+import { generationsOf } from '../../src/authority/record.js';
+import { parseSettings } from '../../src/config/parse.js';
+import { Secret, SecretDiscoveryServiceClient } from '../../src/generated/envoy/service/secret/v3/sds.js';
+import { SpiffeWorkloadAPIClient } from '../../src/generated/spiffe/workload.js';
+import { createJoinToken } from '../../src/verifiers/join-tokens.js';
+import { BIN, jsonLines, WEB } from './castellan.js';
+import { scratch } from './directory.js';
+import { movableClock, openTestCore, startEmbedded } from './embedded.js';
+import { freePort, launch, waitFor } from './process.js';
+
+export const SECRET_TYPE = 'type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.Secret';
+
+/** A CA that can be stopped and started on the same port, with what an admin command would have. */
+export async function startAgentCa(settings: Record<string, unknown> = {}, clock = movableClock()) {
+  const address = `127.0.0.1:${await freePort()}`;
+  const all = { dataDir: scratch(), server: { listen: address, drainTimeout: '0s' }, ...settings };
+  const start = (more = {}) => startEmbedded({ ...all, ...more }, { clock });
+  const ca = {
+    address,
+    clock,
+    server: await start(),
+    core: await openTestCore(all, { clock }),
+    async restart(more = {}) {
+      await ca.server.stop();
+      ca.server = await start(more);
+    },
+    async token(id = WEB) {
+      const pins = generationsOf(await requireRecord(ca.core)).flatMap(({ anchors }) => anchors);
+      return createJoinToken(ca.core.store, { id, pins, createdAt: clock(), expiresAt: clock() + 1e11, uses: 1 });
+    },
+    /** Settings for an agent that enrols here. */
+    enrolling: async (id = WEB) => ({ servers: [address], token: await ca.token(id), out: scratch() }),
+  };
+  return ca;
+}
+
+/** An agent in this process, until the test ends. */
+export async function startTestAgent(settings: Record<string, unknown>, clock: () => number = Date.now) {
+  const log: { msg: string }[] = [];
+  const note = (fields, msg?: string) => void log.push(msg === undefined ? { msg: fields } : { ...fields, msg });
+  const parsed = parseSettings(agentSettings, settings, 'the settings');
+  const agent = await startAgent(parsed, { debug: note, info: note, warn: note, error: note }, clock);
+  onTestFinished(agent.stop);
+  return {
+    ...agent,
+    log,
+    /** Waits for an SVID, other than `previous`. */
+    svid: (previous?) => waitFor(() => agent.identity.get() !== previous && agent.identity.get()),
+    logged: (pattern: RegExp) => waitFor(() => log.find(({ msg }) => pattern.test(msg))),
+    get: (path: string) => fetch(`http://${agent.httpAddress}${path}`),
+  };
+}
+
+/** The built `castellan agent`. */
+export function launchAgent(args: string[], options?: Parameters<typeof launch>[2]) {
+  const agent = launch(process.execPath, [BIN, 'agent', ...args], options);
+  const events = (name: string) => jsonLines(agent.output.stderr).filter(({ msg }) => msg === name);
+  return { ...agent, events, logged: (name: string) => agent.until(() => events(name)[0]) };
+}
+
+/** Reads the three files from `directory`, and checks with Node alone that they belong together. */
+export function readIdentity(directory: string) {
+  const [key, chain, roots] = ['key.pem', 'cert-chain.pem', 'root-cert.pem'].map((name) =>
+    readFileSync(join(directory, name), 'utf8'),
+  );
+  const leaf = new X509Certificate(chain);
+  expect(leaf.checkPrivateKey(createPrivateKey(key))).toBe(true);
+  return { key, chain, roots, leaf };
+}
+
+/** The same, as a careful reader does it while an agent runs. */
+export const readCurrent = (directory: string) => readIdentity(realpathSync(join(directory, '..data')));
+
+function collect(client, call) {
+  const seen = { messages: [], error: undefined, call };
+  call.on('data', (message) => seen.messages.push(message));
+  call.on('error', (error) => Object.assign(seen, { error }));
+  onTestFinished(() => {
+    call.cancel();
+    client.close();
+  });
+  return Object.assign(seen, { message: (index: number) => waitFor(() => seen.messages[index]) });
+}
+
+export function openSds(socket: string, resourceNames: string[], typeUrl = SECRET_TYPE) {
+  const client = new SecretDiscoveryServiceClient(`unix:${socket}`, credentials.createInsecure());
+  const stream = collect(client, client.streamSecrets());
+  const send = (fields = {}) =>
+    stream.call.write({ versionInfo: '', responseNonce: '', resourceNames, typeUrl, ...fields });
+  send({ node: { id: 'test-proxy' } });
+  /** The secrets of a response, by name, as PEM. */
+  async function secrets(index: number) {
+    const decoded = (await stream.message(index)).resources.map(({ value }) => Secret.decode(value));
+    return Object.fromEntries(
+      decoded.map(({ name, tlsCertificate, validationContext }) => [
+        name,
+        {
+          chain: tlsCertificate?.certificateChain.inlineBytes.toString(),
+          key: tlsCertificate?.privateKey.inlineBytes.toString(),
+          roots: validationContext?.trustedCa.inlineBytes.toString(),
+        },
+      ]),
+    );
+  }
+  return Object.assign(stream, { send, secrets });
+}
+
+export function openWorkloadApi(socket: string, method = 'fetchX509Svid', headers = { 'workload.spiffe.io': 'true' }) {
+  const client = new SpiffeWorkloadAPIClient(`unix:${socket}`, credentials.createInsecure());
+  return collect(client, client[method]({}, Metadata.fromHttp2Headers(headers)));
+}
