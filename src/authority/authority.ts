@@ -1,10 +1,10 @@
-import { orUnavailable, Refusal } from '../common/errors.js';
+import { NeedsOperator, orUnavailable, Refusal } from '../common/errors.js';
 import { singleFlight } from '../common/once.js';
-import { wholeSeconds } from '../common/time.js';
+import { formatTime, wholeSeconds } from '../common/time.js';
 import { type Estate, ensureRecord, sourcesOf, updateRecord } from './estate.js';
 import type { Approved, Issued, Issuer } from './issuer.js';
 import { issuersOf } from './issuers.js';
-import { type AuthorityRecord, generationsOf, shareAnchor } from './record.js';
+import { type AuthorityRecord, expiryOf, generationsOf, shareAnchor } from './record.js';
 import { anchorsAt, type Trust, trustOf } from './trust.js';
 
 /** One version of the record with the issuer that goes with it. It is replaced whole. */
@@ -65,8 +65,9 @@ export async function openAuthority(estate: Estate): Promise<Authority> {
         );
     } catch (error) {
       // To go on from the older record is safe, as for any stale replica, unless its root has been dropped.
-      if (!generationsOf(record).some((listed) => shareAnchor(listed, view.record.current)) || !view.issuer)
-        view = { record, trust };
+      const listed = generationsOf(record).some((known) => shareAnchor(known, view.record.current));
+      const distrusted = view.trust.roots.some(({ caId }) => record.distrusted.includes(caId));
+      if (!listed || distrusted || !view.issuer) view = { record, trust };
       throw error;
     }
   }
@@ -127,6 +128,11 @@ export async function openAuthority(estate: Estate): Promise<Authority> {
   await ensureRecord(estate);
   await pollSources();
   const record = await ensureRecord(estate);
+  const expiry = expiryOf(record.current);
+  if (expiry <= clock())
+    throw new NeedsOperator(
+      `the root expired at ${formatTime(expiry)}; replace it with \`castellan rotate emergency\``,
+    );
   view = await viewOf(record, trustOf(record));
 
   return {

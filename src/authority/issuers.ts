@@ -32,6 +32,8 @@ export function issuersOf(
     };
     // `authority.next` waits for a rotation and, under one root, leaves the last word to `authority`.
     if (source === estate.next) return listed && !(estate.source.supply && provides(estate.source, generation));
+    if (!listed && estate.next?.supply && !latest.has(estate.next))
+      throw new NeedsOperator('authority.next cannot be read, and may be what signs now');
     // Once a rotation has moved to `authority.next`, what `authority` names has had its day.
     return listed || !(estate.next && provides(estate.next, record.current));
   }
@@ -96,6 +98,6 @@ export function issuersOf(
 }
 
 /** Whether `source` is the setting that goes with a generation whose key we hold. */
-function holds(source: Source, generation: Generation): boolean {
+export function holds(source: Source, generation: Generation): boolean {
   return generation.held !== undefined && !source.supply && source.mode === generation.mode;
 }

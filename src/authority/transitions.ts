@@ -81,7 +81,9 @@ export function finish(record: AuthorityRecord, timing: Timing): AuthorityRecord
 export function abort(record: AuthorityRecord, timing: Timing): AuthorityRecord {
   if (record.phase === 'stable' || record.abortedAt !== undefined) return record;
   const undo: Partial<AuthorityRecord> =
-    record.phase === 'publishing' ? { phase: 'stable', other: undefined } : retire(record, otherOf(record), timing);
+    record.phase === 'publishing'
+      ? { phase: 'stable', other: undefined, waitUntil: 0 }
+      : retire(record, otherOf(record), timing);
   return change(record, 'aborted', timing, { ...undo, abortedAt: timing.now });
 }
 

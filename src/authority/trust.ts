@@ -13,10 +13,12 @@ export interface Trust {
   readonly anchors: readonly { readonly root: Certificate; readonly trustedFrom: number }[];
   readonly formerRoots: readonly Certificate[];
   readonly bridges: readonly Certificate[];
+  /** The `caId`s of roots that were dropped in an emergency. */
+  readonly distrusted: readonly string[];
 }
 
 export function trustOf(record: AuthorityRecord): Trust {
-  const { epoch, current, formerRoots } = record;
+  const { epoch, current, formerRoots, distrusted } = record;
   const roots = rootsOf(...generationsOf(record));
   const anchors = current.roots
     .filter(({ caId }) => current.anchors.includes(caId))
@@ -28,6 +30,7 @@ export function trustOf(record: AuthorityRecord): Trust {
     anchors,
     formerRoots: formerRoots.flatMap(readCertificates),
     bridges: current.bridges.flatMap(readCertificates),
+    distrusted,
   };
 }
 

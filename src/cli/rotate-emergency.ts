@@ -43,16 +43,18 @@ export function addEmergency(rotate: Command): void {
 }
 
 async function consequences({ ledger, clock }: Core, record: AuthorityRecord, keepNew: boolean): Promise<string[]> {
-  const kept = keepNew ? newerOf(record) : undefined;
-  const dropped = generationsOf(record).filter((generation) => generation !== kept);
+  const kept = keepNew ? newerOf(record).anchors : [];
+  const dropped = generationsOf(record)
+    .flatMap(anchorsOf)
+    .filter(({ caId }) => !kept.includes(caId));
   const holders =
     ledger && (await allHolders(ledger, clock())).map((holder) => describeHolder(summariseHolder(holder)));
   const unknown = `not known, as this store keeps no ledger; some may be valid until ${formatTime(record.horizon)}`;
   return [
     'These roots will be dropped at once, and nothing will be cross-signed:',
-    ...dropped.flatMap(anchorsOf).map(({ name }) => `  ${name}`),
+    ...dropped.map(({ name }) => `  ${name}`),
     'Workloads with a certificate under them will fail handshakes with those that have renewed. Machines cannot renew',
-    'by such a certificate and must enrol again, and join tokens that know only these roots stop working.',
+    'by such a certificate and must enrol again, and join tokens made under these roots stop working.',
     'Holders of unexpired certificates (at most 20 are shown; `castellan certs list --valid` has all):',
     ...(holders?.length === 0 ? ['none'] : (holders ?? [unknown])).map((line) => `  ${line}`),
   ];

@@ -62,9 +62,14 @@ export async function crlPublisher(estate: Estate, sources: CrlSources): Promise
   let wasBlank = false;
   let everPublished = (await records.list()).length > 0;
 
+  /** An offline root may sign its lists ahead of time, and peers refuse one that is not valid yet. */
+  const inForce = (): Crl[] => relayed.filter(({ thisUpdate }) => thisUpdate <= clock() + estate.timing().clockSkew);
+
   async function signed(signer: KeyCertBundle, revoked: readonly Revoked[], stored?: StoredCrl): Promise<StoredCrl> {
     const keyId = keyIdOf(signer.certificate).toString('hex');
-    const entries: CrlFields['revoked'] = revoked.filter(({ issuerKeyId }) => issuerKeyId === keyId).slice(0, MAX_ENTRIES);
+    const entries: CrlFields['revoked'] = revoked
+      .filter(({ issuerKeyId }) => issuerKeyId === keyId)
+      .slice(0, MAX_ENTRIES);
     const serials = createHash('sha256')
       .update(
         entries
@@ -90,7 +95,9 @@ export async function crlPublisher(estate: Estate, sources: CrlSources): Promise
     stored?: StoredCrl,
   ): Promise<StoredCrl | undefined> {
     if (revoked && signer && (ca.keyUsage ?? CRL_SIGN) & CRL_SIGN) return signed(signer, revoked, stored);
-    const [given] = relayed.filter((list) => list.isIssuedBy(ca)).sort((a, b) => b.thisUpdate - a.thisUpdate);
+    const [given] = inForce()
+      .filter((list) => list.isIssuedBy(ca))
+      .sort((a, b) => b.thisUpdate - a.thisUpdate);
     const kept = stored?.own ? undefined : stored;
     if (!given || (kept && (kept.pem === given.pem || kept.thisUpdate > given.thisUpdate))) return kept;
     return { subject: ca.name, pem: given.pem, thisUpdate: given.thisUpdate, nextUpdate: given.nextUpdate };
@@ -129,7 +136,11 @@ export async function crlPublisher(estate: Estate, sources: CrlSources): Promise
     for (const record of stored.values()) lists.push(...(await retire(record, view)));
     // Only an upstream knows the intermediates of an RA's chain, so there every list that we are given goes out.
     if (view.issuer.path.length === 0)
-      lists.push(...relayed.filter(({ pem }) => !lists.some((list) => list.pem === pem)).map(unmatched));
+      lists.push(
+        ...inForce()
+          .filter(({ pem }) => !lists.some((list) => list.pem === pem))
+          .map(unmatched),
+      );
 
     const gap = lacking.find(({ inUse }) => inUse);
     published = gap ? [] : lists;
@@ -177,6 +188,6 @@ function describeGap({ ca, signer }: Covered, signing: boolean): string {
   const remedy =
     signing && signer
       ? 'its key usage lacks cRLSign, so rotate to a CA that has it'
-      : `add its list to ca-crl.pem or crl.file${signer ? ', or set crl.sign' : ''}`;
+      : `add its current list to ca-crl.pem or crl.file${signer ? ', or set crl.sign' : ''}`;
   return `"${ca.name}" needs a revocation list, since peers refuse a chain in which only some CAs have one; ${remedy}`;
 }

@@ -18,12 +18,19 @@ export function revokedCertificates(store: Store, ledger: Ledger, clock: Clock):
     const now = clock();
     if (known?.basis === basis && now < known.until) return known.revoked;
 
+    // Every replica must find the same certificates, or each would sign over the other's list at every turn.
+    const validAt = now - (now % RECHECK);
     const found = new Map<string, Revoked>();
     for (const { target, lineage, revokedAt } of revocations) {
-      const query = { ...(lineage ? { lineage } : { id: target }), validAt: now, limit: MAX_ENTRIES + 1 };
-      for (const { serial, issuerKeyId } of await ledger.find(query)) found.set(serial, { serial, issuerKeyId, at: revokedAt });
+      const query = { ...(lineage ? { lineage } : { id: target }), validAt, limit: MAX_ENTRIES + 1 };
+      for (const { serial, issuerKeyId } of await ledger.find(query))
+        found.set(serial, { serial, issuerKeyId, at: revokedAt });
     }
-    known = { basis, until: now + (known?.basis === basis ? RECHECK : SETTLE), revoked: [...found.values()] };
+    known = {
+      basis,
+      until: Math.min(validAt + RECHECK, known?.basis === basis ? Infinity : now + SETTLE),
+      revoked: [...found.values()],
+    };
     return known.revoked;
   };
 }

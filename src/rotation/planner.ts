@@ -79,12 +79,16 @@ function schedule(record: AuthorityRecord, circumstances: Circumstances): Pick<P
 }
 
 function alarmFor(record: AuthorityRecord, circumstances: Circumstances): string | undefined {
-  const { now } = circumstances;
+  const { now, tokensUntil } = circumstances;
   const expiry = expiryOf(record.current);
   if (expiry <= now) return `the root expired at ${formatTime(expiry)}; replace it with \`castellan rotate emergency\``;
   if (record.phase === 'retiring') return undefined;
   const switchAt = record.phase === 'stable' ? endOfWait(record, circumstances) : Math.max(now, record.waitUntil);
-  const finishAt = switchAt + phaseLength(circumstances);
+  const finishAt = Math.max(switchAt, tokensUntil) + phaseLength(circumstances);
   if (finishAt <= expiry) return undefined;
-  return `the root expires at ${formatTime(expiry)}, but a rotation could not finish before ${formatTime(finishAt)}; lower certificates.maxTtl and rotation.minWait, or use \`castellan rotate emergency\``;
+  const remedy =
+    tokensUntil > switchAt
+      ? 'end the open join tokens that know only that root with `castellan token revoke`'
+      : 'lower certificates.maxTtl and rotation.minWait';
+  return `the root expires at ${formatTime(expiry)}, but a rotation could not finish before ${formatTime(finishAt)}; ${remedy}, or use \`castellan rotate emergency\``;
 }

@@ -1,4 +1,5 @@
-import { type Estate, openHeld } from '../authority/estate.js';
+import { type Estate, openHeld, sourcesOf } from '../authority/estate.js';
+import { holds } from '../authority/issuers.js';
 import { keyName } from '../authority/keyring.js';
 import {
   type AuthorityRecord,
@@ -22,10 +23,13 @@ const sourceOfNext = ({ next, source }: Estate): Source => next ?? source;
 /** Whether {@link successor} has anything to give. It makes nothing. */
 export async function hasSuccessor(estate: Estate, record: AuthorityRecord): Promise<boolean> {
   const source = sourceOfNext(estate);
-  if (source.create) return true;
+  // Self-signed is also what settings say when they say nothing, which must not move a CA out of another mode.
+  if (source.create) return source === estate.next || holds(source, record.current);
   // Files that were replaced in place are held back until a person says to start.
   if (!estate.next?.supply) return false;
-  const { generation } = await estate.next.supply();
+  const generation = (await estate.next.supply().catch(() => undefined))?.generation;
+  // Material that cannot be read fails the start when that is due, and nothing before it.
+  if (!generation) return true;
   const former = record.formerRoots.flatMap(readCertificates);
   return !shareAnchor(generation, record.current) && !former.some(({ caId }) => generation.anchors.includes(caId));
 }
@@ -44,6 +48,11 @@ export async function successor(
     : (await source.supply?.())?.generation;
   if (!generation || shareAnchor(generation, record.current)) {
     throw new NeedsOperator('there is no new root to move to; name material under another root in authority.next');
+  }
+  if (record.other && shareAnchor(generation, record.other)) {
+    throw new NeedsOperator(
+      'the settings name a root of the rotation under way; name material under another root in authority.next or, to keep the new root, add --keep-new',
+    );
   }
   const used = [...rootsOf(...generationsOf(record)), ...record.formerRoots.flatMap(readCertificates)];
   const reused =
@@ -78,15 +87,21 @@ async function rootSigner(estate: Estate, generation: Generation): Promise<KeyCe
 
 /** Throws unless `generation` can sign now. Switching to one that cannot would stop the CA. */
 export async function proveSigns(estate: Estate, generation: Generation): Promise<void> {
-  if (generation.held) {
+  const sources = sourcesOf(estate);
+  if (sources.some((source) => holds(source, generation))) {
     const { signer } = await openHeld(estate, generation);
     await signer.sign(Buffer.from('Castellan checks that this key signs'));
     return;
   }
-  for (const source of [estate.next, estate.source]) {
-    const supply = await source?.supply?.();
-    if (supply && shareAnchor(supply.generation, generation)) return source?.check?.();
+  // The other source may be broken, which is often the reason for an abort.
+  let failure: unknown;
+  for (const source of generation.held ? [] : sources) {
+    const supply = await source.supply?.().catch((error: unknown) => {
+      failure ??= error;
+    });
+    if (supply && shareAnchor(supply.generation, generation)) return source.check?.();
   }
+  if (failure) throw failure;
   const names = anchorsOf(generation).map(({ name }) => `"${name}"`);
   throw new NeedsOperator(`neither authority nor authority.next provides the CA under root ${names}; set it again`);
 }

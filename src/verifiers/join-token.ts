@@ -14,12 +14,15 @@ const fromStore = <T>(call: () => Promise<T>): Promise<T> =>
   orUnavailable('store_unavailable', 'the join token cannot be checked just now', call);
 
 /** Tokens from `castellan token create`. A use is spent by a key, so a retry with the same key costs nothing. */
-export function joinTokenVerifier({ store, clock }: Pick<VerifierContext, 'store' | 'clock'>): Verifier {
+export function joinTokenVerifier({ store, clock, trust }: VerifierContext): Verifier {
   const tokens = joinTokens(store);
 
   function usable(token: StoredToken | undefined, digest: string | undefined): StoredToken {
     if (!token || token.sha256 !== digest) throw refuse('token_unknown', 'this join token is not known here');
     if (token.revoked) throw refuse('token_revoked', 'the join token has been revoked');
+    // Whoever stole a root that it pins can pose as the CA, and may have been sent the secret.
+    if (token.pins.some((pin) => trust().distrusted?.includes(pin)))
+      throw refuse('token_revoked', 'the join token was made before an emergency rotation; make a new one');
     if (clock() >= token.expiresAt) throw refuse('token_expired', 'the join token has expired');
     return token;
   }

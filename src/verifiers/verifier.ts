@@ -55,6 +55,10 @@ export interface Verifier {
 export interface VerifierContext extends Context, KubernetesContext {
   readonly store: Store;
   readonly ledger?: Ledger;
-  /** The roots of this moment, and those retired in good order. */
-  trust(): { readonly roots: readonly Certificate[]; readonly formerRoots: readonly Certificate[] };
+  /** The roots of this moment, those retired in good order, and the `caId`s of those dropped in an emergency. */
+  trust(): {
+    readonly roots: readonly Certificate[];
+    readonly formerRoots: readonly Certificate[];
+    readonly distrusted?: readonly string[];
+  };
 }
