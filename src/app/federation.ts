@@ -8,7 +8,7 @@ import { startEndpoint } from '../federation/endpoint.js';
 import { openPeers, type Peer } from '../federation/peer.js';
 import type { EndpointSettings, FederationSettings } from '../federation/settings.js';
 import type { FederationServer } from '../generated/castellan/v1/federation.js';
-import { writeCertificates } from '../pki/certificate.js';
+import { type Certificate, writeCertificates } from '../pki/certificate.js';
 import type { Metrics } from '../server/metrics.js';
 import type { ServingCertificate } from '../server/serving-certificate.js';
 import { fromFiles } from '../server/serving-files.js';
@@ -50,6 +50,16 @@ export async function startFederation(
       reply(null, { bundles, refreshSeconds: Math.ceil(refresh / SECOND) });
     },
   };
+}
+
+/** For `castellan check`: fetches each peer's bundle, and stores nothing. */
+export async function checkFederation(core: Core, ownRoots: readonly Certificate[]): Promise<string> {
+  const { endpoint, peers: settings } = core.config.federation;
+  if (endpoint?.certificate) await fromFiles(endpoint.certificate, core.clock)();
+  const peers = openPeers(settings, core, () => ownRoots);
+  for (const peer of peers) await peer.load();
+  for (const peer of peers) await peer.fetch();
+  return peers.map((peer) => `fetched the bundle of ${peer.trustDomain}`).join('; ') || 'configured';
 }
 
 async function serveOurBundle({ listen, certificate: files }: EndpointSettings, parts: Parts): Promise<void> {

@@ -4,6 +4,7 @@ import { describe, expect, test } from 'vitest';
 import { enroll } from '../../src/agent/enroll.js';
 import { requireRecord } from '../../src/authority/estate.js';
 import { HOUR } from '../../src/common/time.js';
+import { revoke, undoRevocation } from '../../src/issuance/revocations.js';
 import { writeCertificates } from '../../src/pki/certificate.js';
 import { readIdentity, startAgentCa, startTestAgent } from '../support/agent.js';
 import { AWS_INSTANCE_ID, AWS_ROLE_ID, startImds, startSts } from '../support/aws-identity.js';
@@ -148,6 +149,19 @@ test('a machine that was off for a whole rotation renews without help', async ()
   expect(writeCertificates(after.roots)).toBe(ca.server.roots());
   // By now it authenticates the CA by the new root alone.
   expect((await agent.svid(after)).id).toBe(WEB);
+});
+
+test('a revoked machine does not fall back to its token, and renews once the revocation is undone', async () => {
+  const ca = await startAgentCa();
+  const path = join(scratch({ token: await ca.token() }), 'token');
+  const { agent, clock, first } = await enrolled(ca, { token: undefined, credential: { type: 'token-file', path } });
+  writeFileSync(path, await ca.token(API));
+  await revoke(ca.core.store, { by: 'id', target: WEB, revokedAt: Date.now() });
+  await ca.restart();
+  clock.advance(14 * HOUR);
+  await agent.logged(/revoked/);
+  await undoRevocation(ca.core.store, { by: 'id', target: WEB });
+  expect((await agent.svid(first)).id).toBe(WEB);
 });
 
 describe('after an emergency rotation', () => {

@@ -4,6 +4,7 @@ import { writeFileSync } from 'node:fs';
 import { createServer } from 'node:https';
 import { join } from 'node:path';
 import { describe, expect, onTestFinished, test } from 'vitest';
+import { checkFederation } from '../../src/app/federation.js';
 import { requireRecord } from '../../src/authority/estate.js';
 import { fetchFederatedBundles } from '../../src/client/federated-bundles.js';
 import { HOUR, MINUTE, SECOND } from '../../src/common/time.js';
@@ -168,6 +169,15 @@ describe('https_web', () => {
     }
     expect(intervals).toEqual([90 * SECOND, 5 * MINUTE, 5 * MINUTE, SECOND, HOUR]);
   });
+});
+
+test('the check reaches each peer, and stores nothing', async () => {
+  const { reply, settings } = await startEndpoint();
+  const core = await openTestCore({ federation: { peers: [settings] } });
+  expect(await checkFederation(core, [])).toBe('fetched the bundle of web.example');
+  expect(await core.store.kinds()).toEqual([]);
+  reply.status = 404;
+  await expect(checkFederation(core, [])).rejects.toThrow('status 404');
 });
 
 test('entries for other uses, or with no certificate, are passed over', () => {
