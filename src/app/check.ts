@@ -18,6 +18,7 @@ import { fromFiles } from '../server/serving-files.js';
 import { openVerifier } from '../verifiers/registry.js';
 import { checkKeyStore } from './check-key-store.js';
 import type { Core } from './core.js';
+import { checkFederation } from './federation.js';
 
 export interface Finding {
   readonly name: string;
@@ -89,6 +90,8 @@ export async function check(core: Core): Promise<Finding[]> {
   if (alarm) findings.push({ name: 'rotation', result: 'warning', detail: alarm });
 
   const trust = record ? trustOf(record) : { roots: [], formerRoots: [] };
+  if (config.federation.endpoint || config.federation.peers.length > 0)
+    await attempt('federation', () => checkFederation(core, trust.roots));
   for (const settings of config.verifiers) {
     await attempt(`verifier ${settings.type}`, async () => {
       const verifier = await openVerifier(settings, { ...core, trust: () => trust });
