@@ -50,7 +50,9 @@ export async function openPipeline(core: Core, parts: IssuanceParts, cleanup: Cl
   const audit = openAudit(config.audit.file, core);
   cleanup.add(audit.close);
   const bounds = { concurrency: limits.concurrency, capacity: limits.queue };
-  const gate = gateBefore((credentials) => verifyCaller(verifiers, credentials), bounds, clock);
+  const backEndOf: Verifier['backEndOf'] = (credentials) =>
+    verifiers.map((verifier) => verifier.backEndOf?.(credentials)).find(Boolean);
+  const gate = gateBefore((credentials) => verifyCaller(verifiers, credentials), bounds, clock, backEndOf);
   const queue = fairQueue(bounds);
   metrics.gauge('castellan_queue_length', 'Requests that are waiting for their turn.', () => [
     [gate.waiting() + queue.waiting()],

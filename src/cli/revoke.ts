@@ -78,6 +78,11 @@ async function add(core: Core, target: string, options: Options): Promise<void> 
   if (serial && ledger && !force && (await ledger.find({ serial, limit: 1 })).length === 0) {
     throw new Error(`the ledger has no certificate ${serial}; check the serial, or add --force to revoke it anyway`);
   }
+  if (serial && !ledger && !force && config.authority.mode === 'ra') {
+    throw new Error(
+      "the upstream picks an RA's serials, and this store has no ledger to link one to its holder, who could go on renewing; revoke by --id",
+    );
+  }
   const lineage = serial && (await findLineage(ledger, serial));
   const entry = await revoke(store, { by: id ? 'id' : 'serial', target, lineage, reason, revokedAt: clock() });
   if (lineage && !(await enrolments(store).get(lineage))) {

@@ -4,7 +4,7 @@ import { looksLikeJoinToken } from '../common/join-token.js';
 import { fairQueue, type Queue, type QueueLimits } from '../common/queue.js';
 import type { Clock } from '../common/time.js';
 import type { Verified } from '../verifiers/chain.js';
-import type { Credentials } from '../verifiers/verifier.js';
+import type { Credentials, Verifier } from '../verifiers/verifier.js';
 import { allowance } from './rate-limit.js';
 
 /** Bounds the work that is done for callers who are not known yet. */
@@ -28,13 +28,19 @@ function shapeOf(token: string | undefined): string {
  * Addresses take turns, and none gets more than half the places. So do the connections from one address, since good
  * callers may be behind the same gateway as a bad one. For the same reason, no address is ever shut out.
  */
-export function gateBefore(verify: Gate['verify'], limits: QueueLimits, clock: Clock): Gate {
+export function gateBefore(
+  verify: Gate['verify'],
+  limits: QueueLimits,
+  clock: Clock,
+  backEndOf?: Verifier['backEndOf'],
+): Gate {
   const queues = new Map<string, Queue>();
   const mayFail = allowance(FREE_FAILURES, clock);
 
-  function queueFor(shape: string): Queue {
-    const queue = queues.get(shape) ?? fairQueue({ ...limits, share: Math.ceil(limits.concurrency / 2) });
-    queues.set(shape, queue);
+  function queueFor(credentials: Credentials): Queue {
+    const name = `${shapeOf(credentials.token)} ${backEndOf?.(credentials) ?? ''}`;
+    const queue = queues.get(name) ?? fairQueue({ ...limits, share: Math.ceil(limits.concurrency / 2) });
+    queues.set(name, queue);
     return queue;
   }
 
@@ -50,8 +56,8 @@ export function gateBefore(verify: Gate['verify'], limits: QueueLimits, clock: C
 
   return {
     verify(credentials) {
-      const { token, address, connection, cancelled = () => false } = credentials;
-      return queueFor(shapeOf(token)).run(address, cancelled, () => attempt(credentials), connection);
+      const { address, connection, cancelled = () => false } = credentials;
+      return queueFor(credentials).run(address, cancelled, () => attempt(credentials), connection);
     },
     waiting: () => [...queues.values()].reduce((total, queue) => total + queue.waiting(), 0),
   };

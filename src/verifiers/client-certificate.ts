@@ -82,9 +82,13 @@ export function clientCertificateVerifier(
       ...caller,
       attributes: machine.attributes,
       async admit({ keyHash }) {
-        // Only another request of this same machine can get in between, and then that one's keys stand.
         const renewed = { ...machine, seenAt: clock(), keys: [...new Set([keyHash, key])] };
-        await fromStore(() => machines.put(lineage, renewed, record.version));
+        // If another request of this machine came between, its keys stand. But the machine may have been forgotten.
+        const stored = await fromStore(
+          async () => (await machines.put(lineage, renewed, record.version)) ?? machines.get(lineage),
+        );
+        if (stored?.value.enrolledAt !== machine.enrolledAt)
+          throw refuse('not_enrolled', 'the enrolment has ended', id);
         if (lapsed) {
           log.warn({ id, serial: leaf.serial, notAfter: formatTime(leaf.notAfter) }, 'renewing in the grace period');
         }

@@ -10,11 +10,15 @@ export interface SignedContent {
 }
 
 const MESSAGE_DIGEST = '1.2.840.113549.1.9.4';
+// Anyone can send this, and asn1js takes tens of milliseconds over 12 KiB of junk. AWS's documents are about 1 KiB.
+const MAX_BYTES = 4096;
+const MAX_NODES = 256;
 
 /** Reads CMS SignedData (RFC 5652, 5) in BER. Only RSA with SHA-256, over signed attributes, can verify. */
 export function readSignedContent(ber: Uint8Array<ArrayBuffer>): SignedContent {
-  const { offset, result } = fromBER(ber);
-  if (offset !== ber.length) throw new Error('it is not one whole BER value');
+  if (ber.length > MAX_BYTES) throw new Error(`it is over ${MAX_BYTES} bytes`);
+  const { offset, result } = fromBER(ber, { maxNodes: MAX_NODES });
+  if (offset !== ber.length) throw new Error(`it is not one whole BER value of at most ${MAX_NODES} parts`);
   const envelope = new ContentInfo({ schema: result });
   if (envelope.contentType !== ContentInfo.SIGNED_DATA) throw new Error('it is not CMS SignedData');
   const { encapContentInfo, signerInfos } = new SignedData({ schema: envelope.content });

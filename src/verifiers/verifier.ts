@@ -47,6 +47,11 @@ export interface Verifier {
    * if that cannot be told now.
    */
   verify(credentials: Credentials): Promise<Caller | undefined>;
+  /**
+   * For a verifier with several back ends: names the one that these credentials would wait for, so that its callers
+   * get a queue of their own. The name must be one of a bounded set, never the caller's own text.
+   */
+  backEndOf?(credentials: Credentials): string | undefined;
   /** Reaches whatever `verify` depends on, for `castellan check`. */
   check?(): Promise<void>;
   close?(): Promise<void>;

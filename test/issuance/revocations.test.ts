@@ -5,8 +5,10 @@ import { createCsr } from '../../src/pki/create-csr.js';
 import { readCsr } from '../../src/pki/csr.js';
 import { lineageOfSerial } from '../../src/pki/serial.js';
 import { generateKey, localSigner } from '../../src/pki/signer.js';
+import { startStandIn } from '../support/api-server-stand-in.js';
 import { API, admin, adminJson, castellan, WEB, writeConfig } from '../support/castellan.js';
 import { startGcp } from '../support/gcp.js';
+import { startSigner } from '../support/signer.js';
 import { openDesk } from '../verifiers/desk.js';
 
 const REVOKED = 'denied revoked';
@@ -55,6 +57,17 @@ test('`revoke` changes nothing when it is not clear what to revoke', async () =>
     });
   }
   expect(await listRevocations(core.store)).toEqual([]);
+});
+
+test('an RA with no ledger refuses to revoke by serial, which would not stop the holder', async () => {
+  const { kubeconfig, seen } = await startStandIn(({ reply }) => reply(404, { reason: 'NotFound' }));
+  const authority = (await startSigner()).ra;
+  const config = writeConfig({ authority, store: { type: 'kubernetes' }, kubernetes: { kubeconfig } });
+  expect(await castellan(['revoke', '--serial', 'abcd', '--config', config])).toMatchObject({
+    code: 1,
+    stderr: expect.stringMatching(/no ledger.*revoke by --id/),
+  });
+  expect(seen.exchanges.filter(({ request }) => request.method !== 'GET')).toEqual([]);
 });
 
 test("a revoked ID gets nothing by token, by certificate, through an RA or from the CA's own controllers", async () => {

@@ -1,9 +1,11 @@
 import { join } from 'node:path';
-import { beforeAll, expect, test } from 'vitest';
+import { beforeAll, expect, test, vi } from 'vitest';
 import { credentialFor, credentialSettings } from '../../src/client/credentials/credential.js';
 import { AWS_INSTANCE_PREFIX } from '../../src/common/aws-tokens.js';
 import { HOUR } from '../../src/common/time.js';
+import { encode, OCTET_STRING, SEQUENCE } from '../../src/pki/der.js';
 import { generateKey } from '../../src/pki/signer.js';
+import { enrolments } from '../../src/verifiers/enrolments.js';
 import { AWS_INSTANCE_ID, INSTANCE, signDocument, startImds } from '../support/aws-identity.js';
 import { adminJson, writeConfig } from '../support/castellan.js';
 import { scratch } from '../support/directory.js';
@@ -62,6 +64,20 @@ test('`machines forget` releases an instance, and whoever had it before stays ou
   expect(await outcome({ holding: owner })).toBe('issued');
 });
 
+test('a renewal that was under way while its instance was released and bound anew is refused', async () => {
+  const { ask, outcome, core, clock } = await deskWith();
+  const token = genuine();
+  const usurper = await ask({ token });
+  vi.spyOn(core.store, 'put').mockImplementationOnce(async (...write) => {
+    const records = enrolments(core.store);
+    for (const record of await records.list()) await records.delete(record);
+    clock.advance(1000);
+    await ask({ token });
+    return core.store.put(...write);
+  });
+  expect(await outcome({ holding: usurper })).toBe('unauthenticated not_enrolled');
+});
+
 test('forged and damaged documents are refused', async () => {
   const { outcome } = await deskWith({
     certificates: { ...imds.verifier.certificates, 'eu-south-1': fileOf(other.cert) },
@@ -87,7 +103,25 @@ test('forged and damaged documents are refused', async () => {
 test('definite lengths, and content in several pieces, are read alike', async () => {
   const { outcome } = await deskWith();
   expect(await outcome({ token: genuine({ instanceId: 'i-1' }, ['-nocerts']) })).toBe('issued');
-  expect(await outcome({ token: genuine({ instanceId: 'i-2', billingProducts: ['x'.repeat(6000)] }) })).toBe('issued');
+  const whole = signDocument(imds.signer, { instanceId: 'i-2' });
+  // The content is one OCTET STRING with two octets of length. Its first octet becomes a piece of its own.
+  const at = whole.indexOf('{\n  "accountId"');
+  const rest = whole.subarray(at + 1, at + whole.readUInt16BE(at - 2));
+  const pieces = [whole.subarray(at, at + 1), rest].map((piece) => encode(OCTET_STRING, piece));
+  const split = Buffer.concat([whole.subarray(0, at - 4), ...pieces, whole.subarray(at + 1 + rest.length)]);
+  expect(await outcome({ token: tokenOf(split) })).toBe('issued');
+});
+
+test('a document that is too large, or has too many parts, is refused without being read through', async () => {
+  const { outcome, audit } = await deskWith();
+  const crowded = encode(SEQUENCE, Buffer.from('0500'.repeat(1000), 'hex'));
+  for (const token of [genuine({ billingProducts: ['x'.repeat(4000)] }), tokenOf(crowded)]) {
+    expect(await outcome({ token })).toBe(INVALID);
+  }
+  expect((await audit()).map(({ cause }) => cause)).toEqual([
+    'it is over 4096 bytes',
+    'it is not one whole BER value of at most 256 parts',
+  ]);
 });
 
 test('another account is refused, and so is an instance older than maxAge', async () => {

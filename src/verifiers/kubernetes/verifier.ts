@@ -49,9 +49,10 @@ export function kubernetesVerifier(settings: KubernetesVerifierSettings, context
       );
     cleanup.add(() => secrets?.close());
 
+    const find = (id: string): Member | undefined => configured.get(id) ?? secrets?.members().get(id)?.member;
+
     function memberFor(name: string): Member {
-      const id = ids.get(name) ?? name;
-      const member = configured.get(id) ?? secrets?.members().get(id)?.member;
+      const member = find(ids.get(name) ?? name);
       if (member) return member;
       if (secrets && !secrets.fresh()) {
         throw new Refusal('unavailable', 'kubernetes_unavailable', 'the remote secrets cannot be read just now');
@@ -71,6 +72,11 @@ export function kubernetesVerifier(settings: KubernetesVerifierSettings, context
         const token = credentials.token && readToken(credentials.token);
         if (!token) return undefined;
         return memberFor(credentials.header('clusterid') || own.id).verify(token, credentials);
+      },
+      backEndOf(credentials) {
+        const name = credentials.header('clusterid') || own.id;
+        const id = ids.get(name) ?? name;
+        return id !== own.id && find(id) ? `cluster ${id}` : undefined;
       },
       async check() {
         await secrets?.started;
