@@ -78,6 +78,11 @@ export const configSchema = fields.transform((config, context) => {
       message: `must be in trust domain ${config.trustDomain}`,
     });
   }
+  const coming = config.authority.next ?? config.authority;
+  if (coming.mode === 'self-signed' && (config.rotation.lifeLeft ?? 0) >= coming.rootTtl) {
+    const message = 'must be less than rootTtl, or each new root would be rotated at once';
+    context.addIssue({ code: 'custom', path: ['rotation', 'lifeLeft'], message });
+  }
   checkRules(config, context);
   return { ...config, server: { ...config.server, id } };
 });
