@@ -83,13 +83,25 @@ describe('installing the chart', () => {
     await expect.poll(() => rootsIn(apps)).toBe(root.cert);
   });
 
-  test("replaces another root once the ConfigMap in istiod's namespace is deleted", async () => {
-    const mesh = await runningMesh();
+  test('leaves a mesh untouched whose istiod is in another namespace than it was told', async () => {
+    const mesh = await install();
     const apps = await mesh.namespace('apps');
     await createRoots(apps, root.cert);
     const ca = await startEmbedded(mesh.settings);
+    const heldBack = async () => (await ca.text('/metrics')).includes('topic="controllers"} 1');
+    await expect.poll(async () => (await heldBack()) || (await rootsIn(apps)) !== root.cert).toBe(true);
+    expect([await rootsIn(apps), await rootsIn(mesh.istio)]).toEqual([root.cert, undefined]);
+  });
+
+  test("replaces another root once its ConfigMaps are deleted, whatever an unselected namespace's holds", async () => {
+    const mesh = await runningMesh();
+    const apps = await mesh.namespace('apps');
+    for (const namespace of [apps, await mesh.namespace('other', { mesh: 'other' })]) {
+      await createRoots(namespace, root.cert);
+    }
+    const ca = await startEmbedded(mesh.settings);
     await expect.poll(() => ca.text('/metrics')).toContain('topic="controllers"} 1');
-    await remove(configMapPath(mesh.istio, ROOTS));
+    for (const namespace of [mesh.istio, apps]) await remove(configMapPath(namespace, ROOTS));
     await expect.poll(() => rootsIn(apps)).toBe(ca.roots());
   });
 });
