@@ -1,15 +1,18 @@
-import type { Feature } from './serve.js';
+import type { Pipeline } from '../issuance/pipeline.js';
+import type { Services } from './services.js';
 
-/** The Kubernetes controllers, if any is enabled. */
-export const controllers: Feature = async ({ core, authority, pipeline, metrics, cleanup, crls }) => {
+/** Starts the Kubernetes controllers, if any is enabled. */
+export async function startControllers(
+  { core, authority, metrics, cleanup }: Services,
+  { pipeline, crls }: { readonly pipeline: Pipeline; crls(): string | undefined },
+): Promise<void> {
   const settings = core.config.controllers;
   const { rootConfigMap, istiodTls, citadelSecrets } = settings;
-  if (![rootConfigMap, istiodTls, citadelSecrets].some(({ enabled }) => enabled)) return {};
+  if (![rootConfigMap, istiodTls, citadelSecrets].some(({ enabled }) => enabled)) return;
 
   const { standForLeader } = await import('../controllers/leader.js');
   const cluster = await core.kubernetes();
   const { leading, stop } = standForLeader(settings, { ...core, cluster, authority, pipeline, crls });
   cleanup.add(stop);
   metrics.gauge('castellan_controllers_leader', '1 while this replica holds the Lease.', () => [[Number(leading())]]);
-  return {};
-};
+}

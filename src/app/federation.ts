@@ -1,7 +1,5 @@
-import type { Authority } from '../authority/authority.js';
 import { spiffeBundleOf } from '../authority/trust.js';
 import { formatAddress } from '../common/address.js';
-import type { Cleanup } from '../common/cleanup.js';
 import { schedule } from '../common/schedule.js';
 import { MINUTE, SECOND } from '../common/time.js';
 import { startEndpoint } from '../federation/endpoint.js';
@@ -9,18 +7,13 @@ import { openPeers, type Peer } from '../federation/peer.js';
 import type { EndpointSettings, FederationSettings } from '../federation/settings.js';
 import type { FederationServer } from '../generated/castellan/v1/federation.js';
 import { type Certificate, writeCertificates } from '../pki/certificate.js';
-import type { Metrics } from '../server/metrics.js';
 import type { ServingCertificate } from '../server/serving-certificate.js';
 import { fromFiles } from '../server/serving-files.js';
 import type { Core } from './core.js';
+import type { Services } from './services.js';
 
-interface Parts {
-  readonly core: Core;
-  readonly authority: Authority;
-  readonly metrics: Metrics;
-  readonly cleanup: Cleanup;
+interface Parts extends Services {
   certificate(): ServingCertificate;
-  every(interval: number, topic: string, task: () => Promise<unknown>): void;
 }
 
 /** How soon agents ask again while a peer's first bundle is awaited. */

@@ -1,9 +1,13 @@
-import type { Routes } from '../server/http.js';
+import type { Page } from '../server/http.js';
 import { statusPage } from '../server/status-page/page.js';
 import { SAMPLE_INTERVAL, trackRates } from '../server/status-page/rates.js';
-import type { Services } from './serve.js';
+import type { Services } from './services.js';
 
-export async function startStatusPage({ core, authority, metrics, every, obstacle }: Services): Promise<Routes> {
+/** Samples what the status page needs, and gives a way to render it. */
+export async function startStatusPage(
+  { core, authority, metrics, every }: Services,
+  obstacle: () => string | undefined,
+): Promise<() => Promise<Page>> {
   const { clock, maxTtl, problems, rotation } = core;
   const rates = trackRates(clock);
   // Planning may read the store, which a visitor to the page should not be able to make us do.
@@ -14,7 +18,7 @@ export async function startStatusPage({ core, authority, metrics, every, obstacl
     planned = { epoch: authority.view().record.epoch, plan: await planNow() };
   });
 
-  const page = async () => {
+  return async () => {
     const view = authority.view();
     if (planned.epoch !== view.record.epoch) planned = { epoch: view.record.epoch, plan: await planNow() };
     const open = [...problems.current().keys()];
@@ -28,5 +32,4 @@ export async function startStatusPage({ core, authority, metrics, every, obstacl
       rates,
     });
   };
-  return { '/': page, '/status': page };
 }

@@ -93,7 +93,10 @@ export function emergency(record: AuthorityRecord, next: Generation, timing: Tim
   const distrusted = [...new Set([...record.distrusted, ...dropped])];
   const { roots, ...admitted } = admit({ ...record, distrusted }, next, 0);
   const current = { ...admitted, roots: roots.map((root) => ({ ...root, trustedFrom: 0 })), bridges: [] };
+  // No leaf is under a root that is new here, so no later rotation need wait for those that are out.
+  const isNew = !generationsOf(record).some((known) => shareAnchor(known, next));
   return change(record, 'emergency', timing, {
+    horizon: isNew ? Math.min(record.horizon, timing.now) : record.horizon,
     phase: 'stable',
     generations: record.generations + 1,
     current,
@@ -117,7 +120,11 @@ export function offer(record: AuthorityRecord, offered: Generation, timing: Timi
   const keepsAnchors = before.anchors.every((anchor) => offered.anchors.includes(anchor));
   const next = { ...admit(record, offered, everyoneHasRenewed), bridges: keepsAnchors ? before.bridges : [] };
   if (isDeepStrictEqual(next, before)) return record;
-  if (keepsAnchors) return change(record, 'amended', timing, { [role]: next });
+  if (keepsAnchors) {
+    const amended = change(record, 'amended', timing, { [role]: next });
+    // A root's own key is never unused while that root stays, even if files now supply the signer.
+    return before.mode === 'self-signed' ? { ...amended, unusedKeys: record.unusedKeys } : amended;
+  }
 
   const names = anchorsOf(next).map(({ name }) => `"${name}"`);
   if (record.phase !== 'stable') {

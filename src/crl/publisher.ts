@@ -1,37 +1,12 @@
-import { createHash } from 'node:crypto';
-import { z } from 'zod';
 import type { AuthorityView } from '../authority/authority.js';
 import type { Estate } from '../authority/estate.js';
-import { DAY, formatTime, MINUTE } from '../common/time.js';
-import type { KeyCertBundle } from '../pki/bundle.js';
-import { type Crl, type CrlFields, createCrl } from '../pki/crl.js';
+import { formatTime } from '../common/time.js';
+import type { Crl } from '../pki/crl.js';
 import { CRL_SIGN } from '../pki/extensions.js';
-import { keyIdOf } from '../pki/leaf.js';
-import { recordsOf, type Versioned } from '../store/records.js';
+import type { Versioned } from '../store/records.js';
 import { type Covered, coverageOf } from './coverage.js';
-
-/** The latest list of one CA, named by its `caId`. It is kept for as long as a leaf under that CA may be valid. */
-const storedCrl = z.strictObject({
-  subject: z.string(),
-  pem: z.string(),
-  thisUpdate: z.number(),
-  nextUpdate: z.number().optional(),
-  /** For a list of our own: a digest of its serials, and its CRL number. */
-  own: z.strictObject({ serials: z.string(), number: z.number() }).optional(),
-  /** Set once the CA is no longer on any chain of ours. */
-  dropAt: z.number().optional(),
-});
-
-export type StoredCrl = z.output<typeof storedCrl>;
-
-/** About 400 KiB of PEM. A ConfigMap holds 1 MiB, and two CAs sign during a rotation. */
-export const MAX_ENTRIES = 7500;
-
-export interface Revoked {
-  readonly serial: string;
-  readonly at: number;
-  readonly issuerKeyId: string;
-}
+import { MAX_ENTRIES, ownList, type Revoked } from './own.js';
+import { type StoredCrl, storedCrls } from './stored.js';
 
 export interface CrlSources {
   relayed(): Promise<Crl[]>;
@@ -53,10 +28,8 @@ export class CoverageGap extends Error {}
 
 export async function crlPublisher(estate: Estate, sources: CrlSources): Promise<CrlPublisher> {
   const { clock, maxTtl } = estate;
-  const records = recordsOf(estate.store, 'crl', storedCrl);
+  const records = storedCrls(estate.store);
   const coverage = coverageOf(estate);
-  // Renewed at half life, a list outlives every leaf, even if its key is gone a moment later.
-  const ttl = Math.max(4 * maxTtl, 2 * DAY);
   let published: readonly StoredCrl[] = [];
   let relayed: readonly Crl[] = [];
   let wasBlank = false;
@@ -65,36 +38,15 @@ export async function crlPublisher(estate: Estate, sources: CrlSources): Promise
   /** An offline root may sign its lists ahead of time, and peers refuse one that is not valid yet. */
   const inForce = (): Crl[] => relayed.filter(({ thisUpdate }) => thisUpdate <= clock() + estate.timing().clockSkew);
 
-  async function signed(signer: KeyCertBundle, revoked: readonly Revoked[], stored?: StoredCrl): Promise<StoredCrl> {
-    const keyId = keyIdOf(signer.certificate).toString('hex');
-    const entries: CrlFields['revoked'] = revoked
-      .filter(({ issuerKeyId }) => issuerKeyId === keyId)
-      .slice(0, MAX_ENTRIES);
-    const serials = createHash('sha256')
-      .update(
-        entries
-          .map(({ serial }) => serial)
-          .sort()
-          .join(),
-      )
-      .digest('hex');
-    const now = clock();
-    const fresh = stored && stored.thisUpdate <= now && now < (stored.nextUpdate ?? 0) - ttl / 2;
-    if (fresh && stored.own?.serials === serials) return stored;
-    const number = Math.max(now, (stored?.own?.number ?? 0) + 1);
-    // Backdated like a CA certificate, for peers whose clocks are behind.
-    const dates = { thisUpdate: now - 10 * MINUTE, nextUpdate: now + ttl };
-    const pem = await createCrl(signer, { number, ...dates, revoked: entries });
-    return { subject: signer.certificate.name, pem, ...dates, own: { serials, number } };
-  }
-
   /** The list that `covered` should have now. An older list never replaces a newer one. */
   async function latest(
     { ca, signer }: Covered,
     revoked?: readonly Revoked[],
     stored?: StoredCrl,
   ): Promise<StoredCrl | undefined> {
-    if (revoked && signer && (ca.keyUsage ?? CRL_SIGN) & CRL_SIGN) return signed(signer, revoked, stored);
+    if (revoked && signer && (ca.keyUsage ?? CRL_SIGN) & CRL_SIGN) {
+      return ownList(signer, { revoked, stored, now: clock(), maxTtl });
+    }
     const [given] = inForce()
       .filter((list) => list.isIssuedBy(ca))
       .sort((a, b) => b.thisUpdate - a.thisUpdate);
@@ -135,12 +87,10 @@ export async function crlPublisher(estate: Estate, sources: CrlSources): Promise
     }
     for (const record of stored.values()) lists.push(...(await retire(record, view)));
     // Only an upstream knows the intermediates of an RA's chain, so there every list that we are given goes out.
-    if (view.issuer.path.length === 0)
-      lists.push(
-        ...inForce()
-          .filter(({ pem }) => !lists.some((list) => list.pem === pem))
-          .map(unmatched),
-      );
+    if (view.issuer.path.length === 0) {
+      const others = inForce().filter(({ pem }) => !lists.some((list) => list.pem === pem));
+      lists.push(...others.map(unmatched));
+    }
 
     const gap = lacking.find(({ inUse }) => inUse);
     published = gap ? [] : lists;

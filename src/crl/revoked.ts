@@ -2,7 +2,7 @@ import { type Clock, MINUTE, SECOND } from '../common/time.js';
 import { listRevocations } from '../issuance/revocations.js';
 import type { Ledger } from '../store/ledger.js';
 import type { Store } from '../store/store.js';
-import { MAX_ENTRIES, type Revoked } from './publisher.js';
+import { MAX_ENTRIES, type Revoked } from './own.js';
 
 /** Long enough for every replica to have heard of a revocation, and stopped issuing. */
 const SETTLE = 5 * SECOND;

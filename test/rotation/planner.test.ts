@@ -1,6 +1,6 @@
 import { describe, expect, test } from 'vitest';
 import { newGeneration } from '../../src/authority/record.js';
-import { abort, first, start, switchOver } from '../../src/authority/transitions.js';
+import { abort, emergency, first, offer, start, switchOver } from '../../src/authority/transitions.js';
 import { DAY, HOUR, MINUTE } from '../../src/common/time.js';
 import { readCertificates } from '../../src/pki/certificate.js';
 import { plan } from '../../src/rotation/planner.js';
@@ -72,4 +72,16 @@ test('a second abort does not undo the first', () => {
     other: { anchors: next.anchors },
   });
   expect(abort(aborted, rules)).toBe(aborted);
+});
+
+test('an emergency forgets a horizon that a wrong clock left, unless it keeps a root that has leaves', () => {
+  const horizon = born + 900 * DAY;
+  expect(emergency({ ...stable, horizon }, next, rules).horizon).toBe(born);
+  expect(emergency({ ...publishing, horizon }, next, rules).horizon).toBe(horizon);
+});
+
+test("a root's key is not given up when files take over signing beneath that root", () => {
+  const held = { key: { store: 'file', reference: 'root' }, chain: current.roots[0].pem };
+  const amended = offer({ ...stable, current: { ...current, held } }, { ...current, mode: 'intermediate' }, rules);
+  expect(amended).toMatchObject({ current: { mode: 'intermediate' }, unusedKeys: [] });
 });

@@ -1,0 +1,32 @@
+import type { Page, Routes } from '../server/http.js';
+import type { Services } from './services.js';
+import { startStatusPage } from './status-page.js';
+
+interface Sources {
+  /** Why this process cannot serve now, if that is so. */
+  obstacle(): string | undefined;
+  crls(): string | undefined;
+}
+
+const pem = (body: string): Page => ({ type: 'application/x-pem-file', body });
+
+/** Everything on the HTTP listener. */
+export async function pagesOf(services: Services, { obstacle, crls }: Sources): Promise<Routes> {
+  const { authority, metrics } = services;
+  const status = await startStatusPage(services, obstacle);
+  return {
+    '/': status,
+    '/status': status,
+    '/healthz': () => ({ body: 'ok\n' }),
+    '/readyz'() {
+      const reason = obstacle();
+      return reason ? { status: 503, body: `${reason}\n` } : { body: 'ok\n' };
+    },
+    '/metrics': async () => ({ type: metrics.registry.contentType, body: await metrics.registry.metrics() }),
+    '/bundle.pem': () => pem(authority.view().trust.rootsPem),
+    '/crl.pem'() {
+      const lists = crls();
+      return lists ? pem(lists) : { status: 404, body: 'there are no revocation lists\n' };
+    },
+  };
+}
