@@ -1,0 +1,48 @@
+import { existsSync, readdirSync, readFileSync } from 'node:fs';
+import { dirname, join } from 'node:path';
+import { expect, test } from 'vitest';
+import { configJsonSchema } from '../src/config/schema.js';
+
+const PAGES = ['README.md', ...readdirSync('docs').map((name) => `docs/${name}`)].filter((path) =>
+  path.endsWith('.md'),
+);
+
+const prose = (page) => readFileSync(page, 'utf8').replace(/^ *```.*?^ *```/gms, '');
+
+/** The anchors that GitHub gives a page's headings. */
+const anchorsOf = (page) =>
+  [...prose(page).matchAll(/^#+ (.+)$/gm)].map(([, heading]) =>
+    heading
+      .toLowerCase()
+      .replace(/[^\w -]/g, '')
+      .replaceAll(' ', '-'),
+  );
+
+test('every relative link leads to a file, and every anchor to a heading', () => {
+  const links = PAGES.flatMap((page) =>
+    [...prose(page).matchAll(/\]\((?!\w+:)([^)#]*)(?:#([^)]*))?\)/g)].map(([text, path, anchor]) => ({
+      text: `${page}: ${text.slice(2, -1)}`,
+      target: path ? join(dirname(page), path) : page,
+      anchor,
+    })),
+  );
+  expect(links.length).toBeGreaterThan(50);
+  const broken = links.filter(
+    ({ target, anchor }) => !existsSync(target) || (anchor && !anchorsOf(target).includes(anchor)),
+  );
+  expect(broken.map(({ text }) => text)).toEqual([]);
+});
+
+/** The name of every setting in a JSON Schema, at any depth. */
+const namesIn = (schema) =>
+  typeof schema === 'object' && schema !== null
+    ? [...Object.keys(schema.properties ?? {}), ...Object.values(schema).flatMap(namesIn)]
+    : [];
+
+test('every setting is named in code on some page', () => {
+  const code = PAGES.flatMap((page) => readFileSync(page, 'utf8').match(/```.*?```|`[^`]+`/gs) ?? []);
+  const documented = new Set(code.join(' ').split(/\W+/));
+  const settings = [...new Set(namesIn(configJsonSchema()))];
+  expect(settings).toContain('maxTtl');
+  expect(settings.filter((name) => !documented.has(name))).toEqual([]);
+});
