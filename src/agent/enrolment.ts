@@ -31,6 +31,8 @@ export interface Enrolment {
   enrol(): Promise<Svid>;
   /** By `held` or, if the CA will not have that, by the first credential. */
   renew(held: Svid): Promise<Svid>;
+  /** The `caId`s of roots that the operator's join token or file names, and that the CA has never handed us. */
+  newRoots(held: Svid): Promise<string[]>;
   /** Makes some other call to the CA. */
   call<T>(held: Svid, call: (connection: ClientSettings) => Promise<T>): Promise<T>;
 }
@@ -109,15 +111,23 @@ export function enrolmentOf(settings: EnrolmentSettings, home: Home): Enrolment 
     return anyServer((server) => task({ ...limitsFor(held), server, roots }));
   }
 
+  async function tokenPins({ key }: Svid): Promise<readonly string[]> {
+    if (!token && credential?.type !== 'token-file') return [];
+    return parseJoinToken(await tokenFor(key).catch(() => ''))?.pins ?? [];
+  }
+
   /** After an emergency rotation the CA is a stranger, and only a new join token can introduce it. */
-  async function hasNewJoinToken(key: KeyObject, held: Svid): Promise<boolean> {
-    if (!token && credential?.type !== 'token-file') return false;
-    const pins = parseJoinToken(await tokenFor(key).catch(() => ''))?.pins;
-    return (await trustFor(held, pins)).newPins.length > 0;
+  async function hasNewJoinToken(held: Svid): Promise<boolean> {
+    return (await trustFor(held, await tokenPins(held))).newPins.length > 0;
   }
 
   return {
     call,
+    async newRoots(held) {
+      const known = [...held.roots.map(({ caId }) => caId), ...(await home.droppedRoots())];
+      const named = [...(await tokenPins(held)), ...(settings.caRoots?.() ?? []).map(({ caId }) => caId)];
+      return named.filter((caId) => !known.includes(caId));
+    },
     enrol: async () => byCredential(await home.nextKey(settings.keyType ?? 'P-256')),
     async renew(held) {
       const keyType = settings.keyType ?? KEY_TYPES.find((type) => type === describeKey(held.key)) ?? 'P-256';
@@ -129,7 +139,7 @@ export function enrolmentOf(settings: EnrolmentSettings, home: Home): Enrolment 
         credentialFirst = false;
         if (triedCredential || !(error instanceof Refusal) || !(token ?? credential)) throw error;
         const mayHelp =
-          error.kind === 'unauthenticated' || (error.reason === 'unreachable' && (await hasNewJoinToken(key, held)));
+          error.kind === 'unauthenticated' || (error.reason === 'unreachable' && (await hasNewJoinToken(held)));
         if (!mayHelp) throw error;
         credentialFirst = NEEDS_CREDENTIAL.includes(error.reason);
         return byCredential(key, held).catch((cause: unknown) => {

@@ -24,9 +24,12 @@ export async function replaceFiles(directory: string, files: readonly File[]): P
   const version = await writeVersion(directory, files);
   await link(directory, CURRENT, version);
   await sync(directory);
-  // The set before stays until the next, for a reader that has just resolved `..data`.
+  // The set before stays until the next, for a reader that has just resolved `..data`. It may hold the same key, so
+  // it goes at once if the owner or mode has changed.
+  const accessOf = (set: string): Promise<string> => describeAccess(join(directory, set), names);
+  const kept = previous && (await accessOf(previous)) === (await accessOf(version)) ? previous : undefined;
   for (const name of await readdir(directory)) {
-    if (OURS.test(name) && name !== version && name !== previous)
+    if (OURS.test(name) && name !== version && name !== kept)
       await rm(join(directory, name), { recursive: true, force: true });
   }
 }
@@ -83,6 +86,11 @@ async function writeVersion(directory: string, files: readonly File[]): Promise<
     await rm(path, { recursive: true, force: true });
     throw error;
   }
+}
+
+async function describeAccess(directory: string, names: readonly string[]): Promise<string> {
+  const found = await Promise.all(names.map((name) => stat(join(directory, name)).catch(() => undefined)));
+  return found.map((file) => [file?.uid, file?.gid, file?.mode]).join();
 }
 
 const newName = (): string => `..${randomBytes(8).toString('hex')}`;

@@ -1,8 +1,8 @@
 import type { Svid } from '../client/svid.js';
 import { UsageError } from '../common/errors.js';
-import type { Stop } from '../common/repeat.js';
+import { repeat, type Stop } from '../common/repeat.js';
 import { schedule } from '../common/schedule.js';
-import { formatTime } from '../common/time.js';
+import { formatTime, SECOND } from '../common/time.js';
 import type { AgentContext } from './context.js';
 import type { Enrolment } from './enrolment.js';
 import { isFinal } from './failover.js';
@@ -22,6 +22,16 @@ export function keepEnrolled({ enrolment, resumed, publish, giveUp }: Renewal, c
   const { clock, log, problems, signal } = context;
   let held = resumed;
   let failures = 0;
+  let urgent = false;
+  const noticed = new Set<string>();
+
+  /** A new root from the operator may mean that ours is stolen. Each one brings a renewal forward, once. */
+  async function noticeNewRoots(): Promise<void> {
+    // Whatever keeps this from reading them is met, and reported, by the renewal.
+    const roots = held ? await enrolment.newRoots(held).catch(() => []) : [];
+    urgent ||= roots.some((caId) => !noticed.has(caId));
+    for (const caId of roots) noticed.add(caId);
+  }
 
   function announce(event: string, svid: Svid, delay: number): number {
     const [{ serial, notAfter }] = svid.chain;
@@ -30,6 +40,7 @@ export function keepEnrolled({ enrolment, resumed, publish, giveUp }: Renewal, c
   }
 
   async function renew(): Promise<number> {
+    urgent = false;
     try {
       const event = held ? 'renewed' : 'enrolled';
       held = await (held ? enrolment.renew(held) : enrolment.enrol());
@@ -47,8 +58,9 @@ export function keepEnrolled({ enrolment, resumed, publish, giveUp }: Renewal, c
     }
   }
 
-  if (!held) return schedule(clock, 0, renew);
   // An expired certificate still gets us a new one, but is of no use to a workload.
-  if (held.chain[0].notAfter > clock()) publish(held);
-  return schedule(clock, announce('resumed', held, timeToRenewalOnResume(held.chain[0], clock())), renew);
+  if (held && held.chain[0].notAfter > clock()) publish(held);
+  const delay = held ? announce('resumed', held, timeToRenewalOnResume(held.chain[0], clock())) : 0;
+  const stops = [schedule(clock, delay, renew, () => urgent), repeat(2 * SECOND, noticeNewRoots)];
+  return async () => void (await Promise.all(stops.map((stop) => stop())));
 }

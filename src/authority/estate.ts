@@ -113,7 +113,7 @@ export async function openHeld(estate: Estate, generation: Generation): Promise<
   } catch (error) {
     if (!(error instanceof PkiError)) throw error;
     throw new NeedsOperator(
-      `the stored CA cannot sign: ${error.message}; check the clock, restore its key, or replace it with \`castellan rotate emergency\``,
+      `the stored CA cannot sign: ${error.message}; check the clock and its key, or replace the CA with \`castellan rotate emergency\``,
     );
   }
 }

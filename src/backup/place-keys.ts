@@ -2,7 +2,7 @@ import { createHash } from 'node:crypto';
 import type { Keyring } from '../authority/keyring.js';
 import type { KeyReference } from '../authority/record.js';
 import { UsageError } from '../common/errors.js';
-import { readPrivateKey, spkiOf } from '../pki/signer.js';
+import { readPrivateKey, type Signer, spkiOf } from '../pki/signer.js';
 import { sameKey } from './key-references.js';
 import type { CarriedKey } from './snapshot.js';
 
@@ -13,34 +13,35 @@ export type Placement = () => Promise<(key: KeyReference) => KeyReference>;
 export async function planKeys(keys: Keyring, carried: readonly CarriedKey[]): Promise<Placement> {
   const moves: { from: KeyReference; move(): Promise<KeyReference> }[] = [];
   for (const key of carried) {
-    try {
-      await prove(keys, key, key.publicKey);
-    } catch (cause) {
-      const { reference, store, publicKey, privateKey } = key;
-      if (privateKey === undefined) {
-        throw new UsageError(
-          `key ${reference} cannot leave its ${store} key store, and this configuration does not reach it there`,
-          { cause },
-        );
-      }
-      const keystore = await keys.preferred();
-      const bringIn = keystore.import?.bind(keystore);
-      if (!bringIn) {
-        throw new UsageError(
-          `a ${keystore.type} key store cannot take in key ${reference}; use the file key store, and move on by a rotation`,
-        );
-      }
-      // Named after the key itself, so that a second attempt finds the first one's and no other key has the name.
-      const name = `castellan-moved-${createHash('sha256').update(publicKey).digest('hex').slice(0, 16)}`;
-      moves.push({
-        from: key,
-        async move() {
-          const moved = { store: keystore.type, reference: await bringIn(name, readPrivateKey(privateKey)) };
-          await prove(keys, moved, publicKey);
-          return moved;
-        },
+    const { reference, store, publicKey, privateKey } = key;
+    const keystore = privateKey === undefined ? undefined : await keys.preferred();
+    const bringIn = keystore?.import?.bind(keystore);
+    if (!keystore || !bringIn || privateKey === undefined) {
+      await prove(keys.open(key), publicKey).catch((cause: unknown) => {
+        const message = keystore
+          ? `a ${keystore.type} key store cannot take in key ${reference}; use the file key store, and move on by a rotation`
+          : `key ${reference} cannot leave its ${store} key store, and this configuration does not reach it there`;
+        throw new UsageError(message, { cause });
       });
+      continue;
     }
+    // That `previousKeystore` has it is not enough: by default that is a directory which only this machine has.
+    const isThere = (): Promise<boolean> =>
+      prove(keystore.open(reference), publicKey).then(
+        () => true,
+        () => false,
+      );
+    if (store === keystore.type && (await isThere())) continue;
+    // Named after the key itself, so that a second attempt finds the first one's and no other key has the name.
+    const name = `castellan-moved-${createHash('sha256').update(publicKey).digest('hex').slice(0, 16)}`;
+    moves.push({
+      from: key,
+      async move() {
+        const moved = { store: keystore.type, reference: await bringIn(name, readPrivateKey(privateKey)) };
+        await prove(keys.open(moved), publicKey);
+        return moved;
+      },
+    });
   }
 
   return async () => {
@@ -50,7 +51,7 @@ export async function planKeys(keys: Keyring, carried: readonly CarriedKey[]): P
   };
 }
 
-async function prove(keys: Keyring, key: KeyReference, publicKey: string): Promise<void> {
-  const signer = await keys.open(key);
+async function prove(opening: Promise<Signer>, publicKey: string): Promise<void> {
+  const signer = await opening;
   if (spkiOf(signer.publicKey).toString('hex') !== publicKey) throw new Error('another key has its name');
 }

@@ -1,10 +1,11 @@
 import { readFileSync, statSync, writeFileSync } from 'node:fs';
+import { isDeepStrictEqual } from 'node:util';
 import { type Command, Option } from 'commander';
 import type { Core } from '../app/core.js';
-import { requireRecord } from '../authority/estate.js';
+import { readRecord, requireRecord } from '../authority/estate.js';
 import { installAtOnce, prepareIntermediate } from '../authority/install.js';
 import { type KeyChoice, pendingKey, settleKey } from '../authority/pending-keys.js';
-import { anchorsOf, type Generation, shareAnchor } from '../authority/record.js';
+import { anchorsOf, type Generation, generationsOf, shareAnchor } from '../authority/record.js';
 import { explain, NeedsOperator, UsageError } from '../common/errors.js';
 import type { Config } from '../config/schema.js';
 import { createCaCsr, parseSubject, type Subject } from '../pki/ca-csr.js';
@@ -22,6 +23,9 @@ interface InstallOptions extends JsonOption {
 }
 
 const MAX_FILE_BYTES = 1024 * 1024;
+
+const SAME_KEY =
+  'the new intermediate has the same key as the old; if that key was stolen, the thief can still sign: certify a new key under yet another root';
 
 const OUTCOMES = {
   installed: 'Installed. `castellan serve` can start.',
@@ -64,15 +68,17 @@ export function addIntermediate(program: Command): void {
         const roots = options.roots === undefined ? undefined : readFile(options.roots);
         const signed = { certificates: files.flatMap(readFile), roots };
         const { generation, bundle } = await prepareIntermediate(core, keyChoiceOf(core.config), signed);
+        const warnings = [...bundle.warnings];
+        if (options.emergency && (await keepsKey(core, generation))) warnings.push(SAME_KEY);
         const outcome = await install(core, generation, options);
         if (generation.held) await settleKey(core, generation.held.key);
 
         const [certificate, root] = [summarise(bundle.certificate), summarise(rootOf(bundle.path))];
-        report(options, { outcome, certificate, root, warnings: bundle.warnings }, () => [
+        report(options, { outcome, certificate, root, warnings }, () => [
           ...table([
             ['Intermediate', describeCertificate(certificate, core.clock())],
             ['Root', describeCertificate(root, core.clock())],
-            ...bundle.warnings.map((warning) => ['Warning', warning]),
+            ...warnings.map((warning) => ['Warning', warning]),
           ]),
           OUTCOMES[outcome],
         ]);
@@ -107,6 +113,11 @@ async function replaceRoots(core: Core, next: Generation, { yes }: InstallOption
   }
   await core.rotation.emergency(epoch, { keepNew: false, next });
   return 'replaced';
+}
+
+async function keepsKey(core: Core, next: Generation): Promise<boolean> {
+  const record = await readRecord(core);
+  return record !== undefined && generationsOf(record).some(({ held }) => isDeepStrictEqual(held?.key, next.held?.key));
 }
 
 function keyChoiceOf({ authority }: Config): KeyChoice {

@@ -57,7 +57,11 @@ export function addMachines(program: Command): void {
           if (await records.delete(machine)) forgotten.push({ name: machine.name, id: machine.value.id });
           else if (!idle) throw new Error(`${machine.name} renewed just now; run the command again`);
         }
-        report(options, forgotten, () => forgotten.map(({ name, id }) => `Forgot ${name} (${id}).`));
+        report(options, forgotten, () =>
+          forgotten.length === 0
+            ? ['No machine has been idle that long.']
+            : forgotten.map(({ name, id }) => `Forgot ${name} (${id}).`),
+        );
       });
     });
 }

@@ -139,5 +139,19 @@ export function refusalOf({ code, details, metadata }: ServiceError, server: str
   const kind = kinds.find((candidate) => STATUS_OF[candidate] === code) ?? 'unavailable';
   const [reason = kind === 'unavailable' ? 'unreachable' : kind] = metadata.get(REASON_TRAILER);
   const verb = reason === 'unreachable' ? 'cannot be reached' : 'refused';
-  return new Refusal(kind, String(reason), `${server} ${verb}: ${details.replace(/\.? Resolution note: *$/, '')}`);
+  return new Refusal(
+    kind,
+    String(reason),
+    `${server} ${verb}: ${reason === 'unreachable' ? plainly(details) : details}`,
+  );
+}
+
+const UNTRUSTED =
+  /unable to verify the first certificate|unable to get (?:local )?issuer certificate|self.signed certificate/;
+
+/** Node 24 follows an untrusted certificate with advice to use the system's roots, which are never consulted here. */
+function plainly(details: string): string {
+  const [untrusted] = UNTRUSTED.exec(details) ?? [];
+  if (!untrusted) return details.replace(/\.? Resolution note: *$/, '');
+  return `its certificate is not under the roots that we trust (${untrusted}); check the address, or get its present roots or a new join token`;
 }

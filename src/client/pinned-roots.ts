@@ -19,7 +19,13 @@ export async function fetchPinnedRoots(
   const grpc = new TrustClient(`dns:${formatAddress(address)}`, unverified, channelOptions(address.host));
   const { roots, formerRoots } = await unary<GetRootsResponse>({ ...limits, server }, (options, done) =>
     grpc.getRoots({}, new Metadata(), options, done),
-  ).finally(() => grpc.close());
+  )
+    .catch((cause: unknown) => {
+      // The CA shows its roots to all. Anyone may be at this address, so a refusal must not pass for the CA's verdict.
+      if (!(cause instanceof Refusal) || !['unauthenticated', 'denied', 'invalid'].includes(cause.kind)) throw cause;
+      throw new Refusal('unavailable', 'unreachable', `${server} does not show its roots, as the CA would`, { cause });
+    })
+    .finally(() => grpc.close());
 
   const pinned = [...roots, ...formerRoots].flatMap(readCertificates).filter(({ caId }) => pins.includes(caId));
   if (pinned.length > 0) return writeCertificates(pinned);

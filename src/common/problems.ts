@@ -5,6 +5,8 @@ import type { Log } from './log.js';
 export interface Problems {
   report(topic: string, error: unknown): void;
   clear(topic: string): void;
+  /** Drops a topic whose work has stopped, without saying that it healed. */
+  forget(topic: string): void;
   /** Runs `task`, and reports or clears `topic` by how it ends. Gives undefined if it failed. */
   watch<T>(topic: string, task: () => Promise<T>): Promise<T | undefined>;
   current(): ReadonlyMap<string, string>;
@@ -20,6 +22,9 @@ export function trackProblems(log: Log): Problems {
     },
     clear(topic) {
       if (open.delete(topic)) log.info({ topic }, 'recovered');
+    },
+    forget(topic) {
+      open.delete(topic);
     },
     async watch(topic, task) {
       try {

@@ -5,14 +5,14 @@ export const TICK = SECOND / 5;
 
 /**
  * Runs `task` after `delay`, and again after each delay that it gives. Delays are counted on the wall clock, which
- * goes on while the machine sleeps. If that clock is set back, the task runs at once.
+ * goes on while the machine sleeps. If that clock is set back, or `urgent` says so, the task runs at once.
  */
-export function schedule(clock: Clock, delay: number, task: () => Promise<number>): Stop {
+export function schedule(clock: Clock, delay: number, task: () => Promise<number>, urgent?: () => boolean): Stop {
   let since = clock();
   let wait = delay;
   return repeat(TICK, async () => {
     const elapsed = clock() - since;
-    if (elapsed >= 0 && elapsed < wait) return;
+    if (elapsed >= 0 && elapsed < wait && !urgent?.()) return;
     wait = await task();
     since = clock();
   });

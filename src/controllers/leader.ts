@@ -90,7 +90,7 @@ function runControllers(settings: ControllerSettings, parts: LeaderParts, leadin
     });
     cleanup.add(async () => {
       await Promise.all([stopLoop(), stop()]);
-      problems.clear(topic);
+      problems.forget(topic);
     });
   }
 

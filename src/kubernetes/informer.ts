@@ -145,7 +145,7 @@ export function inform<O extends KubernetesObject, T>(
     async stop() {
       stopping.abort();
       await following;
-      problems.clear(topic);
+      problems.forget(topic);
     },
   };
 }

@@ -110,7 +110,7 @@ export function openMember(
     },
     async close() {
       await Promise.all([stopReading(), pods?.stop(), accounts?.stop()]);
-      problems.clear(keysTopic);
+      problems.forget(keysTopic);
     },
   };
 }
