@@ -52,6 +52,10 @@ export async function oidcVerifier(settings: Settings, context: VerifierContext)
       const { sub } = payload;
       if (typeof sub !== 'string') throw new Refusal('unauthenticated', 'token_invalid', 'the subject is not text');
       if (!listed(sub)) throw notAllowed(`subject ${sub}`);
+      // Or the default ID would be made of two claims that the issuer never meant for this.
+      if (!settings.id && !SERVICE_ACCOUNT.test(sub)) {
+        throw new Refusal('denied', 'identity_invalid', "the subject is not a service account's, and no id is set");
+      }
 
       const texts = Object.entries(payload).filter((claim): claim is [string, string] => typeof claim[1] === 'string');
       const attributes = { ...Object.fromEntries(texts), ...SERVICE_ACCOUNT.exec(sub)?.groups };

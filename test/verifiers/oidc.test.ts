@@ -64,6 +64,8 @@ test('forged, early, misdirected and unlisted tokens are refused', async () => {
   expect(await withClaims({ sub: 7 })).toBe('unauthenticated token_invalid');
   expect(await withClaims({ sub: 'system:serviceaccount:demo2:web' })).toBe('denied not_allowed');
   expect(await withClaims({ sub: 'system:serviceaccount:demo:web:x' })).toBe('denied identity_invalid');
+  const posing = { sub: 'system:serviceaccount:demo:', namespace: 'istio-system', serviceAccount: 'istiod' };
+  expect(await withClaims(posing)).toBe('denied identity_invalid');
   expect(await withClaims({ sub: 'system:serviceaccount:demo:a/b' })).toBe('denied identity_invalid');
   expect(await withClaims({ aud: undefined })).toBe('unauthenticated audience_mismatch');
   expect(await withClaims({ aud: ['vault'] })).toBe('unauthenticated audience_mismatch');
