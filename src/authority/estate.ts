@@ -3,6 +3,7 @@ import { NeedsOperator, UsageError } from '../common/errors.js';
 import { createBundle, type KeyCertBundle } from '../pki/bundle.js';
 import { readCertificates } from '../pki/certificate.js';
 import { PkiError } from '../pki/error.js';
+import type { Signer } from '../pki/signer.js';
 import type { Store } from '../store/store.js';
 import { TRANSFER_KIND, TRANSFER_NAME } from '../store/transfer-mark.js';
 import type { Issuer } from './issuer.js';
@@ -102,12 +103,22 @@ export async function updateRecord(
   return value;
 }
 
+/** Opens a stored key, and throws unless it is the one in its certificate. It does not judge the certificate. */
+export async function openHeldKey({ keys }: Estate, { key, chain }: NonNullable<Generation['held']>): Promise<Signer> {
+  const [certificate] = readCertificates(chain);
+  const signer = await keys.open(key);
+  if (signer.publicKey.equals(certificate.publicKey)) return signer;
+  throw new NeedsOperator(
+    `key ${key.reference} is not the one in certificate "${certificate.name}"; restore the right key or, if that is in previousKeystore, give the one in keystore another name`,
+  );
+}
+
 /** Opens the key of a generation that we hold. */
 export async function openHeld(estate: Estate, generation: Generation): Promise<KeyCertBundle> {
-  const { keys, trustDomain, clock } = estate;
+  const { trustDomain, clock } = estate;
   if (!generation.held) throw new Error('the key of this CA is not in our key store');
   const [certificate, ...chain] = readCertificates(generation.held.chain);
-  const signer = await keys.open(generation.held.key);
+  const signer = await openHeldKey(estate, generation.held);
   try {
     return createBundle({ signer, certificate, chain, roots: rootsOf(generation), trustDomain, now: clock() });
   } catch (error) {

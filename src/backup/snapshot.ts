@@ -1,8 +1,8 @@
 import { z } from 'zod';
-import { type Estate, readRecord } from '../authority/estate.js';
+import { type Estate, openHeldKey, readRecord } from '../authority/estate.js';
 import { AUTHORITY_KIND, generationsOf, type KeyReference } from '../authority/record.js';
 import { explain } from '../common/errors.js';
-import { spkiOf, writePrivateKey } from '../pki/signer.js';
+import { type Signer, spkiOf, writePrivateKey } from '../pki/signer.js';
 import type { Ledger } from '../store/ledger.js';
 import type { Store } from '../store/store.js';
 import { TRANSFER_KIND } from '../store/transfer-mark.js';
@@ -65,11 +65,11 @@ export async function takeSnapshot(site: Site): Promise<Snapshot> {
 
   const keys: CarriedKey[] = [];
   // The record's unused keys are left behind: nothing will sign with them again, and one may have been stolen.
-  const inUse = generationsOf(before).flatMap(({ held }) => held?.key ?? []);
-  for (const key of inUse) keys.push(await carry(site, key));
+  const inUse = generationsOf(before).flatMap(({ held }) => held ?? []);
+  for (const held of inUse) keys.push(carried(held.key, await openHeldKey(site, held)));
   for (const key of records.flatMap(({ value }) => keysIn(value))) {
     try {
-      keys.push(await carry(site, key));
+      keys.push(carried(key, await site.keys.open(key)));
     } catch (error) {
       log.warn(`leaving out the key ${key.reference}, which does not sign yet: ${explain(error)}`);
     }
@@ -81,8 +81,7 @@ export async function takeSnapshot(site: Site): Promise<Snapshot> {
   return { takenAt, maxTtl, authority: authority.value, records, keys };
 }
 
-async function carry({ keys }: Site, key: KeyReference): Promise<CarriedKey> {
-  const { publicKey, privateKey } = await keys.open(key);
+function carried(key: KeyReference, { publicKey, privateKey }: Signer): CarriedKey {
   return {
     ...key,
     publicKey: spkiOf(publicKey).toString('hex'),
