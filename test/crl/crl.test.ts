@@ -1,9 +1,9 @@
 import { rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
+import { readCaFiles } from '../../src/authority/ca-files.js';
 import { DAY } from '../../src/common/time.js';
 import { revoke, undoRevocation } from '../../src/issuance/revocations.js';
-import { readCaFiles } from '../../src/authority/ca-files.js';
 import { writeCertificates } from '../../src/pki/certificate.js';
 import { createCrl, readCrls } from '../../src/pki/crl.js';
 import { WEB } from '../support/castellan.js';
@@ -20,7 +20,14 @@ function opensslCrl({ key, cert }, ...args: string[]) {
 /** OpenSSL's verdict when, like Envoy, it wants a list from every CA on the chain. */
 async function verdict(ca, { chain }, ...args: string[]) {
   const crls = join(scratch({ crls: await ca.text('/crl.pem') }), 'crls');
-  return opensslVerify(writeCertificates(chain), await ca.text('/bundle.pem'), '-crl_check_all', '-CRLfile', crls, ...args);
+  return opensslVerify(
+    writeCertificates(chain),
+    await ca.text('/bundle.pem'),
+    '-crl_check_all',
+    '-CRLfile',
+    crls,
+    ...args,
+  );
 }
 
 const root = makeCa({ keyType: 'RSA-2048' });
@@ -49,7 +56,9 @@ describe("an operator's lists", () => {
     const ca = await startEmbedded({ authority });
     writeFiles(authority.directory, { 'ca-crl.pem': intermediateCrl + rootCrl.slice(0, 200) });
     await expect.poll(() => problem(ca)).toBe(1);
-    writeFiles(authority.directory, { 'ca-crl.pem': intermediateCrl + opensslCrl(root, '-crl_lastupdate', '20200101000000Z') });
+    writeFiles(authority.directory, {
+      'ca-crl.pem': intermediateCrl + opensslCrl(root, '-crl_lastupdate', '20200101000000Z'),
+    });
     await expect.poll(() => problem(ca)).toBeUndefined();
     expect(await ca.text('/crl.pem')).toBe(intermediateCrl + rootCrl);
 
@@ -111,7 +120,12 @@ describe('our own lists', () => {
   test('can be long', async () => {
     const bundle = readCaFiles(cacerts(root), { origin: '', trustDomain: 'cluster.local', now: Date.now() });
     const revoked = Array.from({ length: 20_000 }, (_, n) => ({ serial: (0x800000 + n).toString(16), at: Date.now() }));
-    const pem = await createCrl(bundle, { number: Date.now(), thisUpdate: Date.now(), nextUpdate: Date.UTC(2051, 0), revoked });
+    const pem = await createCrl(bundle, {
+      number: Date.now(),
+      thisUpdate: Date.now(),
+      nextUpdate: Date.UTC(2051, 0),
+      revoked,
+    });
     const [crl] = readCrls(pem);
     expect([crl.isIssuedBy(bundle.certificate), crl.nextUpdate]).toEqual([true, Date.UTC(2051, 0)]);
     const cwd = scratch({ pem });
@@ -121,13 +135,31 @@ describe('our own lists', () => {
 
 test.each([
   ['a root without a list', () => ({ authority: inDirectory(intermediateCrl) }), /Test Root.*needs a revocation list/],
-  ['our own list alone beneath an offline root', () => ({ authority: inDirectory(), crl: { sign: true } }), /Test Root.*ca-crl\.pem/],
-  ['a list under the right name but another key', () => ({ authority: inDirectory(rootCrl + opensslCrl(makeCa({ name: 'Twin' })), makeCa({ name: 'Twin' }, root)) }), /Twin.*needs/],
-  ['a file that is not a list', () => ({ authority: inDirectory(root.cert) }), /ca-crl\.pem cannot be used.*no PEM revocation list/],
+  [
+    'our own list alone beneath an offline root',
+    () => ({ authority: inDirectory(), crl: { sign: true } }),
+    /Test Root.*ca-crl\.pem/,
+  ],
+  [
+    'a list under the right name but another key',
+    () => ({ authority: inDirectory(rootCrl + opensslCrl(makeCa({ name: 'Twin' })), makeCa({ name: 'Twin' }, root)) }),
+    /Twin.*needs/,
+  ],
+  [
+    'a file that is not a list',
+    () => ({ authority: inDirectory(root.cert) }),
+    /ca-crl\.pem cannot be used.*no PEM revocation list/,
+  ],
   ['a delegated issuer', () => ({ authority: { signing: 'delegated' }, crl: { sign: true } }), /authority\.signing/],
   [
     'a CA that may not sign lists, as istiod makes them',
-    () => ({ authority: inDirectory(undefined, makeCa({ extensions: ['basicConstraints=critical,CA:TRUE', 'keyUsage=keyCertSign'] })), crl: { sign: true } }),
+    () => ({
+      authority: inDirectory(
+        undefined,
+        makeCa({ extensions: ['basicConstraints=critical,CA:TRUE', 'keyUsage=keyCertSign'] }),
+      ),
+      crl: { sign: true },
+    }),
     /lacks cRLSign/,
   ],
 ])('the start is refused for %s', async (_name, settings, message) => {

@@ -13,7 +13,8 @@ const rules = parse(readFileSync(ALERTS, 'utf8')).groups[0].rules;
 const { panels } = JSON.parse(readFileSync('deploy/grafana/dashboard.json', 'utf8'));
 const queries = panels.flatMap(({ targets }) => targets.map(({ expr }) => expr.replaceAll('$__rate_interval', '5m')));
 
-const promtool = async (args: string[], options = {}) => mustRun(await fromDebian(['prometheus'], 'usr/bin/promtool'), args, options);
+const promtool = async (args: string[], options = {}) =>
+  mustRun(await fromDebian(['prometheus'], 'usr/bin/promtool'), args, options);
 
 const DAY = 86_400;
 const steady = (value) => `${value}x200`;
@@ -55,14 +56,21 @@ test('each alert fires for its own fault and no other, by promtool', async () =>
       },
     ],
   });
-  const tests = [scenario(HEALTHY, []), ...Object.entries(FAULTS).map(([name, fault]) => scenario({ ...HEALTHY, ...fault }, [name]))];
+  const tests = [
+    scenario(HEALTHY, []),
+    ...Object.entries(FAULTS).map(([name, fault]) => scenario({ ...HEALTHY, ...fault }, [name])),
+  ];
   const directory = scratch({ 'tests.yaml': stringify({ rule_files: [ALERTS], tests }) });
   expect(await promtool(['test', 'rules', join(directory, 'tests.yaml')])).toContain('SUCCESS');
 });
 
 test("the dashboard's queries parse, and they and the alerts name only metrics that are served", async () => {
-  const asRules = { groups: [{ name: 'dashboard', rules: queries.map((expr, n) => ({ record: `panel:${n}`, expr })) }] };
-  expect(await promtool(['check', 'rules', 'rules.yaml'], { cwd: scratch({ 'rules.yaml': stringify(asRules) }) })).toContain('SUCCESS');
+  const asRules = {
+    groups: [{ name: 'dashboard', rules: queries.map((expr, n) => ({ record: `panel:${n}`, expr })) }],
+  };
+  expect(
+    await promtool(['check', 'rules', 'rules.yaml'], { cwd: scratch({ 'rules.yaml': stringify(asRules) }) }),
+  ).toContain('SUCCESS');
 
   const served = await (await startEmbedded({ crl: { sign: true } })).text('/metrics');
   const names = [...queries, ...rules.map(({ expr }) => expr)].join(' ').match(/\b(castellan|citadel|process)_\w+/g);

@@ -3,7 +3,13 @@ import { run } from './process.js';
 
 /** Opens `url` in headless Chromium, which can resolve no name and so reaches nothing but loopback addresses. */
 export function chromium(url: string, ...args: string[]) {
-  const quiet = ['--no-first-run', '--disable-background-networking', '--disable-component-update', '--disable-sync', '--disable-quic'];
+  const quiet = [
+    '--no-first-run',
+    '--disable-background-networking',
+    '--disable-component-update',
+    '--disable-sync',
+    '--disable-quic',
+  ];
   return run('chromium', [
     '--headless',
     '--disable-gpu',
