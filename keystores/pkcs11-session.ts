@@ -15,7 +15,7 @@ export interface TokenOptions {
 export type Session = Library['invoke'];
 
 export interface Token {
-  /** Runs `task` logged in. If the session is lost, it logs in again and runs it again. */
+  /** Runs `task` logged in. If the session or a handle is lost, it logs in again and runs it again. */
   use<T>(task: (session: Session) => Promise<T>, limits?: { attempts: number; timeout: number }): Promise<T>;
   close(): void;
 }
@@ -29,6 +29,10 @@ const SESSION_LOST = /^CKR_(SESSION_|DEVICE_|TOKEN_NOT_PRESENT|USER_NOT_LOGGED_I
 
 const isSessionLost = (error: unknown): boolean =>
   error instanceof Pkcs11Failure && (error.reason === LIBRARY_ENDED || SESSION_LOST.test(error.reason));
+
+/** Another replica may destroy a spare key between our finding it and our reading it. */
+const isHandleLost = (error: unknown): boolean =>
+  error instanceof Pkcs11Failure && /^CKR_(OBJECT|KEY)_HANDLE_INVALID/.test(error.reason);
 
 export function connectToken({ module, token, pin, call }: TokenOptions): Token {
   let current: { library: Library; session: Promise<Session> } | undefined;
@@ -99,7 +103,7 @@ export function connectToken({ module, token, pin, call }: TokenOptions): Token 
             throw error;
           }
         },
-        { transient: isSessionLost, ...limits },
+        { transient: (error) => isSessionLost(error) || isHandleLost(error), ...limits },
       ),
     close: () => drop(),
   };

@@ -129,7 +129,6 @@ test('no handshake fails through two rotations and an abort, while replicas and 
     ...clients.map((client) => client.keepRenewed(() => over)),
   ]);
 
-  console.log(tally);
   expect(tally.failures).toEqual([]);
   expect(tally.roots.size).toBe(4);
   expect(tally.acrossRoots).toBeGreaterThan(20);

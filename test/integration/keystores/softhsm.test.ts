@@ -2,7 +2,7 @@ import { createPublicKey, verify } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, expect, it } from 'vitest';
-import { findKeys } from '../../../keystores/pkcs11-objects.js';
+import { findKeys, idOf } from '../../../keystores/pkcs11-objects.js';
 import { connectToken } from '../../../keystores/pkcs11-session.js';
 import { check } from '../../../src/app/check.js';
 import { outsideCalls } from '../../../src/common/outside.js';
@@ -80,6 +80,21 @@ it('leaves one key that cannot be read out, after a race and after losing its cl
     token.use((session) => session('C_GetAttributeValue', handles[0], [{ type: CKA_VALUE }])),
   ).rejects.toThrow('CKR_ATTRIBUTE_SENSITIVE');
   token.close();
+});
+
+it('looks again when another replica destroys a key that it has just found', async () => {
+  const [name, other] = [newKeyName(), await replicasOf(settings)()];
+  const reference = await other.create(name, 'P-256');
+  const token = connectToken({ ...settings(), pin: () => PIN, call: outsideCalls('SoftHSM', { timeout: 60_000 }) });
+  const found: number[] = [];
+  await token.use(async (session) => {
+    const handles = await findKeys(session, 'private', { label: name });
+    found.push(handles.length);
+    await other.destroy(reference);
+    for (const handle of handles) await idOf(session, handle);
+  });
+  token.close();
+  expect(found).toEqual([1, 0]);
 });
 
 // About one signature in 256 has an r or an s that is a byte short in DER.
