@@ -93,7 +93,8 @@ export async function openAuthority(estate: Estate): Promise<Authority> {
     }
   }
 
-  async function sign({ ttl, ...request }: Approved, from: AuthorityView, now: number, limit: number): Promise<Grant> {
+  async function sign(request: Approved, from: AuthorityView, now: number, limit: number): Promise<Grant> {
+    const { id, hosts, csr, lineage, ttl, certSigner } = request;
     const { issuer, trust } = from;
     const notAfter = wholeSeconds(Math.min(now + ttl, issuer?.notAfter ?? 0, limit));
     if (!issuer || notAfter <= now) {
@@ -101,9 +102,9 @@ export async function openAuthority(estate: Estate): Promise<Authority> {
     }
     const anchors = anchorsAt(trust, now);
     const issued = await orUnavailable('signer_unavailable', 'the certificate could not be signed', () =>
-      issuer.issue({ ...request, now, notAfter, anchors }),
+      issuer.issue({ id, hosts, csr, lineage, certSigner, now, notAfter, anchors }),
     );
-    return { ...issued, issuedAt: now, trust };
+    return { issuedAt: now, trust, ...issued };
   }
 
   function obstacle(): string | undefined {

@@ -1,6 +1,7 @@
 import type { Authority, Grant } from '../authority/authority.js';
 import type { Approved } from '../authority/issuer.js';
 import { orUnavailable, Refusal } from '../common/errors.js';
+import { lull } from '../common/lull.js';
 import type { Queue } from '../common/queue.js';
 import { readCsr, type VerifiedCsr } from '../pki/csr.js';
 import { PkiError } from '../pki/error.js';
@@ -48,10 +49,12 @@ export function createPipeline(parts: PipelineParts): Pipeline {
 
   /** The whole of a request, top to bottom. `facts` gathers what the audit line will say, however it ends. */
   async function handle(request: CertificateRequest, facts: Facts): Promise<Grant> {
+    await lull();
     const { caller, verifier } = await verify(request.credentials);
     Object.assign(facts, { verifier, principal: caller.principal, caller: caller.id });
     rateLimit(caller.id);
 
+    await lull();
     return queue.run(caller.id, request.cancelled, async () => {
       const id = await policy.identityFor(caller, request.impersonate);
       facts.id = id;

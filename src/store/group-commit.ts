@@ -1,9 +1,10 @@
+import { lull } from '../common/lull.js';
 import type { Problems } from '../common/problems.js';
 import type { Ledger, LedgerEntry } from './ledger.js';
 
 /**
- * Appends one entry at a time, at the cost of one commit for many. Entries gather until the event loop has run
- * whatever is ready, or until the commit before theirs has ended, so a lone request waits for no timer.
+ * Appends one entry at a time, at the cost of one commit for many. Entries gather until the commit before
+ * theirs has ended and there is a lull.
  */
 export function groupCommit(ledger: Ledger, problems?: Problems): (entry: LedgerEntry) => Promise<void> {
   let gathering: { entries: LedgerEntry[]; committed: Promise<void> } | undefined;
@@ -11,7 +12,7 @@ export function groupCommit(ledger: Ledger, problems?: Problems): (entry: Ledger
 
   async function commit(entries: LedgerEntry[], after: Promise<void>): Promise<void> {
     await after;
-    await new Promise(setImmediate);
+    await lull();
     gathering = undefined;
     await ledger.append(entries);
   }
