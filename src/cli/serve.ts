@@ -1,6 +1,7 @@
 import { dirname, resolve } from 'node:path';
 import type { Command } from 'commander';
 import { z } from 'zod';
+import { collectGarbageSooner } from '../app/heap.js';
 import { formatAddress, parseAddress } from '../common/address.js';
 import { createLog } from '../common/log.js';
 import { parseSettings, readSettings } from '../config/parse.js';
@@ -22,6 +23,7 @@ export function addServe(program: Command): void {
       const workers = workerCount(config.server.workers);
       const log = createLog(config.log.level);
       const stopped = untilSignal();
+      collectGarbageSooner();
       const ca = await (workers === 1
         ? (await import('../app/serve.js')).serve(config, { log })
         : (await import('../app/workers/primary.js')).serveWithWorkers(config, workers, { settings, directory }, log));

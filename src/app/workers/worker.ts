@@ -7,6 +7,7 @@ import { configSchema } from '../../config/schema.js';
 import type { Routes } from '../../server/http.js';
 import { familiesOf } from '../../server/merged-metrics.js';
 import { createMetrics } from '../../server/metrics.js';
+import { collectGarbageSooner } from '../heap.js';
 import { serve } from '../serve.js';
 import { channel, type PrimaryCalls } from './channel.js';
 
@@ -15,6 +16,7 @@ import { channel, type PrimaryCalls } from './channel.js';
 
 const link = cluster.worker;
 if (!link) throw new Error('only `castellan serve` runs this file');
+collectGarbageSooner();
 
 let stop = (): void => {};
 const stopped = new Promise<void>((resolve) => {
