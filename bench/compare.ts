@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { libraryCpu } from './library.js';
-import { type Figures, measure, measureWarm, NEW, OPEN, withTarget } from './measure.js';
+import { type Figures, measure, measureInTurns, NEW, OPEN, withTargets } from './measure.js';
 import type { Mesh } from './mesh.js';
 import { judge, printFigures, whole } from './report.js';
 import { castellan, castellanInMesh, goBaseline, istiod, type Signer, type Target, vault } from './servers.js';
@@ -12,26 +12,19 @@ const hasIstiod = Boolean(process.env.ISTIO_BIN);
 
 type Start = (signer: Signer) => Promise<Target>;
 
+const withEachSigner = (starts: Start[]) => SIGNERS.flatMap((signer) => starts.map((start) => () => start(signer)));
+
 const pick = (rows: Figures[], name: string, signer: Signer) =>
   rows.find((row) => row.name === name && row.signer === signer);
 
 /** Prints both steady loads, and gives the figures for open connections. */
-async function steady(credential: string, starts: Start[]) {
-  const [open, fresh]: Figures[][] = [[], []];
-  for (const signer of SIGNERS) {
-    for (const start of starts) {
-      await withTarget(
-        () => start(signer),
-        async (target) => {
-          open.push(await measureWarm(target, OPEN));
-          fresh.push(await measureWarm(target, NEW));
-        },
-      );
-    }
-  }
-  printFigures(`Open connections, ${credential}`, open);
-  printFigures(`A new connection for each request, ${credential}`, fresh);
-  return open;
+function steady(credential: string, starts: Start[]) {
+  return withTargets(withEachSigner(starts), async (targets) => {
+    const open = await measureInTurns(targets, OPEN);
+    printFigures(`Open connections, ${credential}`, open);
+    printFigures(`A new connection for each request, ${credential}`, await measureInTurns(targets, NEW));
+    return open;
+  });
 }
 
 function judgeRatio(measure: string, ours: Figures, theirs: { cpu: number }, wanted: number) {
@@ -72,21 +65,25 @@ const inMesh = (mesh: Mesh): Start[] => [
 /** At its own limit of 80 API calls a second istiod would mostly be idle, which would count against it. */
 export async function withKubernetes(mesh: Mesh) {
   const rows = await steady('Kubernetes tokens', inMesh(mesh));
-  if (hasIstiod) judgeAgainst('istiod', rows, 'istiod, API limit lifted');
+  if (!hasIstiod) return;
+  const lifted = 'istiod, API limit lifted';
+  judgeAgainst('istiod', rows, lifted);
+  const local = pick(rows, 'Castellan, local mode', 'P-256');
+  judgeRatio('Local mode against istiod, each with its default key', local, pick(rows, lifted, 'RSA-2048'), 4);
 }
 
 /** Every pod connects at the same moment, to a server that has served nothing yet. */
 export async function coldStart(mesh: Mesh) {
   const pods = mesh.callers.length;
-  const starts = SIGNERS.flatMap((signer) => inMesh(mesh).map((start) => () => start(signer)));
+  const starts = withEachSigner(inMesh(mesh));
   if (hasIstiod) starts.push(() => istiod('RSA-2048', mesh, false));
   const rows: Figures[] = [];
   for (const start of starts) {
     // The API server remembers a reviewed token for ten seconds.
     const forgotten = sleep(11_000);
-    const storm = async (target: Target) =>
+    const storm = async ([target]: Target[]) =>
       forgotten.then(() => measure(target, { concurrency: pods, count: pods, seconds: 600, retry: true }));
-    rows.push(await withTarget(start, storm));
+    rows.push(await withTargets([start], storm));
   }
   printFigures(`A cold start of ${whole(pods)} pods`, rows, { storm: true });
 

@@ -5,7 +5,7 @@ import { sqliteLedger } from '../src/store/sqlite-ledger.js';
 import { BIN, writeConfig } from '../test/support/castellan.js';
 import { scratch } from '../test/support/directory.js';
 import { launch } from '../test/support/process.js';
-import { type Figures, measure, measureWarm, NEW, OPEN, withTarget } from './measure.js';
+import { type Figures, measure, measureInTurns, NEW, OPEN, withTargets } from './measure.js';
 import type { Mesh } from './mesh.js';
 import { judge, printFigures, printTable, whole } from './report.js';
 import { castellan, castellanInMesh, TOKEN_CALLERS } from './servers.js';
@@ -39,27 +39,24 @@ export async function startUp() {
 
 export function memory() {
   const PARTS = 5;
-  return withTarget(
-    () => castellan('P-256'),
-    async (target) => {
-      const rows: Figures[] = [];
-      for (let part = 0; part < PARTS; part++) {
-        await measure(target, { ...OPEN, seconds: 600, count: 900_000 / PARTS });
-        rows.push(await measure(target, { ...NEW, seconds: 600, count: 100_000 / PARTS }));
-      }
-      const share = (total: number, index: number) => whole((total * (index + 1)) / PARTS);
-      const cells = rows.map(({ rss, peakRss }, index) => [
-        share(1e6, index),
-        share(1e5, index),
-        whole(rss),
-        whole(peakRss),
-      ]);
-      printTable('Memory over a long run', ['Certificates', 'Connections', 'RSS, MB', 'Peak RSS, MB'], cells);
-      const [early, late] = [rows[0].peakRss, rows.at(-1).peakRss];
-      const measured = `peak ${whole(early)} MB after a fifth, ${whole(late)} MB at the end`;
-      judge('Memory over a million certificates', 'under 250 MB, flat', measured, late < 250 && late < 1.1 * early);
-    },
-  );
+  return withTargets([() => castellan('P-256')], async ([target]) => {
+    const rows: Figures[] = [];
+    for (let part = 0; part < PARTS; part++) {
+      await measure(target, { ...OPEN, seconds: 600, count: 900_000 / PARTS });
+      rows.push(await measure(target, { ...NEW, seconds: 600, count: 100_000 / PARTS }));
+    }
+    const share = (total: number, index: number) => whole((total * (index + 1)) / PARTS);
+    const cells = rows.map(({ rss, peakRss }, index) => [
+      share(1e6, index),
+      share(1e5, index),
+      whole(rss),
+      whole(peakRss),
+    ]);
+    printTable('Memory over a long run', ['Certificates', 'Connections', 'RSS, MB', 'Peak RSS, MB'], cells);
+    const [early, late] = [rows[0].peakRss, rows.at(-1).peakRss];
+    const measured = `peak ${whole(early)} MB after a fifth, ${whole(late)} MB at the end`;
+    judge('Memory over a million certificates', 'under 250 MB, flat', measured, late < 250 && late < 1.1 * early);
+  });
 }
 
 function judgeGrowth(what: string, [small, large]: Figures[]) {
@@ -68,12 +65,12 @@ function judgeGrowth(what: string, [small, large]: Figures[]) {
 }
 
 /** Rows as a month of issuance leaves them: all within the retention, so none is pruned. */
-async function fillLedger(dataDir: string, from: number, to: number) {
+async function fillLedger(dataDir: string, rows: number) {
   const ledger = await sqliteLedger(join(dataDir, 'ledger.db'));
   const BATCH = 50_000;
   const same = { hosts: [], keyType: 'RSA-2048', keyHash: '0'.repeat(64), issuerKeyId: '0'.repeat(40), epoch: 1 };
   const began = Date.now() - 29 * DAY;
-  for (let first = from; first < to; first += BATCH) {
+  for (let first = 0; first < rows; first += BATCH) {
     const entries = Array.from({ length: BATCH }, (_, n) => {
       const [issuedAt, lineage] = [began + (first + n) * 200, newLineage()];
       const { id } = TOKEN_CALLERS[n % TOKEN_CALLERS.length];
@@ -91,33 +88,26 @@ async function fillLedger(dataDir: string, from: number, to: number) {
 }
 
 export async function largeLedger() {
-  const dataDir = scratch();
-  const rows: Figures[] = [];
-  for (const [from, to] of [
-    [0, 1e6],
-    [1e6, 1e7],
-  ]) {
-    await fillLedger(dataDir, from, to);
-    const figures = await withTarget(
-      () => castellan('P-256', { dataDir }),
-      (target) => measureWarm(target, OPEN),
-    );
-    rows.push({ ...figures, name: `${whole(to)} rows` });
-  }
+  const withRows = (rows: number) => async () => {
+    const dataDir = scratch();
+    await fillLedger(dataDir, rows);
+    return { ...(await castellan('P-256', { dataDir })), name: `${whole(rows)} rows` };
+  };
+  const rows = await withTargets([withRows(1e6), withRows(1e7)], (targets) => measureInTurns(targets, OPEN));
   printFigures('A large ledger, open connections', rows);
   judgeGrowth('ledger', rows);
 }
 
+/** Both watch one cluster. One is limited to the callers' namespace, and so keeps only a tenth of the pods. */
 export async function largeIndex(mesh: Mesh) {
-  const rows: Figures[] = [];
-  for (const pods of [mesh.callers.length, 10 * mesh.callers.length]) {
-    await mesh.growTo(pods);
-    const figures = await withTarget(
-      () => castellanInMesh('P-256', mesh, 'local'),
-      (target) => measureWarm(target, OPEN),
-    );
-    rows.push({ ...figures, name: `${whole(pods)} pods` });
-  }
+  const pods = mesh.callers.length;
+  await mesh.addPods('other', 9 * pods);
+  const indexing = (count: number, namespaces?: string[]) => async () => ({
+    ...(await castellanInMesh('P-256', mesh, 'local', namespaces)),
+    name: `${whole(count)} pods`,
+  });
+  const starts = [indexing(pods, ['bench']), indexing(10 * pods)];
+  const rows = await withTargets(starts, (targets) => measureInTurns(targets, OPEN));
   printFigures('A large pod index, local mode, open connections', rows);
   judgeGrowth('pod index', rows);
 }

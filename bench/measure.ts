@@ -13,6 +13,7 @@ export interface Load {
 }
 
 const SECONDS = Number(process.env.BENCH_SECONDS ?? 10);
+const ROUNDS = 7;
 export const OPEN: Load = { concurrency: 64, connections: 8, seconds: SECONDS };
 export const NEW: Load = { concurrency: 64, seconds: SECONDS };
 
@@ -48,19 +49,33 @@ export async function measure({ process, mesh, ...target }: Target, load: Load) 
   };
 }
 
-/** A short run first, which is not counted, so that a just-in-time compiler and every cache have done their work. */
-export async function measureWarm(target: Target, load: Load) {
-  await measure(target, { ...load, seconds: load.seconds / 2 });
-  return measure(target, load);
+/**
+ * Warms each server up, has them take turns, and gives each one's median round by CPU. A shared machine's speed drifts
+ * from minute to minute, and this way the drift falls on all alike.
+ */
+export async function measureInTurns(targets: Target[], load: Load): Promise<Figures[]> {
+  for (const target of targets) await measure(target, load);
+  const rounds = targets.map((): Figures[] => []);
+  for (let round = 0; round < ROUNDS; round++) {
+    for (const [n, target] of targets.entries()) {
+      rounds[n].push(await measure(target, { ...load, seconds: load.seconds / ROUNDS }));
+    }
+  }
+  return rounds.map((own) => ({
+    ...own.toSorted((a, b) => a.cpu - b.cpu)[(ROUNDS - 1) / 2],
+    failed: own.reduce((sum, { failed }) => sum + failed, 0),
+    peakRss: own.at(-1).peakRss,
+  }));
 }
 
-/** Starts a server, lets it come to rest, and stops it after `work`. */
-export async function withTarget<T>(start: () => Promise<Target>, work: (target: Target) => Promise<T>) {
-  const target = await start();
+/** Starts servers, lets them come to rest, and stops them after `work`. */
+export async function withTargets<T>(starts: (() => Promise<Target>)[], work: (targets: Target[]) => Promise<T>) {
+  const targets: Target[] = [];
   try {
-    await settle(target.process.child.pid);
-    return await work(target);
+    for (const start of starts) targets.push(await start());
+    await Promise.all(targets.map(({ process }) => settle(process.child.pid)));
+    return await work(targets);
   } finally {
-    await target.process.stop('SIGKILL');
+    for (const { process } of targets) await process.stop('SIGKILL');
   }
 }

@@ -6,10 +6,10 @@ export type Mesh = Awaited<ReturnType<typeof startMesh>>;
 const ACCOUNTS = 200;
 const PODS_PER_NODE = 100;
 
-async function inParallel(from: number, to: number, task: (n: number) => Promise<unknown>) {
-  let next = from;
+async function inParallel(count: number, task: (n: number) => Promise<unknown>) {
+  let next = 0;
   async function work() {
-    while (next < to) await task(next++);
+    while (next < count) await task(next++);
   }
   await Promise.all(Array.from({ length: 16 }, work));
 }
@@ -19,20 +19,18 @@ export async function startMesh(size: number) {
   const cluster = await startCluster();
   const accountOf = (n: number) => `app-${n % ACCOUNTS}`;
   await cluster.namespace('istio-system');
-  await inParallel(0, ACCOUNTS, (n) => cluster.serviceAccount('bench', accountOf(n)));
 
-  let pods = 0;
-  async function growTo(count: number) {
-    await inParallel(pods, count, (n) => {
+  async function addPods(namespace: string, count: number) {
+    await inParallel(ACCOUNTS, (n) => cluster.serviceAccount(namespace, accountOf(n)));
+    await inParallel(count, (n) => {
       const containers = [{ name: 'app', image: 'app' }];
       const spec = { serviceAccountName: accountOf(n), nodeName: `node-${Math.floor(n / PODS_PER_NODE)}`, containers };
-      return cluster.ensure('/api/v1/namespaces/bench/pods', { metadata: { name: `pod-${n}` }, spec });
+      return cluster.ensure(`/api/v1/namespaces/${namespace}/pods`, { metadata: { name: `pod-${n}` }, spec });
     });
-    pods = count;
   }
-  await growTo(size);
+  await addPods('bench', size);
   const callers: Caller[] = [];
-  await inParallel(0, size, async (n) => {
+  await inParallel(size, async (n) => {
     const token = await cluster.token('bench', accountOf(n), { pod: `pod-${n}` });
     callers[n] = { token, id: `spiffe://cluster.local/ns/bench/sa/${accountOf(n)}` };
   });
@@ -40,7 +38,7 @@ export async function startMesh(size: number) {
   return {
     kubeconfig: cluster.kubeconfig,
     callers,
-    growTo,
+    addPods,
     stop: cluster.stop,
     /** By the API server's own count. */
     async tokenReviews() {

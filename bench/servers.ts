@@ -53,8 +53,16 @@ export async function castellan(signer: Signer, settings: object = {}): Promise<
   return { name: 'Castellan', callers: TOKEN_CALLERS, ...(await castellanWith(signer, { verifiers, ...settings })) };
 }
 
-export async function castellanInMesh(signer: Signer, mesh: Mesh, mode: 'token-review' | 'local'): Promise<Target> {
-  const settings = { verifiers: [{ type: 'kubernetes', mode }], kubernetes: { kubeconfig: mesh.kubeconfig } };
+export async function castellanInMesh(
+  signer: Signer,
+  mesh: Mesh,
+  mode: 'token-review' | 'local',
+  namespaces?: string[],
+): Promise<Target> {
+  const settings = {
+    verifiers: [{ type: 'kubernetes', mode, namespaces }],
+    kubernetes: { kubeconfig: mesh.kubeconfig },
+  };
   const name = mode === 'local' ? 'Castellan, local mode' : 'Castellan';
   return { name, mesh, callers: mesh.callers, ...(await castellanWith(signer, settings)) };
 }
