@@ -55,9 +55,10 @@ export function askSts(url: URL, headers: Record<string, string>): Promise<{ Arn
     const { status, body } = await requestText(url, { headers: { ...headers, accept: 'application/json' } });
     if (status === 200) return answer.parse(JSON.parse(body)).GetCallerIdentityResponse.GetCallerIdentityResult;
     // Only the code is kept, since the message may quote the request.
-    const code = /"Code" *: *"(\w{1,64})"/.exec(body)?.[1] ?? 'no code';
-    const summary = `${url.host} answered with status ${status} (${code})`;
-    if ([400, 401, 403].includes(status) && !body.includes('Throttling')) throw invalid(summary);
+    const code = /(?:"Code" *: *"|<Code>)(\w{1,64})/.exec(body)?.[1];
+    const summary = `${url.host} answered with status ${status} (${code ?? 'no code'})`;
+    // An answer with no code is a proxy's or a firewall's, and says nothing of the caller.
+    if (code && [400, 401, 403].includes(status) && !code.includes('Throttling')) throw invalid(summary);
     throw new Error(summary);
   });
 }

@@ -119,6 +119,7 @@ test("trouble at STS is an outage, not the caller's fault, and no redirect is fo
   for (const outage of [
     { status: 503 },
     { status: 429 },
+    { status: 403, body: '<html>Blocked by the proxy</html>' },
     { status: 400, body: { Error: { Code: 'Throttling' } } },
     { status: 302, headers: { location: elsewhere.origin } },
     { body: '<html>' },
