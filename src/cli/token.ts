@@ -1,12 +1,13 @@
 import type { Command } from 'commander';
 import { ensureRecord, readRecord } from '../authority/estate.js';
 import { generationsOf } from '../authority/record.js';
+import { trustOf } from '../authority/trust.js';
 import { UsageError } from '../common/errors.js';
 import { parseJoinToken } from '../common/join-token.js';
 import { readDuration } from '../common/settings.js';
 import { formatTime, HOUR } from '../common/time.js';
 import { parseSpiffeId, type SpiffeId, trustDomainOf } from '../pki/spiffe-id.js';
-import { createJoinToken, joinTokens, MAX_TOKEN_USES, stateOf } from '../verifiers/join-tokens.js';
+import { createJoinToken, isExposed, joinTokens, MAX_TOKEN_USES, stateOf } from '../verifiers/join-tokens.js';
 import { argument, type JsonOption, jsonOption, wholeNumber, withCore } from './options.js';
 import { report, table } from './output.js';
 
@@ -43,12 +44,15 @@ export function addToken(program: Command): void {
     .description('list join tokens, without their secrets')
     .addOption(jsonOption())
     .action((options: JsonOption, command: Command) =>
-      withCore(command, async ({ store, clock }) => {
+      withCore(command, async (core) => {
+        const { store, clock } = core;
+        const record = await readRecord(core);
+        const trust = record && trustOf(record);
         const stored = (await joinTokens(store).list()).sort((a, b) => a.value.createdAt - b.value.createdAt);
         const tokens = stored.map(({ name, value }) => ({
           name,
           id: value.id,
-          state: stateOf(value, clock()),
+          state: trust && isExposed(value, trust) ? 'revoked' : stateOf(value, clock()),
           used: value.spentBy.length,
           uses: value.uses,
           expiresAt: formatTime(value.expiresAt),

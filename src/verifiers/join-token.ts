@@ -4,7 +4,7 @@ import { looksLikeJoinToken, parseJoinToken } from '../common/join-token.js';
 import type { VerifiedCsr } from '../pki/csr.js';
 import { lineageFrom } from '../pki/serial.js';
 import { enrolments, newEnrolment } from './enrolments.js';
-import { digestOf, joinTokens, type StoredToken } from './join-tokens.js';
+import { digestOf, isExposed, joinTokens, type StoredToken } from './join-tokens.js';
 import type { Verifier, VerifierContext } from './verifier.js';
 
 export const joinTokenSettings = z.strictObject({ type: z.literal('join-token') });
@@ -17,20 +17,10 @@ const fromStore = <T>(call: () => Promise<T>): Promise<T> =>
 export function joinTokenVerifier({ store, clock, trust }: VerifierContext): Verifier {
   const tokens = joinTokens(store);
 
-  /**
-   * Whoever stole a root can pose as the CA to a token that pins it, or an earlier root that cross-signed it, and may
-   * have been sent the secret. An emergency forgets those earlier roots.
-   */
-  function exposed({ pins }: StoredToken): boolean {
-    const { roots, formerRoots, distrusted = [] } = trust();
-    const known = [...roots, ...formerRoots].some(({ caId }) => pins.includes(caId));
-    return distrusted.length > 0 && (!known || pins.some((pin) => distrusted.includes(pin)));
-  }
-
   function usable(token: StoredToken | undefined, digest: string | undefined): StoredToken {
     if (!token || token.sha256 !== digest) throw refuse('token_unknown', 'this join token is not known here');
     if (token.revoked) throw refuse('token_revoked', 'the join token has been revoked');
-    if (exposed(token))
+    if (isExposed(token, trust()))
       throw refuse('token_revoked', 'the join token was made before an emergency rotation; make a new one');
     if (clock() >= token.expiresAt) throw refuse('token_expired', 'the join token has expired');
     return token;

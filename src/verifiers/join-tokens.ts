@@ -4,6 +4,7 @@ import { formatJoinToken, type JoinToken, newJoinToken } from '../common/join-to
 import { spiffeId } from '../common/settings.js';
 import { codecOf, type Records, recordsOf } from '../store/records.js';
 import type { Store } from '../store/store.js';
+import type { VerifierContext } from './verifier.js';
 
 export const MAX_TOKEN_USES = 1000;
 
@@ -31,6 +32,16 @@ export function joinTokens(store: Store): Records<StoredToken> {
 
 export function digestOf(token: JoinToken): string {
   return createHash('sha256').update(formatJoinToken(token)).digest('hex');
+}
+
+/**
+ * Whoever stole a root can pose as the CA to a token that pins it, or an earlier root that cross-signed it, and may
+ * have been sent the secret. An emergency forgets those earlier roots.
+ */
+export function isExposed({ pins }: StoredToken, trust: ReturnType<VerifierContext['trust']>): boolean {
+  const { roots, formerRoots, distrusted = [] } = trust;
+  const known = [...roots, ...formerRoots].some(({ caId }) => pins.includes(caId));
+  return distrusted.length > 0 && (!known || pins.some((pin) => distrusted.includes(pin)));
 }
 
 export function stateOf(token: StoredToken, now: number): 'revoked' | 'spent' | 'expired' | 'open' {

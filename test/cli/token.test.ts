@@ -169,3 +169,11 @@ describe('enroll', () => {
     expect(files()).toEqual(before);
   });
 });
+
+test('a token from before an emergency rotation is listed as revoked', async () => {
+  const own = writeConfig();
+  await admin(own, 'token', 'create', '--id', API);
+  await admin(own, 'rotate', 'emergency', '--yes');
+  await admin(own, 'token', 'create', '--id', API);
+  expect(await adminJson(own, 'token', 'list')).toMatchObject([{ state: 'revoked' }, { state: 'open' }]);
+});
