@@ -7,6 +7,7 @@ import { NeedsOperator } from '../common/errors.js';
 import { formatTime } from '../common/time.js';
 import { allHolders } from '../rotation/report.js';
 import { newerOf } from '../rotation/rotate.js';
+import { vetSuccessor } from '../rotation/successor.js';
 import { type JsonOption, withCore } from './options.js';
 import { printable, report } from './output.js';
 import { describeHolder, describeRotation, rotationStatus, summariseHolder } from './rotate-status.js';
@@ -28,6 +29,7 @@ export function addEmergency(rotate: Command): void {
         const options = command.optsWithGlobals<Options>();
         const { yes, dryRun, keepNew = false } = options;
         const before = await requireRecord(core);
+        if (!keepNew) await vetSuccessor(core, before);
         console.error((await consequences(core, before, keepNew)).map(printable).join('\n'));
         if (!dryRun && !yes) await confirm(core.trustDomain);
         const { took = null, record } = dryRun

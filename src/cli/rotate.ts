@@ -3,6 +3,7 @@ import type { Core } from '../app/core.js';
 import { requireRecord } from '../authority/estate.js';
 import { NeedsOperator } from '../common/errors.js';
 import type { Outcome } from '../rotation/rotate.js';
+import { vetSuccessor } from '../rotation/successor.js';
 import { type JsonOption, jsonOption, withCore } from './options.js';
 import { report } from './output.js';
 import { addEmergency } from './rotate-emergency.js';
@@ -46,8 +47,10 @@ async function dryRun(
   options: Options,
   would: (status: RotationStatus) => string | undefined,
 ): Promise<string | undefined> {
-  const status = await rotationStatus(core, await requireRecord(core));
+  const record = await requireRecord(core);
+  const status = await rotationStatus(core, record);
   const step = would(status);
+  if (step === 'start') await vetSuccessor(core, record);
   const headline = step ? `Would ${step}. Nothing was changed.` : 'Would do nothing.';
   report(options, { took: null, would: step ?? null, ...status }, () => [
     headline,

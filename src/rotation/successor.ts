@@ -64,6 +64,11 @@ export async function successor(
   return generation;
 }
 
+/** Throws as {@link successor} would if supplied material is missing or will not do. It makes nothing. */
+export async function vetSuccessor(estate: Estate, record: AuthorityRecord): Promise<void> {
+  if (!sourceOfNext(estate).create) await successor(estate, record, 'planned');
+}
+
 /** `next` with its root cross-signed by the present one, if we hold that one's key and it may sign a CA. */
 export async function bridged(estate: Estate, { current }: AuthorityRecord, next: Generation): Promise<Generation> {
   const { trustDomain, clock } = estate;

@@ -9,6 +9,7 @@ import { writePrivateKey } from '../../src/pki/signer.js';
 import { admin, adminJson, castellan, startServer, WEB, writeConfig } from '../support/castellan.js';
 import { scratch } from '../support/directory.js';
 import { openTestCore } from '../support/embedded.js';
+import { cacerts, makeCa } from '../support/openssl.js';
 
 const FAST = { certificates: { maxTtl: '2s' }, rotation: { minWait: '1s' } };
 const keysOf = (config) => readdirSync(join(dirname(config), 'castellan-data', 'keys'));
@@ -131,3 +132,13 @@ test('a CA whose root has expired says so, and recovers without the old key', as
   await admin(config, 'rotate', 'emergency', '--yes');
   expect((await (await startServer(config)).request()).id).toBe(WEB);
 });
+
+test.each(['start', 'emergency'])(
+  'a dry run of `rotate %s` fails as the real one would, with no root to move to',
+  async (step) => {
+    const config = writeConfig({ authority: { mode: 'intermediate', directory: scratch(cacerts(makeCa())) } });
+    await (await startServer(config)).stop();
+    const result = await castellan(['rotate', step, '--dry-run', '--config', config]);
+    expect(result).toMatchObject({ code: 3, stderr: expect.stringContaining('there is no new root to move to') });
+  },
+);
