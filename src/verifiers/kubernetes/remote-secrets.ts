@@ -8,8 +8,8 @@ import type { Member } from './member.js';
 /** The clusters that Istio's remote secrets describe, which come and go while we run. */
 export interface RemoteSecrets {
   members(): ReadonlyMap<string, { readonly member: Member }>;
-  /** Whether a cluster that is not among the members is sure to have no Secret. */
-  fresh(): boolean;
+  /** Whether a cluster that is not among the members may have a Secret, which cannot be read or used. */
+  mayDescribe(id: string): boolean;
   readonly started: Promise<void>;
   /** Throws if the Secrets cannot be listed, or one cannot be used. */
   check(): void;
@@ -98,7 +98,7 @@ export function followRemoteSecrets(home: Cluster, options: RemoteOptions, conte
 
   return {
     members: () => remotes,
-    fresh: secrets.fresh,
+    mayDescribe: (id) => !secrets.fresh() || [...secrets.items.values()].some((data) => Object.hasOwn(data, id)),
     started: secrets.started,
     check() {
       const problem = problems.current().get(WATCH_TOPIC) ?? problems.current().get(CONTENT_TOPIC);

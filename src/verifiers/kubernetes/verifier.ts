@@ -52,10 +52,15 @@ export function kubernetesVerifier(settings: KubernetesVerifierSettings, context
     const find = (id: string): Member | undefined => configured.get(id) ?? secrets?.members().get(id)?.member;
 
     function memberFor(name: string): Member {
-      const member = find(ids.get(name) ?? name);
+      const id = ids.get(name) ?? name;
+      const member = find(id);
       if (member) return member;
-      if (secrets && !secrets.fresh()) {
-        throw new Refusal('unavailable', 'kubernetes_unavailable', 'the remote secrets cannot be read just now');
+      if (secrets?.mayDescribe(id)) {
+        throw new Refusal(
+          'unavailable',
+          'kubernetes_unavailable',
+          "the cluster's remote secret cannot be used just now",
+        );
       }
       const known = [...configured.keys(), ...(secrets?.members().keys() ?? [])];
       throw new Refusal('unauthenticated', 'cluster_unknown', `there is no cluster ${quote(name)} here`, {

@@ -318,10 +318,12 @@ describe('with a second cluster', () => {
     expect(await ca.ask(token, { clusterid: 'limited' })).toBe('denied namespace_denied');
     expect(await ca.ask(token, { clusterid: 'home' })).toBe(INVALID);
 
-    const body = { stringData: { remote: kubeconfig.replace('token:', 'tokenFile:') } };
+    const unusable = kubeconfig.replace('token:', 'tokenFile:');
+    const body = { stringData: { remote: unusable, newcomer: unusable } };
     await cluster.admin.request('PATCH', `${path}/${name}`, { body });
     await expect.poll(() => ca.metric('castellan_problem{topic="remote secrets"}')).toBe(1);
     expect(await ca.ask(token, { clusterid: 'remote' })).toBe(idOf('eastern'));
+    expect(await ca.ask(token, { clusterid: 'newcomer' })).toBe(OUTAGE);
 
     await cluster.admin.request('DELETE', `${path}/${name}`);
     await expect.poll(() => ca.ask(token, { clusterid: 'remote' })).toBe('unauthenticated cluster_unknown');
