@@ -2,7 +2,7 @@ import { createCsr } from '../src/pki/create-csr.js';
 import { generateKey, localSigner } from '../src/pki/signer.js';
 import { loadX509 } from '../src/pki/x509-library.js';
 
-const ROUNDS = 300;
+const ROUNDS = 2000;
 
 /** Microseconds of CPU that @peculiar/x509 alone takes to parse and verify an RSA-2048 CSR and sign it with P-256. */
 export async function libraryCpu() {

@@ -12,7 +12,7 @@ export interface Load {
   retry?: boolean;
 }
 
-const SECONDS = Number(process.env.BENCH_SECONDS ?? 10);
+const SECONDS = Number(process.env.BENCH_SECONDS ?? 20);
 const ROUNDS = 7;
 export const OPEN: Load = { concurrency: 64, connections: 8, seconds: SECONDS };
 export const NEW: Load = { concurrency: 64, seconds: SECONDS };
@@ -49,9 +49,28 @@ export async function measure({ process, mesh, ...target }: Target, load: Load) 
   };
 }
 
+/** Totals, so that a rare cost such as a full garbage collection is counted. Latencies are the median round's. */
+function combine(rounds: Figures[]): Figures {
+  const sum = (of: (round: Figures) => number) => rounds.reduce((total, round) => total + of(round), 0);
+  const median = (field: 'p50' | 'p99') => rounds.map((round) => round[field]).sort((a, b) => a - b)[(ROUNDS - 1) / 2];
+  const [issued, seconds] = [sum((round) => round.issued), sum((round) => round.seconds)];
+  return {
+    ...rounds.at(-1),
+    issued,
+    seconds,
+    failed: sum((round) => round.failed),
+    rate: issued / seconds,
+    cpu: sum((round) => round.cpu * round.issued) / issued,
+    generatorCpu: sum((round) => round.generatorCpu * round.issued) / issued,
+    p50: median('p50'),
+    p99: median('p99'),
+    reviews: rounds[0].reviews === undefined ? undefined : sum((round) => round.reviews),
+  };
+}
+
 /**
- * Warms each server up, has them take turns, and gives each one's median round by CPU. A shared machine's speed drifts
- * from minute to minute, and this way the drift falls on all alike.
+ * Warms each server up, then has them take turns. A shared machine's speed drifts from minute to minute, and this way
+ * the drift falls on all alike.
  */
 export async function measureInTurns(targets: Target[], load: Load): Promise<Figures[]> {
   for (const target of targets) await measure(target, load);
@@ -61,11 +80,7 @@ export async function measureInTurns(targets: Target[], load: Load): Promise<Fig
       rounds[n].push(await measure(target, { ...load, seconds: load.seconds / ROUNDS }));
     }
   }
-  return rounds.map((own) => ({
-    ...own.toSorted((a, b) => a.cpu - b.cpu)[(ROUNDS - 1) / 2],
-    failed: own.reduce((sum, { failed }) => sum + failed, 0),
-    peakRss: own.at(-1).peakRss,
-  }));
+  return rounds.map(combine);
 }
 
 /** Starts servers, lets them come to rest, and stops them after `work`. */

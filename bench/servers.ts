@@ -12,7 +12,7 @@ import { freePort, launch, type Process } from '../test/support/process.js';
 import { fromConda } from '../test/support/programs.js';
 import type { Mesh } from './mesh.js';
 
-// The servers that are compared. Each is started afresh for each measurement.
+// The servers that are compared. Each is started afresh for each case.
 
 export type Signer = 'P-256' | 'RSA-2048';
 
