@@ -71,7 +71,9 @@ export async function castellanInMesh(
 export async function istiod(signer: Signer, mesh: Mesh, unthrottled: boolean): Promise<Target> {
   const ca = signer === 'P-256' ? makeCa() : undefined;
   const args = unthrottled ? ['--kubernetesApiQPS=100000', '--kubernetesApiBurst=100000'] : [];
-  const process = await startIstiod({ kubeconfig: mesh.kubeconfig, cacerts: ca && cacerts(ca), args });
+  // Two with different roots would overwrite one ConfigMap without end.
+  const env = { PILOT_CA_CERT_CONFIGMAP: `root-${signer.toLowerCase()}` };
+  const process = await startIstiod({ kubeconfig: mesh.kubeconfig, cacerts: ca && cacerts(ca), args, env });
   return {
     name: unthrottled ? 'istiod, API limit lifted' : 'istiod',
     signer,

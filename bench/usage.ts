@@ -16,9 +16,10 @@ export function megabytes(pid: number, field: 'VmRSS' | 'VmHWM') {
   return (Number(new RegExp(`${field}:\\s+(\\d+)`).exec(readFileSync(`/proc/${pid}/status`, 'utf8'))[1]) * 1024) / 1e6;
 }
 
-/** Waits, for a minute at most, until a process has done its start-up work, so that this is not counted against it. */
+/** Waits until a process has done its start-up work, so that this is counted neither against it nor against others. */
 export async function settle(pid: number) {
-  for (let tries = 0, before = -1; tries < 60 && cpuSeconds(pid) - before > 0.05; tries++) {
+  for (let tries = 0, before = -1; cpuSeconds(pid) - before > 0.05; tries++) {
+    if (tries === 300) throw new Error(`process ${pid} is still busy after five minutes without load`);
     before = cpuSeconds(pid);
     await sleep(1000);
   }
