@@ -7,7 +7,8 @@ import { istioProgram } from './istio.js';
 // ztunnel listens on every interface, and Istio's programs have default addresses that they must never reach.
 
 try {
-  istioProgram('pilot-agent');
+  // The one program that both the Istio tests and the benchmark need.
+  istioProgram('pilot-discovery');
 } catch (error) {
   console.error(explain(error));
   process.exit(2);
