@@ -92,12 +92,11 @@ export async function startGrpc(options: GrpcOptions): Promise<GrpcServer> {
     setServing,
     async drain() {
       setServing(false);
-      tls.close();
+      const drained = tls.close();
+      // Its callback comes too soon: it does not wait for a session that is already closing, and on Node 24 all are.
+      server.tryShutdown(() => {});
       const limit = new AbortController();
-      await Promise.race([
-        new Promise((drained) => server.tryShutdown(drained)),
-        sleep(options.drainTimeout, undefined, { signal: limit.signal }),
-      ]);
+      await Promise.race([drained, sleep(options.drainTimeout, undefined, { signal: limit.signal })]);
       limit.abort();
       server.forceShutdown();
       tls.destroy();

@@ -15,8 +15,8 @@ export interface TlsListener {
    * stays with that connection, even if another client has the same address and port by the time it is used.
    */
   certificatesOf(peer: string): () => readonly Buffer[];
-  /** Takes no more connections. */
-  close(): void;
+  /** Takes no more connections, nor any still in a handshake. Resolves when those that it has handed on have ended. */
+  close(): Promise<void>;
   drop(peer: string): void;
   /** Ends every connection that is still open. */
   destroy(): void;
@@ -58,7 +58,7 @@ export async function listenTls(options: TlsListenerOptions): Promise<TlsListene
 
   server.on('connection', connections.admit);
   server.on('secureConnection', (socket) => {
-    if (socket.remotePort === undefined) return void socket.destroy();
+    if (socket.remotePort === undefined || !server.listening) return void socket.destroy();
     const key = `${socket.remoteAddress}:${socket.remotePort}`;
     // A port may be given out again before we hear that it was closed. Two connections must never share a key.
     secured.get(key)?.socket.destroy();
@@ -87,7 +87,10 @@ export async function listenTls(options: TlsListenerOptions): Promise<TlsListene
         return connection.chain;
       };
     },
-    close: () => void server.close(),
+    async close() {
+      server.close();
+      await Promise.all([...secured.values()].map(({ socket }) => new Promise((ended) => socket.once('close', ended))));
+    },
     drop: (peer) => secured.get(peer)?.socket.destroy(),
     destroy: connections.destroyAll,
   };

@@ -43,18 +43,19 @@ test('each decision is one audit line, and no token or key is in any output', as
   expect([secret, 'web-token', key.split('\n')[2]].filter((text) => written.includes(text))).toEqual([]);
 });
 
+/** Opens a call whose message is sent only at `finish`. */
+function holdCall(session) {
+  let finish;
+  const held = new Promise((resolve) => {
+    finish = resolve;
+  });
+  return { reply: createCertificate(session, {}, undefined, held), finish };
+}
+
 test('on SIGTERM it turns unready and takes no more, answers the call under way, and exits 0', async () => {
   const server = await startServer(writeConfig({ server: { drainTimeout: '2m' } }));
   const session = await dial(server);
-  let finish;
-  const reply = createCertificate(
-    session,
-    {},
-    undefined,
-    new Promise((resolve) => {
-      finish = resolve;
-    }),
-  );
+  const { reply, finish } = holdCall(session);
   await createCertificate(session);
 
   const goneAway = once(session, 'goaway');
@@ -66,6 +67,19 @@ test('on SIGTERM it turns unready and takes no more, answers the call under way,
   expect(await reply).toMatchObject({ code: 0, certChain: { length: 2 } });
   expect(await exited).toBe(0);
   expect(server.audit()).toHaveLength(2);
+});
+
+test('on SIGTERM it also answers a call on a connection that was already closing for its age', async () => {
+  const server = await startServer(writeConfig({ server: { drainTimeout: '2m', maxConnectionAge: '2s' } }));
+  const session = await dial(server);
+  const { reply, finish } = holdCall(session);
+  await once(session, 'goaway');
+
+  const exited = server.stop();
+  await server.until(async () => (await server.text('/readyz')) === 'the CA is stopping\n');
+  finish();
+  expect(await reply).toMatchObject({ code: 0 });
+  expect(await exited).toBe(0);
 });
 
 test('a call that never ends holds the exit only for drainTimeout', async () => {

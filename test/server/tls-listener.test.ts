@@ -8,8 +8,8 @@ import { makeCa } from '../support/openssl.js';
 import { derOf } from '../support/pki.js';
 import { waitFor } from '../support/process.js';
 
-test('a slow call never sees the certificates of the next client to have its address and port', async () => {
-  const [own, victim] = [makeCa(), makeCa()];
+async function startListener() {
+  const own = makeCa();
   const accepted = [];
   const listener = await listenTls({
     address: { host: '127.0.0.1', port: 0 },
@@ -22,6 +22,27 @@ test('a slow call never sees the certificates of the next client to have its add
     listener.close();
     listener.destroy();
   });
+  return { listener, accepted };
+}
+
+test('closing waits for the connections that were handed on, and ends one whose handshake finishes later', async () => {
+  const { listener, accepted } = await startListener();
+  const late = connectTcp(listener.address);
+  await once(late, 'connect');
+  const early = connect({ ...listener.address, rejectUnauthorized: false });
+  await waitFor(() => accepted.length === 1);
+
+  const closed = listener.close().then(() => accepted[0].destroyed);
+  const refused = connect({ socket: late, rejectUnauthorized: false }).on('error', () => {});
+  await waitFor(() => refused.resume().destroyed);
+  expect(accepted).toHaveLength(1);
+  early.end();
+  expect(await closed).toBe(true);
+});
+
+test('a slow call never sees the certificates of the next client to have its address and port', async () => {
+  const { listener, accepted } = await startListener();
+  const victim = makeCa();
   async function arrive(localPort, identity) {
     const count = accepted.length;
     const socket = connectTcp({ ...listener.address, localAddress: '127.0.0.1', localPort });
