@@ -99,7 +99,10 @@ test('an emergency says who will break, needs confirmation, and cuts off all tha
   expect(await admin(config, 'bundle')).toBe(oldRoot.trim());
 
   expect((await castellan(['rotate', 'emergency', '--config', config], { input: 'cluster.local\r\n' })).code).toBe(0);
-  await expect.poll(async () => (await server.request()).roots.some(({ pem }) => pem === oldRoot)).toBe(false);
+  // The server's own certificate is the last thing to change.
+  const underNewRoot = { token: 'web-token', roots: await admin(config, 'bundle') };
+  await expect.poll(() => server.request(underNewRoot)).toMatchObject({ id: WEB });
+  expect((await server.request()).roots.map(({ pem }) => pem)).not.toContain(oldRoot);
   await expect(server.request({ identity: identityOf(machine) })).rejects.toMatchObject({ kind: 'unauthenticated' });
   await expect(server.request({ token: 'web-token', roots: oldRoot })).rejects.toMatchObject({ reason: 'unreachable' });
   await expect(enroll({ server: server.address, token: unspent, directory: scratch() })).rejects.toThrow(
