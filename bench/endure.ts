@@ -1,6 +1,6 @@
 import { join } from 'node:path';
-import { DAY } from '../src/common/time.js';
 import { newLineage, newSerial } from '../src/pki/serial.js';
+import { DAY } from '../src/runtime/time.js';
 import { sqliteLedger } from '../src/store/sqlite-ledger.js';
 import { BIN, writeConfig } from '../test/support/castellan.js';
 import { scratch } from '../test/support/directory.js';

@@ -1,6 +1,6 @@
 import { spawnSync } from 'node:child_process';
 import { cpus, networkInterfaces, totalmem } from 'node:os';
-import { lazy } from '../src/common/once.js';
+import { lazy } from '../src/runtime/once.js';
 import { removeScratch } from '../test/support/directory.js';
 import { buildGo } from '../test/support/interop.js';
 import { killLeftovers } from '../test/support/process.js';

@@ -4,7 +4,7 @@ import { loadConfig } from './config/load.js';
 import type { Settings } from './config/schema.js';
 
 export type { KeyStore } from '../keystores/keystore.js';
-export { type EnrollOptions, enroll } from './agent/enroll.js';
+export { type EnrollOptions, enroll } from './agent/identity/enroll.js';
 export {
   type CertificateCall,
   type CertificateReply,
@@ -13,9 +13,9 @@ export {
   createClient,
 } from './client/client.js';
 export { requestSvid, type Svid } from './client/svid.js';
-export { Refusal, type RefusalKind } from './common/errors.js';
 export type { KeyType, Signer } from './pki/signer.js';
 export { parseSpiffeId, type SpiffeId } from './pki/spiffe-id.js';
+export { Refusal, type RefusalKind } from './runtime/errors.js';
 export type { Caller, Credentials, Verifier } from './verifiers/verifier.js';
 export type { Extensions, RunningCa, Settings };
 

@@ -1,4 +1,4 @@
-import type { Context } from '../common/context.js';
+import type { Context } from '../runtime/context.js';
 
 /** What each part of the agent is given. */
 export interface AgentContext extends Omit<Context, 'trustDomain'> {

@@ -1,10 +1,10 @@
-import { formatTime } from '../common/time.js';
 import { writeCertificates } from '../pki/certificate.js';
 import { earliestExpiry } from '../pki/path.js';
+import { formatTime } from '../runtime/time.js';
 import type { Page, Routes } from '../server/http.js';
 import type { AgentContext } from './context.js';
-import type { Sds } from './sds.js';
-import { certificatesOf, type SdsSecret } from './secrets.js';
+import type { Sds } from './xds/sds.js';
+import { certificatesOf, type SdsSecret } from './xds/secrets.js';
 
 /** Health, and the debug pages of Istio's node agent. They are built from certificates alone, so no key can reach them. */
 export function agentPages(secrets: readonly SdsSecret[], { clients }: Sds, { clock, problems }: AgentContext): Routes {

@@ -1,10 +1,10 @@
 import { isIPv4 } from 'node:net';
 import { z } from 'zod';
 import { credentialSettings } from '../client/credentials/credential.js';
-import { type Address, formatAddress, parseAddress } from '../common/address.js';
-import { LOG_LEVELS } from '../common/log.js';
-import { duration, parsed, path, secret } from '../common/settings.js';
 import { KEY_TYPES } from '../pki/signer.js';
+import { type Address, formatAddress, parseAddress } from '../runtime/address.js';
+import { LOG_LEVELS } from '../runtime/log.js';
+import { duration, parsed, path, secret } from '../runtime/settings.js';
 
 /** The least that any Unix allows. A longer path would be cut short without a word. */
 const MAX_SOCKET_PATH_BYTES = 103;

@@ -3,9 +3,9 @@ import { lstat, rm } from 'node:fs/promises';
 import { connect, createServer, type Socket } from 'node:net';
 import { dirname } from 'node:path';
 import { Server, ServerCredentials, type ServiceDefinition, type UntypedServiceImplementation } from '@grpc/grpc-js';
-import type { Log } from '../common/log.js';
-import type { Stop } from '../common/repeat.js';
-import { grant, makeDirectory, resolveAccess } from './access.js';
+import type { Log } from '../runtime/log.js';
+import type { Stop } from '../runtime/repeat.js';
+import { grant, makeDirectory, resolveAccess } from './permissions.js';
 import type { SocketSettings } from './settings.js';
 
 const MAX_CONNECTIONS = 1000;

@@ -10,7 +10,7 @@ export async function startControllers(
   const { rootConfigMap, istiodTls, citadelSecrets } = settings;
   if (![rootConfigMap, istiodTls, citadelSecrets].some(({ enabled }) => enabled)) return;
 
-  const { standForLeader } = await import('../controllers/leader.js');
+  const { standForLeader } = await import('../istio/controllers/leader.js');
   const cluster = await core.kubernetes();
   const { leading, stop } = standForLeader(settings, { ...core, cluster, authority, pipeline, crls });
   cleanup.add(stop);

@@ -1,9 +1,9 @@
 import { join } from 'node:path';
-import { explain, UsageError } from '../common/errors.js';
-import { SECOND } from '../common/time.js';
-import { CoverageGap, type CrlPublisher, crlPublisher } from '../crl/publisher.js';
-import { type CrlFile, relayedFrom } from '../crl/relayed.js';
-import { revokedCertificates } from '../crl/revoked.js';
+import { CoverageGap, type CrlPublisher, crlPublisher } from '../revocation/crl/publisher.js';
+import { type CrlFile, relayedFrom } from '../revocation/crl/relayed.js';
+import { revokedCertificates } from '../revocation/crl/revoked.js';
+import { explain, UsageError } from '../runtime/errors.js';
+import { SECOND } from '../runtime/time.js';
 import type { Core } from './core.js';
 import type { Services } from './services.js';
 

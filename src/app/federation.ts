@@ -1,12 +1,12 @@
-import { spiffeBundleOf } from '../authority/trust.js';
-import { formatAddress } from '../common/address.js';
-import { schedule } from '../common/schedule.js';
-import { MINUTE, SECOND } from '../common/time.js';
+import { spiffeBundleOf } from '../ca/trust.js';
 import { startEndpoint } from '../federation/endpoint.js';
 import { openPeers, type Peer } from '../federation/peer.js';
 import type { EndpointSettings, FederationSettings } from '../federation/settings.js';
 import type { FederationServer } from '../generated/castellan/v1/federation.js';
 import { type Certificate, writeCertificates } from '../pki/certificate.js';
+import { formatAddress } from '../runtime/address.js';
+import { schedule } from '../runtime/schedule.js';
+import { MINUTE, SECOND } from '../runtime/time.js';
 import type { ServingCertificate } from '../server/serving-certificate.js';
 import { fromFiles } from '../server/serving-files.js';
 import type { Core } from './core.js';

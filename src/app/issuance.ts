@@ -1,17 +1,17 @@
-import type { Authority } from '../authority/authority.js';
-import type { Cleanup } from '../common/cleanup.js';
-import { fairQueue } from '../common/queue.js';
-import { openAudit } from '../issuance/audit.js';
+import { openAudit } from '../audit/log.js';
+import type { Authority } from '../ca/authority.js';
 import type { Decision } from '../issuance/decision.js';
-import { gateBefore } from '../issuance/gate.js';
 import { createPipeline, type Pipeline } from '../issuance/pipeline.js';
 import { createPolicy } from '../issuance/policy.js';
 import { rateLimit } from '../issuance/rate-limit.js';
-import { followRevocations } from '../issuance/revocations.js';
+import { followRevocations } from '../revocation/revocations.js';
+import type { Cleanup } from '../runtime/cleanup.js';
+import { fairQueue } from '../runtime/queue.js';
 import type { Metrics } from '../server/metrics.js';
 import { groupCommit } from '../store/group-commit.js';
 import { verifyCaller } from '../verifiers/chain.js';
 import { openVerifier } from '../verifiers/registry.js';
+import { gateBefore } from '../verifiers/throttle.js';
 import type { Verifier, VerifierContext } from '../verifiers/verifier.js';
 import type { Core } from './core.js';
 

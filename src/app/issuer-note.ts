@@ -1,8 +1,8 @@
-import type { Authority } from '../authority/authority.js';
-import { issuerNoter } from '../authority/issuer-notes.js';
-import type { Cleanup } from '../common/cleanup.js';
-import { repeat } from '../common/repeat.js';
-import { SECOND } from '../common/time.js';
+import type { Authority } from '../ca/authority.js';
+import { issuerNoter } from '../ca/issuers/issuer-notes.js';
+import type { Cleanup } from '../runtime/cleanup.js';
+import { repeat } from '../runtime/repeat.js';
+import { SECOND } from '../runtime/time.js';
 import type { Core } from './core.js';
 
 const TOPIC = 'issuer-note';

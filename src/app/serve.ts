@@ -1,11 +1,11 @@
-import { openAuthority } from '../authority/authority.js';
-import { ensureRecord } from '../authority/estate.js';
-import { formatAddress } from '../common/address.js';
-import { building, type Cleanup } from '../common/cleanup.js';
-import { repeat } from '../common/repeat.js';
-import { withoutLeaps } from '../common/steady-clock.js';
-import { MINUTE, SECOND } from '../common/time.js';
+import { openAuthority } from '../ca/authority.js';
+import { ensureRecord } from '../ca/context.js';
 import type { Config } from '../config/schema.js';
+import { formatAddress } from '../runtime/address.js';
+import { building, type Cleanup } from '../runtime/cleanup.js';
+import { repeat } from '../runtime/repeat.js';
+import { withoutLeaps } from '../runtime/steady-clock.js';
+import { MINUTE, SECOND } from '../runtime/time.js';
 import { describeAuthority } from '../server/authority-metrics.js';
 import { startGrpc } from '../server/grpc.js';
 import { startHttp } from '../server/http.js';

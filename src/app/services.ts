@@ -1,5 +1,5 @@
-import type { Authority } from '../authority/authority.js';
-import type { Cleanup } from '../common/cleanup.js';
+import type { Authority } from '../ca/authority.js';
+import type { Cleanup } from '../runtime/cleanup.js';
 import type { Metrics } from '../server/metrics.js';
 import type { Core } from './core.js';
 

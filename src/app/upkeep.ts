@@ -1,6 +1,6 @@
 import { setImmediate as yieldToRequests } from 'node:timers/promises';
-import { NeedsOperator } from '../common/errors.js';
-import { pruneJoinTokens } from '../verifiers/join-tokens.js';
+import { pruneJoinTokens } from '../enrolment/join-tokens.js';
+import { NeedsOperator } from '../runtime/errors.js';
 import type { Core } from './core.js';
 
 const PRUNE_BATCH = 500;

@@ -1,9 +1,9 @@
 import { resolve } from 'node:path';
 import type { Command } from 'commander';
 import { type AgentSettings, agentSettings } from '../agent/settings.js';
-import { createLog } from '../common/log.js';
-import { HOUR } from '../common/time.js';
 import { parseSettings, readSettings } from '../config/parse.js';
+import { createLog } from '../runtime/log.js';
+import { HOUR } from '../runtime/time.js';
 import { addEnrollFlags, cloudCredentialOf, type EnrollFlags, readText } from './enroll-options.js';
 import { untilSignal } from './signals.js';
 

@@ -1,11 +1,11 @@
 import { readFileSync } from 'node:fs';
 import { type Command, Option } from 'commander';
-import { requireRecord } from '../authority/estate.js';
-import { AUTHORITY_NAME, authorityCodec, generationsOf, rootsOf } from '../authority/record.js';
-import { readBackup, writeBackup } from '../backup/backup-file.js';
-import { restore } from '../backup/restore.js';
-import { UsageError } from '../common/errors.js';
-import { formatTime } from '../common/time.js';
+import { readBackup, writeBackup } from '../admin/backup/backup-file.js';
+import { restore } from '../admin/backup/restore.js';
+import { requireRecord } from '../ca/context.js';
+import { AUTHORITY_NAME, authorityCodec, generationsOf, rootsOf } from '../ca/record.js';
+import { UsageError } from '../runtime/errors.js';
+import { formatTime } from '../runtime/time.js';
 import { type JsonOption, jsonOption, withCore } from './options.js';
 import { report, summarise, table, when } from './output.js';
 

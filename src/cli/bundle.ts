@@ -1,6 +1,6 @@
 import { type Command, Option } from 'commander';
-import { requireRecord } from '../authority/estate.js';
-import { spiffeBundleOf, trustOf } from '../authority/trust.js';
+import { requireRecord } from '../ca/context.js';
+import { spiffeBundleOf, trustOf } from '../ca/trust.js';
 import { type JsonOption, withCore } from './options.js';
 
 export function addBundle(program: Command): void {

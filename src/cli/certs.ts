@@ -1,7 +1,7 @@
 import type { Command } from 'commander';
-import { formatTime } from '../common/time.js';
 import { parseSerial } from '../pki/serial.js';
 import { parseSpiffeId } from '../pki/spiffe-id.js';
+import { formatTime } from '../runtime/time.js';
 import type { LedgerEntry } from '../store/ledger.js';
 import { argument, type JsonOption, jsonOption, ledgerOf, wholeNumber, withCore } from './options.js';
 import { report, table } from './output.js';

@@ -1,11 +1,11 @@
 import { readFileSync } from 'node:fs';
 import { type Command, Option } from 'commander';
 import { type CredentialSettings, credentialSettings } from '../client/credentials/credential.js';
-import { formatAddress, parseAddress } from '../common/address.js';
-import { UsageError } from '../common/errors.js';
-import { readDuration } from '../common/settings.js';
 import { parseSettings } from '../config/parse.js';
 import { KEY_TYPES, type KeyType } from '../pki/signer.js';
+import { formatAddress, parseAddress } from '../runtime/address.js';
+import { UsageError } from '../runtime/errors.js';
+import { readDuration } from '../runtime/settings.js';
 import { argument } from './options.js';
 
 // The flags that `enroll` and `agent` share.

@@ -1,7 +1,7 @@
 import type { Command } from 'commander';
-import { UsageError } from '../common/errors.js';
-import { formatTime } from '../common/time.js';
 import { readCertificates, writeCertificates } from '../pki/certificate.js';
+import { UsageError } from '../runtime/errors.js';
+import { formatTime } from '../runtime/time.js';
 import { addEnrollFlags, cloudCredentialOf, type EnrollFlags, readText } from './enroll-options.js';
 import { type JsonOption, jsonOption } from './options.js';
 import { report } from './output.js';
@@ -19,7 +19,7 @@ export function addEnroll(program: Command): void {
       if (!token && !credential)
         throw new UsageError('give the token with --token, --token-file or CASTELLAN_TOKEN, or a --credential');
       const roots = caFile === undefined ? undefined : readRoots(caFile);
-      const { enroll } = await import('../agent/enroll.js');
+      const { enroll } = await import('../agent/identity/enroll.js');
       const { id, chain } = await enroll({ ...options, token, credential, roots, directory });
       const result = { id, serial: chain[0].serial, notAfter: formatTime(chain[0].notAfter), directory };
       report(options, result, () => [`Enrolled ${id} until ${result.notAfter}. Its files are in ${directory}.`]);

@@ -1,9 +1,9 @@
 import { type Command, Option } from 'commander';
+import type { ImportOptions, Place } from '../admin/istio.js';
 import type { Core } from '../app/core.js';
-import type { ImportOptions, Place } from '../app/istio.js';
-import { rootsOf } from '../authority/record.js';
-import { readDuration } from '../common/settings.js';
-import { DAY, formatTime } from '../common/time.js';
+import { rootsOf } from '../ca/record.js';
+import { readDuration } from '../runtime/settings.js';
+import { DAY, formatTime } from '../runtime/time.js';
 import { argument, type JsonOption, jsonOption, withCore } from './options.js';
 import { describeCertificate, report, summarise, table, when } from './output.js';
 
@@ -37,7 +37,7 @@ export function addImport(program: Command): void {
 }
 
 async function runImport(core: Core, options: ImportOptions & JsonOption): Promise<void> {
-  const { importIstio } = await import('../app/istio.js');
+  const { importIstio } = await import('../admin/istio.js');
   const outcome = await importIstio(core, options);
   if (!outcome) return report(options, { imported: false }, () => ['There is nothing to import.']);
 
@@ -69,7 +69,7 @@ export function addExport(program: Command): void {
     .option('--force', 'replace another CA that is there')
     .action((options: Place & JsonOption & { force?: boolean }, command: Command) =>
       withCore(command, async (core) => {
-        const { exportIstio } = await import('../app/istio.js');
+        const { exportIstio } = await import('../admin/istio.js');
         const { written, destination, roots } = await exportIstio(core, options);
         report(options, { written, destination, roots: roots.map(summarise) }, (result) => [
           written ? `Wrote the CA to ${destination}.` : `${destination} already holds this CA.`,

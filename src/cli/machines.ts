@@ -1,10 +1,10 @@
 import type { Command } from 'commander';
-import { UsageError } from '../common/errors.js';
-import { readDuration } from '../common/settings.js';
-import { formatTime } from '../common/time.js';
-import { listRevocations } from '../issuance/revocations.js';
+import { type Enrolment, enrolments } from '../enrolment/enrolments.js';
+import { listRevocations } from '../revocation/revocations.js';
+import { UsageError } from '../runtime/errors.js';
+import { readDuration } from '../runtime/settings.js';
+import { formatTime } from '../runtime/time.js';
 import type { Versioned } from '../store/records.js';
-import { type Enrolment, enrolments } from '../verifiers/enrolments.js';
 import { argument, type JsonOption, jsonOption, withCore } from './options.js';
 import { report, table } from './output.js';
 

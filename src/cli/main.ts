@@ -1,7 +1,7 @@
 #!/usr/bin/env node
 import { Command, CommanderError } from 'commander';
-import { explain, NeedsOperator, UsageError } from '../common/errors.js';
-import { VERSION } from '../common/package.js';
+import { explain, NeedsOperator, UsageError } from '../runtime/errors.js';
+import { VERSION } from '../runtime/package.js';
 import { addAgent } from './agent.js';
 import { addBackup } from './backup.js';
 import { addBundle } from './bundle.js';

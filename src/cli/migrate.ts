@@ -1,8 +1,8 @@
 import type { Command } from 'commander';
+import { migrate } from '../admin/backup/migrate.js';
 import { openCore } from '../app/core.js';
-import { migrate } from '../backup/migrate.js';
-import { createLog } from '../common/log.js';
 import { loadConfig } from '../config/load.js';
+import { createLog } from '../runtime/log.js';
 import { isInUse } from '../store/registry.js';
 import { type JsonOption, jsonOption, withCore } from './options.js';
 import { report, table } from './output.js';

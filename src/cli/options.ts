@@ -1,9 +1,9 @@
 import { type Command, InvalidArgumentError, Option } from 'commander';
 import { type Core, openCore } from '../app/core.js';
-import { explain, UsageError } from '../common/errors.js';
-import { createLog } from '../common/log.js';
 import { loadConfig } from '../config/load.js';
 import type { Config } from '../config/schema.js';
+import { explain, UsageError } from '../runtime/errors.js';
+import { createLog } from '../runtime/log.js';
 import type { Ledger } from '../store/ledger.js';
 
 export interface JsonOption {

@@ -1,6 +1,6 @@
-import { formatDuration, formatTime } from '../common/time.js';
 import type { Certificate } from '../pki/certificate.js';
 import { describeKey } from '../pki/signer.js';
+import { formatDuration, formatTime } from '../runtime/time.js';
 
 /** Text from a certificate or a caller must not be able to drive the terminal. */
 export function printable(text: string): string {

@@ -1,12 +1,12 @@
 import { type Command, Option } from 'commander';
 import type { Core } from '../app/core.js';
-import { UsageError } from '../common/errors.js';
-import { formatTime } from '../common/time.js';
-import { listRevocations, type Revocation, revoke, undoRevocation } from '../issuance/revocations.js';
+import { enrolments } from '../enrolment/enrolments.js';
 import { parseSerial } from '../pki/serial.js';
 import { parseSpiffeId, type SpiffeId, trustDomainOf } from '../pki/spiffe-id.js';
+import { listRevocations, type Revocation, revoke, undoRevocation } from '../revocation/revocations.js';
+import { UsageError } from '../runtime/errors.js';
+import { formatTime } from '../runtime/time.js';
 import { findLineage } from '../store/ledger.js';
-import { enrolments } from '../verifiers/enrolments.js';
 import { argument, type JsonOption, jsonOption, withCore } from './options.js';
 import { report, table } from './output.js';
 

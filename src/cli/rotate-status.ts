@@ -1,8 +1,8 @@
 import type { Core } from '../app/core.js';
-import { type AuthorityRecord, anchorsOf } from '../authority/record.js';
-import { formatTime } from '../common/time.js';
-import type { Step } from '../rotation/planner.js';
-import { adviceFor, holdersOfPhase } from '../rotation/report.js';
+import { type AuthorityRecord, anchorsOf } from '../ca/record.js';
+import type { Step } from '../ca/rotation/planner.js';
+import { adviceFor, holdersOfPhase } from '../ca/rotation/report.js';
+import { formatTime } from '../runtime/time.js';
 import type { Holder } from '../store/ledger.js';
 import { type CertificateSummary, describeCertificate, summarise, table, when } from './output.js';
 

@@ -1,9 +1,9 @@
 import type { Command } from 'commander';
 import type { Core } from '../app/core.js';
-import { requireRecord } from '../authority/estate.js';
-import { NeedsOperator } from '../common/errors.js';
-import type { Outcome } from '../rotation/rotate.js';
-import { vetSuccessor } from '../rotation/successor.js';
+import { requireRecord } from '../ca/context.js';
+import type { Outcome } from '../ca/rotation/rotate.js';
+import { vetSuccessor } from '../ca/rotation/successor.js';
+import { NeedsOperator } from '../runtime/errors.js';
 import { type JsonOption, jsonOption, withCore } from './options.js';
 import { report } from './output.js';
 import { addEmergency } from './rotate-emergency.js';

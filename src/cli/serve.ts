@@ -2,11 +2,11 @@ import { dirname, resolve } from 'node:path';
 import type { Command } from 'commander';
 import { z } from 'zod';
 import { collectGarbageSooner } from '../app/heap.js';
-import { formatAddress, parseAddress } from '../common/address.js';
-import { createLog } from '../common/log.js';
 import { parseSettings, readSettings } from '../config/parse.js';
 import { type Config, configSchema } from '../config/schema.js';
 import { workerCount } from '../config/workers.js';
+import { formatAddress, parseAddress } from '../runtime/address.js';
+import { createLog } from '../runtime/log.js';
 import { configFileOf } from './options.js';
 import { untilSignal } from './signals.js';
 

@@ -1,12 +1,12 @@
 import type { Command } from 'commander';
 import type { Core } from '../app/core.js';
-import { requireRecord, sourcesOf } from '../authority/estate.js';
-import { readIssuerNotes } from '../authority/issuer-notes.js';
-import { type AuthorityRecord, shareAnchor } from '../authority/record.js';
-import { trustOf } from '../authority/trust.js';
-import { explain } from '../common/errors.js';
-import { formatTime } from '../common/time.js';
+import { requireRecord, sourcesOf } from '../ca/context.js';
+import { readIssuerNotes } from '../ca/issuers/issuer-notes.js';
+import { type AuthorityRecord, shareAnchor } from '../ca/record.js';
+import { trustOf } from '../ca/trust.js';
 import { type Certificate, readCertificates } from '../pki/certificate.js';
+import { explain } from '../runtime/errors.js';
+import { formatTime } from '../runtime/time.js';
 import { type JsonOption, jsonOption, withCore } from './options.js';
 import { describeCertificate, report, summarise, table, when } from './output.js';
 

@@ -1,13 +1,13 @@
 import type { Command } from 'commander';
-import { ensureRecord, readRecord } from '../authority/estate.js';
-import { generationsOf } from '../authority/record.js';
-import { trustOf } from '../authority/trust.js';
-import { UsageError } from '../common/errors.js';
-import { parseJoinToken } from '../common/join-token.js';
-import { readDuration } from '../common/settings.js';
-import { formatTime, HOUR } from '../common/time.js';
+import { ensureRecord, readRecord } from '../ca/context.js';
+import { generationsOf } from '../ca/record.js';
+import { trustOf } from '../ca/trust.js';
+import { createJoinToken, isExposed, joinTokens, MAX_TOKEN_USES, stateOf } from '../enrolment/join-tokens.js';
 import { parseSpiffeId, type SpiffeId, trustDomainOf } from '../pki/spiffe-id.js';
-import { createJoinToken, isExposed, joinTokens, MAX_TOKEN_USES, stateOf } from '../verifiers/join-tokens.js';
+import { parseJoinToken } from '../protocol/join-token.js';
+import { UsageError } from '../runtime/errors.js';
+import { readDuration } from '../runtime/settings.js';
+import { formatTime, HOUR } from '../runtime/time.js';
 import { argument, type JsonOption, jsonOption, wholeNumber, withCore } from './options.js';
 import { report, table } from './output.js';
 

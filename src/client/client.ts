@@ -8,11 +8,11 @@ import {
   Metadata,
   type ServiceError,
 } from '@grpc/grpc-js';
-import { formatAddress, parseAddress } from '../common/address.js';
-import { Refusal, type RefusalKind } from '../common/errors.js';
-import { REASON_TRAILER, STATUS_OF } from '../common/grpc-status.js';
-import { SECOND } from '../common/time.js';
 import { type IstioCertificateResponse, IstioCertificateServiceClient } from '../generated/istio/v1/auth/ca.js';
+import { REASON_TRAILER, STATUS_OF } from '../protocol/grpc-status.js';
+import { formatAddress, parseAddress } from '../runtime/address.js';
+import { Refusal, type RefusalKind } from '../runtime/errors.js';
+import { SECOND } from '../runtime/time.js';
 
 export interface ClientSettings {
   /** `HOST:PORT`. */

@@ -1,8 +1,8 @@
 import { credentials, Metadata } from '@grpc/grpc-js';
-import { formatAddress, parseAddress } from '../common/address.js';
-import { Refusal } from '../common/errors.js';
 import { type GetRootsResponse, TrustClient } from '../generated/castellan/v1/trust.js';
 import { readCertificates, writeCertificates } from '../pki/certificate.js';
+import { formatAddress, parseAddress } from '../runtime/address.js';
+import { Refusal } from '../runtime/errors.js';
 import { type ClientSettings, channelOptions, unary } from './client.js';
 
 /**

@@ -1,5 +1,4 @@
 import { createPublicKey, type KeyObject } from 'node:crypto';
-import { requiredNamesOf } from '../common/required-names.js';
 import { type Certificate, readCertificates } from '../pki/certificate.js';
 import { createCsr } from '../pki/create-csr.js';
 import { PkiError } from '../pki/error.js';
@@ -7,6 +6,7 @@ import type { Names } from '../pki/name-constraints.js';
 import { buildPath } from '../pki/path.js';
 import { localSigner } from '../pki/signer.js';
 import { parseSpiffeId, type SpiffeId } from '../pki/spiffe-id.js';
+import { requiredNamesOf } from '../protocol/required-names.js';
 import type { CertificateCall, CertificateReply, Client } from './client.js';
 
 /** A workload's key, with a certificate that has been checked against it and against the roots. */

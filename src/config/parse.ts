@@ -2,8 +2,8 @@ import { readFileSync } from 'node:fs';
 import { dirname, resolve } from 'node:path';
 import { parseDocument, visit, type YAMLError } from 'yaml';
 import type { z } from 'zod';
-import { explain, UsageError } from '../common/errors.js';
-import { withBaseDirectory } from '../common/settings.js';
+import { explain, UsageError } from '../runtime/errors.js';
+import { withBaseDirectory } from '../runtime/settings.js';
 import { describeIssues, plainMessage } from './issues.js';
 
 const MAX_FILE_BYTES = 4 * 1024 * 1024;

@@ -1,9 +1,9 @@
 import { createServer } from 'node:https';
 import type { Socket } from 'node:net';
-import type { Address } from '../common/address.js';
-import type { Log } from '../common/log.js';
-import { SECOND } from '../common/time.js';
 import type { SpiffeBundle } from '../pki/spiffe-bundle.js';
+import type { Address } from '../runtime/address.js';
+import type { Log } from '../runtime/log.js';
+import { SECOND } from '../runtime/time.js';
 import { servePages } from '../server/http.js';
 import { listen } from '../server/listen.js';
 import type { ServingCertificate } from '../server/serving-certificate.js';

@@ -1,9 +1,9 @@
 import { readFileSync } from 'node:fs';
 import type { RequestOptions } from 'node:https';
 import type { PeerCertificate } from 'node:tls';
-import { UsageError } from '../common/errors.js';
-import { fetchText, type TextRequest } from '../common/http-text.js';
 import { type Certificate, parseCertificate, readCertificates, writeCertificates } from '../pki/certificate.js';
+import { UsageError } from '../runtime/errors.js';
+import { fetchText, type TextRequest } from '../runtime/http-text.js';
 import { type ForeignBundle, readBundle } from './bundle.js';
 import type { PeerSettings } from './settings.js';
 

@@ -1,10 +1,10 @@
 import { isDeepStrictEqual } from 'node:util';
 import { z } from 'zod';
-import type { Context } from '../common/context.js';
-import { UsageError } from '../common/errors.js';
-import { HOUR, MINUTE, SECOND } from '../common/time.js';
 import { type Certificate, readCertificates } from '../pki/certificate.js';
 import { trustDomainOf } from '../pki/spiffe-id.js';
+import type { Context } from '../runtime/context.js';
+import { UsageError } from '../runtime/errors.js';
+import { HOUR, MINUTE, SECOND } from '../runtime/time.js';
 import { recordsOf } from '../store/records.js';
 import type { Store } from '../store/store.js';
 import { fetchBundle, rootsInFile } from './fetch.js';

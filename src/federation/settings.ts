@@ -1,6 +1,6 @@
 import { z } from 'zod';
-import { secureUrl } from '../common/http-text.js';
-import { address, path, spiffeId, trustDomain } from '../common/settings.js';
+import { secureUrl } from '../runtime/http-text.js';
+import { address, path, spiffeId, trustDomain } from '../runtime/settings.js';
 import { servingFilesSettings } from '../server/serving-files.js';
 
 const MAX_PEERS = 100;

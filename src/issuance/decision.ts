@@ -1,6 +1,6 @@
 import { randomUUID } from 'node:crypto';
-import type { Grant } from '../authority/authority.js';
-import { Refusal } from '../common/errors.js';
+import type { Grant } from '../ca/authority.js';
+import { Refusal } from '../runtime/errors.js';
 
 /** What is known about a request so far. */
 export interface Facts {

@@ -1,11 +1,11 @@
-import type { Authority, Grant } from '../authority/authority.js';
-import type { Approved } from '../authority/issuer.js';
-import { orUnavailable, Refusal } from '../common/errors.js';
-import { lull } from '../common/lull.js';
-import type { Queue } from '../common/queue.js';
+import type { Authority, Grant } from '../ca/authority.js';
+import type { Approved } from '../ca/issuers/issuer.js';
 import { readCsr, type VerifiedCsr } from '../pki/csr.js';
 import { PkiError } from '../pki/error.js';
 import { newLineage } from '../pki/serial.js';
+import { orUnavailable, Refusal } from '../runtime/errors.js';
+import { lull } from '../runtime/lull.js';
+import type { Queue } from '../runtime/queue.js';
 import type { LedgerEntry } from '../store/ledger.js';
 import type { Verified } from '../verifiers/chain.js';
 import type { Credentials } from '../verifiers/verifier.js';

@@ -1,10 +1,10 @@
-import type { Approved } from '../authority/issuer.js';
-import { explain, Refusal } from '../common/errors.js';
+import type { Approved } from '../ca/issuers/issuer.js';
 import type { VerifiedCsr } from '../pki/csr.js';
 import { newLineage } from '../pki/serial.js';
 import { parseSpiffeId, type SpiffeId, trustDomainOf } from '../pki/spiffe-id.js';
+import type { Revocations } from '../revocation/revocations.js';
+import { explain, Refusal } from '../runtime/errors.js';
 import type { Caller } from '../verifiers/verifier.js';
-import type { Revocations } from './revocations.js';
 import { dnsNamesOf, type Rule } from './rules.js';
 
 export interface PolicyOptions {

@@ -1,5 +1,5 @@
-import { Refusal } from '../common/errors.js';
-import { type Clock, SECOND } from '../common/time.js';
+import { Refusal } from '../runtime/errors.js';
+import { type Clock, SECOND } from '../runtime/time.js';
 
 export interface Rate {
   /** Per second. */

@@ -1,12 +1,12 @@
 import { isIP } from 'node:net';
 import { z } from 'zod';
-import { explain, Refusal } from '../common/errors.js';
-import { idPattern, parseIdPattern } from '../common/id-pattern.js';
-import { duration, parsed } from '../common/settings.js';
-import { parseTemplate, type Template } from '../common/template.js';
-import { formatDuration } from '../common/time.js';
 import { parseHostName } from '../pki/names.js';
 import { KEY_TYPES } from '../pki/signer.js';
+import { idPattern, parseIdPattern } from '../protocol/id-pattern.js';
+import { parseTemplate, type Template } from '../protocol/template.js';
+import { explain, Refusal } from '../runtime/errors.js';
+import { duration, parsed } from '../runtime/settings.js';
+import { formatDuration } from '../runtime/time.js';
 
 function parseDnsName(text: string): string {
   const name = parseHostName(text);

@@ -2,11 +2,11 @@ import { existsSync } from 'node:fs';
 import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { isDeepStrictEqual } from 'node:util';
-import type { CaFiles } from '../authority/ca-files.js';
-import { readCaDirectory } from '../authority/directory.js';
-import { UsageError } from '../common/errors.js';
+import type { CaFiles } from '../ca/sources/ca-files.js';
+import { readCaDirectory } from '../ca/sources/directory.js';
 import type { Cluster } from '../kubernetes/cluster.js';
 import { dataOf, type SecretObject, secretPath, secretsPath, textsOf } from '../kubernetes/secrets.js';
+import { UsageError } from '../runtime/errors.js';
 
 /** Where istiod keeps a root of its own making. It reads only the key and the certificate from it. */
 export const SELF_SIGNED_SECRET = 'istio-ca-secret';

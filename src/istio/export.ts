@@ -1,11 +1,11 @@
 import { mkdir, rename, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { readCaDirectory } from '../authority/directory.js';
-import { type Estate, openHeld, requireRecord } from '../authority/estate.js';
-import { trustOf } from '../authority/trust.js';
-import { NeedsOperator, UsageError } from '../common/errors.js';
+import { type Estate, openHeld, requireRecord } from '../ca/context.js';
+import { readCaDirectory } from '../ca/sources/directory.js';
+import { trustOf } from '../ca/trust.js';
 import { type Certificate, writeCertificates } from '../pki/certificate.js';
 import { writePrivateKey } from '../pki/signer.js';
+import { NeedsOperator, UsageError } from '../runtime/errors.js';
 
 export interface Exported {
   /** In the `cacerts` layout. */

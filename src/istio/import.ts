@@ -1,8 +1,7 @@
 import { createHash } from 'node:crypto';
 import { isDeepStrictEqual } from 'node:util';
-import { type CaFiles, readCaFiles } from '../authority/ca-files.js';
-import { type Estate, readRecord, updateRecord } from '../authority/estate.js';
-import { keyName } from '../authority/keyring.js';
+import { type Estate, readRecord, updateRecord } from '../ca/context.js';
+import { keyName } from '../ca/keys/keyring.js';
 import {
   AUTHORITY_NAME,
   type AuthorityRecord,
@@ -11,12 +10,13 @@ import {
   type Generation,
   generationsOf,
   newGeneration,
-} from '../authority/record.js';
-import { first } from '../authority/transitions.js';
-import { NeedsOperator, UsageError } from '../common/errors.js';
+} from '../ca/record.js';
+import { type CaFiles, readCaFiles } from '../ca/sources/ca-files.js';
+import { first } from '../ca/transitions.js';
 import type { KeyCertBundle } from '../pki/bundle.js';
 import { isSelfSigned, writeCertificates } from '../pki/certificate.js';
 import { rootOf } from '../pki/path.js';
+import { NeedsOperator, UsageError } from '../runtime/errors.js';
 import { CRL_FILE, type FoundCa } from './ca-secret.js';
 import { rootsIn } from './root-config-map.js';
 

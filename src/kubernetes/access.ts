@@ -1,7 +1,7 @@
 import { readFile } from 'node:fs/promises';
 import { isIPv6 } from 'node:net';
 import { join } from 'node:path';
-import { UsageError } from '../common/errors.js';
+import { UsageError } from '../runtime/errors.js';
 
 /** Where an API server is, and who we are to it. */
 export interface Access {

@@ -2,7 +2,7 @@ import type { ClientRequest, IncomingMessage } from 'node:http';
 import { request as httpsRequest } from 'node:https';
 import { createInterface } from 'node:readline';
 import { urlToHttpOptions } from 'node:url';
-import { type Clock, formatDuration } from '../common/time.js';
+import { type Clock, formatDuration } from '../runtime/time.js';
 import type { Access } from './access.js';
 import { hasStatus, KubernetesError } from './error.js';
 import type { Status } from './objects.js';

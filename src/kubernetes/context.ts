@@ -1,6 +1,6 @@
-import type { Cleanup } from '../common/cleanup.js';
-import { lazy } from '../common/once.js';
-import type { Clock } from '../common/time.js';
+import type { Cleanup } from '../runtime/cleanup.js';
+import { lazy } from '../runtime/once.js';
+import type { Clock } from '../runtime/time.js';
 import type { Cluster, ClusterOptions } from './cluster.js';
 import type { KubernetesSettings } from './settings.js';
 

@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { Context } from '../common/context.js';
-import { SECOND } from '../common/time.js';
+import type { Context } from '../runtime/context.js';
+import { SECOND } from '../runtime/time.js';
 import type { Call, Cluster, Query } from './cluster.js';
 import { hasStatus, KubernetesError } from './error.js';
 import { pages } from './list.js';

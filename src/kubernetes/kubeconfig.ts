@@ -3,8 +3,8 @@ import type { RequestOptions } from 'node:https';
 import { dirname, resolve } from 'node:path';
 import { parseDocument } from 'yaml';
 import { z } from 'zod';
-import { UsageError } from '../common/errors.js';
-import { lazy } from '../common/once.js';
+import { UsageError } from '../runtime/errors.js';
+import { lazy } from '../runtime/once.js';
 import type { Access, ClusterCredentials } from './access.js';
 
 const text = z.string().nullish();

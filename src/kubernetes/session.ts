@@ -1,8 +1,8 @@
 import { Agent } from 'node:https';
 import { createSecureContext } from 'node:tls';
 import { isDeepStrictEqual } from 'node:util';
-import { singleFlight } from '../common/once.js';
-import { type Clock, MINUTE, SECOND } from '../common/time.js';
+import { singleFlight } from '../runtime/once.js';
+import { type Clock, MINUTE, SECOND } from '../runtime/time.js';
 import type { Access, ClusterCredentials } from './access.js';
 
 export interface Session extends ClusterCredentials {

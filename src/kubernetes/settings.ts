@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { duration, path } from '../common/settings.js';
+import { duration, path } from '../runtime/settings.js';
 
 export const namespaceName = z
   .string()

@@ -1,7 +1,7 @@
-import type { Authority } from '../authority/authority.js';
-import type { Context } from '../common/context.js';
-import { SECOND } from '../common/time.js';
+import type { Authority } from '../ca/authority.js';
 import { distinct } from '../pki/certificate.js';
+import type { Context } from '../runtime/context.js';
+import { SECOND } from '../runtime/time.js';
 import type { Metrics, Sample } from './metrics.js';
 
 /** Adds the gauges for expiry, rotation and open problems. */

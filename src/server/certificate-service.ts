@@ -1,10 +1,10 @@
 import { Metadata, type ServerUnaryCall, type StatusObject } from '@grpc/grpc-js';
-import type { Refusal } from '../common/errors.js';
-import { REASON_TRAILER, REQUEST_ID_TRAILER, STATUS_OF } from '../common/grpc-status.js';
-import { SECOND } from '../common/time.js';
 import type { IstioCertificateRequest, IstioCertificateServiceServer } from '../generated/istio/v1/auth/ca.js';
 import { newRequestId } from '../issuance/decision.js';
 import type { CertificateRequest, Pipeline } from '../issuance/pipeline.js';
+import { REASON_TRAILER, REQUEST_ID_TRAILER, STATUS_OF } from '../protocol/grpc-status.js';
+import type { Refusal } from '../runtime/errors.js';
+import { SECOND } from '../runtime/time.js';
 import type { Credentials } from '../verifiers/verifier.js';
 import type { TlsListener } from './tls-listener.js';
 

@@ -1,5 +1,5 @@
 import type { Socket } from 'node:net';
-import { SECOND } from '../common/time.js';
+import { SECOND } from '../runtime/time.js';
 
 export interface Connections {
   /** Keeps count of a new connection. If that is one too many, it ends either this one or another. */

@@ -1,14 +1,14 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { logVerbosity, Server, ServerCredentials, setLogVerbosity } from '@grpc/grpc-js';
 import { HealthImplementation } from 'grpc-health-check';
-import type { Trust } from '../authority/trust.js';
-import type { Address } from '../common/address.js';
-import type { Log } from '../common/log.js';
-import { MINUTE, SECOND } from '../common/time.js';
+import type { Trust } from '../ca/trust.js';
 import { type FederationServer, FederationService } from '../generated/castellan/v1/federation.js';
 import { type TrustServer, TrustService } from '../generated/castellan/v1/trust.js';
 import { IstioCertificateServiceService } from '../generated/istio/v1/auth/ca.js';
 import type { Pipeline } from '../issuance/pipeline.js';
+import type { Address } from '../runtime/address.js';
+import type { Log } from '../runtime/log.js';
+import { MINUTE, SECOND } from '../runtime/time.js';
 import { certificateService } from './certificate-service.js';
 import { addReflection } from './reflection.js';
 import type { ServingCertificate } from './serving-certificate.js';

@@ -1,8 +1,8 @@
 import { createServer, type RequestListener } from 'node:http';
-import type { Address } from '../common/address.js';
-import { explain } from '../common/errors.js';
-import type { Log } from '../common/log.js';
-import { SECOND } from '../common/time.js';
+import type { Address } from '../runtime/address.js';
+import { explain } from '../runtime/errors.js';
+import type { Log } from '../runtime/log.js';
+import { SECOND } from '../runtime/time.js';
 import { listen } from './listen.js';
 
 export interface Page {

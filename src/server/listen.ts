@@ -1,6 +1,6 @@
 import { once } from 'node:events';
 import type { AddressInfo, Server } from 'node:net';
-import { type Address, formatAddress } from '../common/address.js';
+import { type Address, formatAddress } from '../runtime/address.js';
 
 /** Room for a whole cluster's pods to connect at once. The kernel caps it at net.core.somaxconn. */
 const BACKLOG = 16384;

@@ -1,7 +1,7 @@
 import { Counter, collectDefaultMetrics, Gauge, Histogram, Registry } from 'prom-client';
-import type { RefusalKind } from '../common/errors.js';
-import { SECOND } from '../common/time.js';
 import type { Decision } from '../issuance/decision.js';
+import type { RefusalKind } from '../runtime/errors.js';
+import { SECOND } from '../runtime/time.js';
 
 export interface Metrics {
   readonly registry: Registry;

@@ -2,7 +2,7 @@ import { readFileSync } from 'node:fs';
 import { BinaryReader } from '@bufbuild/protobuf/wire';
 import type { Server } from '@grpc/grpc-js';
 import { ReflectionService } from '@grpc/reflection';
-import { packageFile } from '../common/package.js';
+import { packageFile } from '../runtime/package.js';
 
 type Definitions = ConstructorParameters<typeof ReflectionService>[0];
 

@@ -1,11 +1,11 @@
-import type { Authority } from '../authority/authority.js';
-import type { Clock } from '../common/time.js';
-import { DAY, SECOND } from '../common/time.js';
+import type { Authority } from '../ca/authority.js';
 import { createCsr } from '../pki/create-csr.js';
 import { readCsr } from '../pki/csr.js';
 import { newLineage } from '../pki/serial.js';
 import { generateKey, localSigner, writePrivateKey } from '../pki/signer.js';
 import type { SpiffeId } from '../pki/spiffe-id.js';
+import type { Clock } from '../runtime/time.js';
+import { DAY, SECOND } from '../runtime/time.js';
 
 /** What a TLS listener presents, as PEM. */
 export interface ServingCertificate {

@@ -1,12 +1,12 @@
 import { createPublicKey } from 'node:crypto';
 import { z } from 'zod';
-import { path } from '../common/settings.js';
-import { type Clock, formatTime } from '../common/time.js';
-import { watchedFiles } from '../common/watched-files.js';
 import { type Certificate, readCertificates, writeCertificates } from '../pki/certificate.js';
 import { ANY_USAGE, SERVER_AUTH } from '../pki/extensions.js';
 import { earliestExpiry } from '../pki/path.js';
 import { readPrivateKey, writePrivateKey } from '../pki/signer.js';
+import { path } from '../runtime/settings.js';
+import { type Clock, formatTime } from '../runtime/time.js';
+import { watchedFiles } from '../runtime/watched-files.js';
 import type { ServingSource } from './serving-certificate.js';
 
 export const servingFilesSettings = z.strictObject({ chain: path, key: path });

@@ -1,5 +1,5 @@
 import { ServerInterceptingCall, type ServerInterceptor } from '@grpc/grpc-js';
-import { SECOND } from '../common/time.js';
+import { SECOND } from '../runtime/time.js';
 
 const RECEIVE_TIMEOUT = 20 * SECOND;
 

@@ -1,8 +1,8 @@
 import { constants } from 'node:crypto';
 import { createServer, type SecureContextOptions, type TLSSocket } from 'node:tls';
-import type { Address } from '../common/address.js';
-import type { Log } from '../common/log.js';
-import { SECOND } from '../common/time.js';
+import type { Address } from '../runtime/address.js';
+import type { Log } from '../runtime/log.js';
+import { SECOND } from '../runtime/time.js';
 import { connectionLimit } from './connection-limit.js';
 import { listen } from './listen.js';
 import type { ServingCertificate } from './serving-certificate.js';

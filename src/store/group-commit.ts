@@ -1,5 +1,5 @@
-import { lull } from '../common/lull.js';
-import type { Problems } from '../common/problems.js';
+import { lull } from '../runtime/lull.js';
+import type { Problems } from '../runtime/problems.js';
 import type { Ledger, LedgerEntry } from './ledger.js';
 
 /**

@@ -1,8 +1,8 @@
 import pg from 'pg';
 import { parseIntoClientConfig } from 'pg-connection-string';
-import { UsageError } from '../common/errors.js';
-import type { Secret } from '../common/settings.js';
-import { MINUTE, SECOND } from '../common/time.js';
+import { UsageError } from '../runtime/errors.js';
+import type { Secret } from '../runtime/settings.js';
+import { MINUTE, SECOND } from '../runtime/time.js';
 import { pendingMigrations } from './migrations.js';
 
 export type Query = <Row extends object>(sql: string, values?: unknown[]) => Promise<Row[]>;

@@ -1,4 +1,4 @@
-import type { Secret } from '../common/settings.js';
+import type { Secret } from '../runtime/settings.js';
 import { type Holder, type Ledger, type LedgerEntry, type LedgerQuery, SCAN_BATCH } from './ledger.js';
 import { openDatabase, type Query } from './postgres-database.js';
 

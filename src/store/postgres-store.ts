@@ -1,5 +1,5 @@
 import { randomUUID } from 'node:crypto';
-import type { Secret } from '../common/settings.js';
+import type { Secret } from '../runtime/settings.js';
 import { openDatabase } from './postgres-database.js';
 import type { Store, StoredValue } from './store.js';
 

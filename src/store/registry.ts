@@ -1,8 +1,8 @@
 import { join } from 'node:path';
 import { z } from 'zod';
-import { building } from '../common/cleanup.js';
-import { secret } from '../common/settings.js';
 import type { KubernetesContext } from '../kubernetes/context.js';
+import { building } from '../runtime/cleanup.js';
+import { secret } from '../runtime/settings.js';
 import type { Ledger } from './ledger.js';
 import type { Store } from './store.js';
 

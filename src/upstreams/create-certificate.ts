@@ -1,12 +1,12 @@
 import { readFile } from 'node:fs/promises';
 import { z } from 'zod';
 import type { CertificateCall, Client } from '../client/client.js';
-import { formatAddress } from '../common/address.js';
-import { Refusal } from '../common/errors.js';
-import { outsideCalls } from '../common/outside.js';
-import { namesRequired, requiredNamesOf } from '../common/required-names.js';
-import { address, duration, path, secret } from '../common/settings.js';
 import { readCertificates, writeCertificates } from '../pki/certificate.js';
+import { namesRequired, requiredNamesOf } from '../protocol/required-names.js';
+import { formatAddress } from '../runtime/address.js';
+import { Refusal } from '../runtime/errors.js';
+import { outsideCalls } from '../runtime/outside.js';
+import { address, duration, path, secret } from '../runtime/settings.js';
 import type { LeafRequest, Upstream } from './upstream.js';
 
 export const createCertificateSettings = z.strictObject({

@@ -1,12 +1,12 @@
 import { randomBytes } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
-import type { Context } from '../common/context.js';
-import { explain, Refusal } from '../common/errors.js';
-import { CallTimeout, outsideCalls } from '../common/outside.js';
-import { SECOND } from '../common/time.js';
 import type { Call, Method } from '../kubernetes/cluster.js';
 import type { KubernetesContext } from '../kubernetes/context.js';
 import { hasStatus, KubernetesError } from '../kubernetes/error.js';
+import type { Context } from '../runtime/context.js';
+import { explain, Refusal } from '../runtime/errors.js';
+import { CallTimeout, outsideCalls } from '../runtime/outside.js';
+import { SECOND } from '../runtime/time.js';
 
 export interface RequestSpec {
   readonly request: string;

@@ -1,9 +1,9 @@
 import { z } from 'zod';
-import type { Context } from '../common/context.js';
-import { Refusal } from '../common/errors.js';
-import { duration } from '../common/settings.js';
-import { MINUTE, SECOND } from '../common/time.js';
 import type { KubernetesContext } from '../kubernetes/context.js';
+import type { Context } from '../runtime/context.js';
+import { Refusal } from '../runtime/errors.js';
+import { duration } from '../runtime/settings.js';
+import { MINUTE, SECOND } from '../runtime/time.js';
 import { signingRequests } from './kubernetes-requests.js';
 import type { Upstream } from './upstream.js';
 

@@ -1,6 +1,6 @@
 import { z } from 'zod';
-import type { Context } from '../common/context.js';
 import type { KubernetesContext } from '../kubernetes/context.js';
+import type { Context } from '../runtime/context.js';
 import { createCertificateSettings, createCertificateUpstream } from './create-certificate.js';
 import { kubernetesCaSettings, kubernetesLeafSettings, kubernetesUpstream } from './kubernetes.js';
 import type { Upstream } from './upstream.js';

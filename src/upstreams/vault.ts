@@ -1,8 +1,8 @@
 import { isIP } from 'node:net';
 import { z } from 'zod';
-import type { Context } from '../common/context.js';
-import { explain, Refusal } from '../common/errors.js';
-import { SECOND } from '../common/time.js';
+import type { Context } from '../runtime/context.js';
+import { explain, Refusal } from '../runtime/errors.js';
+import { SECOND } from '../runtime/time.js';
 import { openVault } from '../vault/client.js';
 import { VaultError } from '../vault/http.js';
 import { vaultPath, vaultSettings } from '../vault/settings.js';

@@ -1,4 +1,3 @@
-import { formatDuration, formatTime, MINUTE } from '../common/time.js';
 import { createBundle, type KeyCertBundle } from '../pki/bundle.js';
 import { type Certificate, readCertificates } from '../pki/certificate.js';
 import { PkiError } from '../pki/error.js';
@@ -6,6 +5,7 @@ import { CLIENT_AUTH, CRL_SIGN, DIGITAL_SIGNATURE, KEY_CERT_SIGN, SERVER_AUTH } 
 import type { Names } from '../pki/name-constraints.js';
 import { buildPath, earliestExpiry, type Path } from '../pki/path.js';
 import type { Signer } from '../pki/signer.js';
+import { formatDuration, formatTime, MINUTE } from '../runtime/time.js';
 import { strayName, uncarriedName } from './names.js';
 
 // Nothing that an upstream sends is used before it has passed here. Each function throws a PkiError to say why not.

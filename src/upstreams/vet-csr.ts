@@ -1,10 +1,10 @@
-import { Refusal } from '../common/errors.js';
-import { namesRequired } from '../common/required-names.js';
 import type { VerifiedCsr } from '../pki/csr.js';
 import { BOOLEAN, DerReader, INTEGER, OCTET_STRING, OID, SEQUENCE, SET, tagged } from '../pki/der.js';
 import { PkiError } from '../pki/error.js';
 import { CLIENT_AUTH, DIGITAL_SIGNATURE, readExtensions, SERVER_AUTH } from '../pki/extensions.js';
 import type { Names } from '../pki/name-constraints.js';
+import { namesRequired } from '../protocol/required-names.js';
+import { Refusal } from '../runtime/errors.js';
 import { strayName, uncarriedName } from './names.js';
 
 // Attribute types and extensions, as the content of their OIDs.

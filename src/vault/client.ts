@@ -1,7 +1,7 @@
 import { z } from 'zod';
-import type { Context } from '../common/context.js';
-import { repeat } from '../common/repeat.js';
-import { SECOND } from '../common/time.js';
+import type { Context } from '../runtime/context.js';
+import { repeat } from '../runtime/repeat.js';
+import { SECOND } from '../runtime/time.js';
 import { VaultError, type VaultRequest, vaultHttp } from './http.js';
 import { loginOf } from './login.js';
 import type { VaultSettings } from './settings.js';

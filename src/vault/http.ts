@@ -3,8 +3,8 @@ import { readFileSync } from 'node:fs';
 import * as http from 'node:http';
 import * as https from 'node:https';
 import { z } from 'zod';
-import { isNetworkError, outsideCalls } from '../common/outside.js';
 import { readCertificates, writeCertificates } from '../pki/certificate.js';
+import { isNetworkError, outsideCalls } from '../runtime/outside.js';
 import type { VaultSettings } from './settings.js';
 
 const MAX_REPLY = 1024 * 1024;

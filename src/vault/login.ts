@@ -1,7 +1,7 @@
 import { readFile } from 'node:fs/promises';
 import { z } from 'zod';
-import { singleFlight } from '../common/once.js';
-import { type Clock, MINUTE, SECOND } from '../common/time.js';
+import { singleFlight } from '../runtime/once.js';
+import { type Clock, MINUTE, SECOND } from '../runtime/time.js';
 import type { VaultHttp } from './http.js';
 import type { VaultSettings } from './settings.js';
 

@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { duration, parsed, path, secret } from '../common/settings.js';
+import { duration, parsed, path, secret } from '../runtime/settings.js';
 
 function parseVaultAddress(text: string): string {
   const url = URL.canParse(text) ? new URL(text) : undefined;

@@ -1,8 +1,8 @@
 import { z } from 'zod';
-import { AWS_IAM_PREFIX, boundHeaders } from '../common/aws-tokens.js';
-import { Refusal } from '../common/errors.js';
-import { requestText, secureOrigin } from '../common/http-text.js';
-import { parsed } from '../common/settings.js';
+import { AWS_IAM_PREFIX, boundHeaders } from '../protocol/aws-tokens.js';
+import { Refusal } from '../runtime/errors.js';
+import { requestText, secureOrigin } from '../runtime/http-text.js';
+import { parsed } from '../runtime/settings.js';
 import { identityFrom, idTemplate, notAllowed } from './identity.js';
 import { enrolling } from './machine.js';
 import { askSts, vetPresigned } from './sts.js';

@@ -1,11 +1,11 @@
 import type { KeyObject } from 'node:crypto';
 import { readFile } from 'node:fs/promises';
 import { z } from 'zod';
-import { AWS_INSTANCE_PREFIX } from '../common/aws-tokens.js';
-import { explain, Refusal, UsageError } from '../common/errors.js';
-import { duration, path } from '../common/settings.js';
 import { readCertificates } from '../pki/certificate.js';
 import { describeKey } from '../pki/signer.js';
+import { AWS_INSTANCE_PREFIX } from '../protocol/aws-tokens.js';
+import { explain, Refusal, UsageError } from '../runtime/errors.js';
+import { duration, path } from '../runtime/settings.js';
 import { identityFrom, idTemplate, notAllowed } from './identity.js';
 import { enrollingOnce } from './machine.js';
 import type { Verifier, VerifierContext } from './verifier.js';

@@ -1,4 +1,4 @@
-import { Refusal } from '../common/errors.js';
+import { Refusal } from '../runtime/errors.js';
 import type { Caller, Credentials, Verifier } from './verifier.js';
 
 export const MAX_CREDENTIAL_BYTES = 16 * 1024;

@@ -1,14 +1,14 @@
 import { createHash } from 'node:crypto';
 import { z } from 'zod';
-import { orUnavailable, Refusal, UsageError } from '../common/errors.js';
-import { idPattern } from '../common/id-pattern.js';
-import { duration } from '../common/settings.js';
-import { formatTime } from '../common/time.js';
+import { enrolments } from '../enrolment/enrolments.js';
 import { type Certificate, parseCertificate } from '../pki/certificate.js';
 import { buildPath } from '../pki/path.js';
 import { lineageOfSerial } from '../pki/serial.js';
 import { parseSpiffeId, type SpiffeId } from '../pki/spiffe-id.js';
-import { enrolments } from './enrolments.js';
+import { idPattern } from '../protocol/id-pattern.js';
+import { orUnavailable, Refusal, UsageError } from '../runtime/errors.js';
+import { duration } from '../runtime/settings.js';
+import { formatTime } from '../runtime/time.js';
 import type { Caller, Verifier, VerifierContext } from './verifier.js';
 
 export const clientCertificateSettings = z.strictObject({

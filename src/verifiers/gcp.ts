@@ -1,6 +1,6 @@
 import { z } from 'zod';
-import { Refusal } from '../common/errors.js';
-import { fetchText, secureUrl } from '../common/http-text.js';
+import { Refusal } from '../runtime/errors.js';
+import { fetchText, secureUrl } from '../runtime/http-text.js';
 import { identityFrom, idTemplate, notAllowed } from './identity.js';
 import { enrolling, enrollingOnce } from './machine.js';
 import type { Verifier, VerifierContext } from './verifier.js';

@@ -1,8 +1,8 @@
 import type { z } from 'zod';
-import { Refusal, UsageError } from '../common/errors.js';
-import { parsed } from '../common/settings.js';
-import { parseTemplate, type Template } from '../common/template.js';
 import { isPathSegment, parseSpiffeId, type SpiffeId } from '../pki/spiffe-id.js';
+import { parseTemplate, type Template } from '../protocol/template.js';
+import { Refusal, UsageError } from '../runtime/errors.js';
+import { parsed } from '../runtime/settings.js';
 
 const parseIdTemplate = (text: string): Template => parseTemplate(text, '/', parseSpiffeId);
 

@@ -1,10 +1,10 @@
 import { z } from 'zod';
-import { orUnavailable, Refusal } from '../common/errors.js';
-import { looksLikeJoinToken, parseJoinToken } from '../common/join-token.js';
+import { enrolments, newEnrolment } from '../enrolment/enrolments.js';
+import { digestOf, isExposed, joinTokens, type StoredToken } from '../enrolment/join-tokens.js';
 import type { VerifiedCsr } from '../pki/csr.js';
 import { lineageFrom } from '../pki/serial.js';
-import { enrolments, newEnrolment } from './enrolments.js';
-import { digestOf, isExposed, joinTokens, type StoredToken } from './join-tokens.js';
+import { looksLikeJoinToken, parseJoinToken } from '../protocol/join-token.js';
+import { orUnavailable, Refusal } from '../runtime/errors.js';
 import type { Verifier, VerifierContext } from './verifier.js';
 
 export const joinTokenSettings = z.strictObject({ type: z.literal('join-token') });

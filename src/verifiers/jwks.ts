@@ -1,8 +1,8 @@
 import { createLocalJWKSet, errors, type JWTVerifyGetKey } from 'jose';
-import type { Context } from '../common/context.js';
-import { Refusal } from '../common/errors.js';
-import { singleFlight } from '../common/once.js';
-import { DAY, MINUTE, SECOND } from '../common/time.js';
+import type { Context } from '../runtime/context.js';
+import { Refusal } from '../runtime/errors.js';
+import { singleFlight } from '../runtime/once.js';
+import { DAY, MINUTE, SECOND } from '../runtime/time.js';
 
 export interface KeySet {
   /** Throws an `unavailable` refusal where an outage hides whether the key is the issuer's. */

@@ -1,6 +1,6 @@
 import { decodeJwt, errors, type JWTPayload, type JWTVerifyOptions, jwtVerify } from 'jose';
-import type { Context } from '../common/context.js';
-import { explain, Refusal } from '../common/errors.js';
+import type { Context } from '../runtime/context.js';
+import { explain, Refusal } from '../runtime/errors.js';
 import { type KeySet, keySet } from './jwks.js';
 
 export interface JwtIssuer {

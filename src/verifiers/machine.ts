@@ -1,7 +1,7 @@
-import { orUnavailable, Refusal } from '../common/errors.js';
+import { type Enrolment, enrolments, newEnrolment } from '../enrolment/enrolments.js';
 import type { VerifiedCsr } from '../pki/csr.js';
 import { lineageFrom } from '../pki/serial.js';
-import { type Enrolment, enrolments, newEnrolment } from './enrolments.js';
+import { orUnavailable, Refusal } from '../runtime/errors.js';
 import type { Caller, VerifierContext } from './verifier.js';
 
 type Machine = Pick<Caller, 'id' | 'principal' | 'attributes'>;

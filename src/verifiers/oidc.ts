@@ -1,9 +1,9 @@
 import { readFile } from 'node:fs/promises';
 import { z } from 'zod';
-import { Refusal } from '../common/errors.js';
-import { fetchText, parseSecureUrl, secureUrl } from '../common/http-text.js';
-import { path } from '../common/settings.js';
 import { readCertificates, writeCertificates } from '../pki/certificate.js';
+import { Refusal } from '../runtime/errors.js';
+import { fetchText, parseSecureUrl, secureUrl } from '../runtime/http-text.js';
+import { path } from '../runtime/settings.js';
 import { identityFrom, idTemplate, notAllowed } from './identity.js';
 import { enrolling, withLineage } from './machine.js';
 import type { Verifier, VerifierContext } from './verifier.js';

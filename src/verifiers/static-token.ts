@@ -1,8 +1,8 @@
 import { createHash } from 'node:crypto';
 import { z } from 'zod';
-import { Refusal, UsageError } from '../common/errors.js';
-import { spiffeId } from '../common/settings.js';
 import { trustDomainOf } from '../pki/spiffe-id.js';
+import { Refusal, UsageError } from '../runtime/errors.js';
+import { spiffeId } from '../runtime/settings.js';
 import type { Caller, Verifier, VerifierContext } from './verifier.js';
 
 const sha256 = z

@@ -1,8 +1,8 @@
 import { z } from 'zod';
-import { boundHeaders, GET_CALLER_IDENTITY } from '../common/aws-tokens.js';
-import { orUnavailable, Refusal } from '../common/errors.js';
-import { requestText } from '../common/http-text.js';
-import { MINUTE, SECOND } from '../common/time.js';
+import { boundHeaders, GET_CALLER_IDENTITY } from '../protocol/aws-tokens.js';
+import { orUnavailable, Refusal } from '../runtime/errors.js';
+import { requestText } from '../runtime/http-text.js';
+import { MINUTE, SECOND } from '../runtime/time.js';
 
 const SIGNING = ['Algorithm', 'Credential', 'Date', 'Expires', 'Signature', 'SignedHeaders'].map(
   (name) => `X-Amz-${name}`,

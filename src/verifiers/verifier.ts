@@ -1,9 +1,9 @@
-import type { Context } from '../common/context.js';
 import type { KubernetesContext } from '../kubernetes/context.js';
 import type { Certificate } from '../pki/certificate.js';
 import type { VerifiedCsr } from '../pki/csr.js';
 import type { Lineage } from '../pki/serial.js';
 import type { SpiffeId } from '../pki/spiffe-id.js';
+import type { Context } from '../runtime/context.js';
 import type { Ledger } from '../store/ledger.js';
 import type { Store } from '../store/store.js';
 

@@ -3,9 +3,9 @@ import { existsSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:
 import { join } from 'node:path';
 import { status } from '@grpc/grpc-js';
 import { beforeAll, describe, expect, test } from 'vitest';
-import { HOUR } from '../../src/common/time.js';
 import { writeCertificates } from '../../src/pki/certificate.js';
 import { writePrivateKey } from '../../src/pki/signer.js';
+import { HOUR } from '../../src/runtime/time.js';
 import { openSds, openWorkloadApi, readIdentity, startAgentCa, startTestAgent } from '../support/agent.js';
 import { WEB } from '../support/castellan.js';
 import { scratch, writeFiles } from '../support/directory.js';

@@ -1,7 +1,7 @@
 import { expect, test } from 'vitest';
 import { prune } from '../../src/app/upkeep.js';
-import { DAY } from '../../src/common/time.js';
-import { createJoinToken, joinTokens } from '../../src/verifiers/join-tokens.js';
+import { createJoinToken, joinTokens } from '../../src/enrolment/join-tokens.js';
+import { DAY } from '../../src/runtime/time.js';
 import { WEB } from '../support/castellan.js';
 import { openTestCore } from '../support/embedded.js';
 import { ledgerEntry } from '../support/ledger-contract.js';

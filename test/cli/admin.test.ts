@@ -1,8 +1,8 @@
 import { readdirSync, readFileSync, rmSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { beforeAll, describe, expect, test } from 'vitest';
-import { AUTHORITY_NAME, authorityRecords } from '../../src/authority/record.js';
-import { formatTime, HOUR } from '../../src/common/time.js';
+import { AUTHORITY_NAME, authorityRecords } from '../../src/ca/record.js';
+import { formatTime, HOUR } from '../../src/runtime/time.js';
 import { API, admin, adminJson, castellan, WEB, writeConfig } from '../support/castellan.js';
 import { scratch } from '../support/directory.js';
 import { movableClock, openTestCore, startEmbedded } from '../support/embedded.js';

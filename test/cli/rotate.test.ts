@@ -1,11 +1,11 @@
 import { readdirSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { expect, test } from 'vitest';
-import { enroll } from '../../src/agent/enroll.js';
-import { ensureRecord } from '../../src/authority/estate.js';
-import { DAY } from '../../src/common/time.js';
+import { enroll } from '../../src/agent/identity/enroll.js';
+import { ensureRecord } from '../../src/ca/context.js';
 import { readCertificates, writeCertificates } from '../../src/pki/certificate.js';
 import { writePrivateKey } from '../../src/pki/signer.js';
+import { DAY } from '../../src/runtime/time.js';
 import { admin, adminJson, castellan, startServer, WEB, writeConfig } from '../support/castellan.js';
 import { scratch } from '../support/directory.js';
 import { openTestCore } from '../support/embedded.js';

@@ -1,8 +1,8 @@
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { credentialFor, credentialSettings } from '../../src/client/credentials/credential.js';
-import { explain } from '../../src/common/errors.js';
 import { generateKey } from '../../src/pki/signer.js';
+import { explain } from '../../src/runtime/errors.js';
 import { scratch, writeFiles } from '../support/directory.js';
 import { startStandIn } from '../support/stand-in.js';
 

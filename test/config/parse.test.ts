@@ -1,10 +1,10 @@
 import { readFileSync } from 'node:fs';
 import { join, resolve } from 'node:path';
 import { afterEach, expect, test, vi } from 'vitest';
-import { UsageError } from '../../src/common/errors.js';
-import { DAY, HOUR, MINUTE } from '../../src/common/time.js';
 import { loadConfig } from '../../src/config/load.js';
 import { configJsonSchema } from '../../src/config/schema.js';
+import { UsageError } from '../../src/runtime/errors.js';
+import { DAY, HOUR, MINUTE } from '../../src/runtime/time.js';
 import { scratch, writeFiles } from '../support/directory.js';
 
 const load = (text, directory = scratch()) => {

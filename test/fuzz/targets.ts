@@ -1,7 +1,5 @@
 import assert from 'node:assert/strict';
 import { createPublicKey, X509Certificate } from 'node:crypto';
-import { formatJoinToken, newJoinToken, parseJoinToken } from '../../src/common/join-token.js';
-import { formatDuration, parseDuration } from '../../src/common/time.js';
 import { isSelfSigned, parseCertificate } from '../../src/pki/certificate.js';
 import { readCsr } from '../../src/pki/csr.js';
 import { DerReader, encode, SEQUENCE, tagged } from '../../src/pki/der.js';
@@ -11,6 +9,8 @@ import { buildPath } from '../../src/pki/path.js';
 import { readPem, writePem } from '../../src/pki/pem.js';
 import { describeKey, readPrivateKey } from '../../src/pki/signer.js';
 import { parseSpiffeId } from '../../src/pki/spiffe-id.js';
+import { formatJoinToken, newJoinToken, parseJoinToken } from '../../src/protocol/join-token.js';
+import { formatDuration, parseDuration } from '../../src/runtime/time.js';
 import { CA_EXTENSIONS, makeCa, openssl } from '../support/openssl.js';
 import { certificateOf, derOf, keyOf, opensslCsr } from '../support/pki.js';
 

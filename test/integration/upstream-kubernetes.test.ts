@@ -1,8 +1,8 @@
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { parse } from 'yaml';
 import { check } from '../../src/app/check.js';
-import { repeat } from '../../src/common/repeat.js';
-import { MINUTE, SECOND } from '../../src/common/time.js';
+import { repeat } from '../../src/runtime/repeat.js';
+import { MINUTE, SECOND } from '../../src/runtime/time.js';
 import { WEB } from '../support/castellan.js';
 import { startCluster, type TestCluster } from '../support/cluster.js';
 import { openTestCore, startEmbedded } from '../support/embedded.js';

@@ -1,6 +1,6 @@
 import { join } from 'node:path';
 import { beforeAll, expect, test } from 'vitest';
-import { HOUR } from '../../src/common/time.js';
+import { HOUR } from '../../src/runtime/time.js';
 import { staticTokens, WEB } from '../support/castellan.js';
 import { startCluster } from '../support/cluster.js';
 import { scratch } from '../support/directory.js';

@@ -1,7 +1,7 @@
 import { status } from '@grpc/grpc-js';
 import { expect, test } from 'vitest';
-import { fairQueue } from '../../src/common/queue.js';
 import { rateLimit } from '../../src/issuance/rate-limit.js';
+import { fairQueue } from '../../src/runtime/queue.js';
 import { WEB } from '../support/castellan.js';
 import { startEmbedded } from '../support/embedded.js';
 import { bearer, createCertificate, dial } from '../support/wire.js';

@@ -1,11 +1,11 @@
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
+import { openAudit } from '../../src/audit/log.js';
 import { createClient } from '../../src/client/client.js';
-import { Refusal } from '../../src/common/errors.js';
-import { openAudit } from '../../src/issuance/audit.js';
-import { gateBefore } from '../../src/issuance/gate.js';
 import { rateLimit } from '../../src/issuance/rate-limit.js';
+import { Refusal } from '../../src/runtime/errors.js';
+import { gateBefore } from '../../src/verifiers/throttle.js';
 import { API, jsonLines, WEB } from '../support/castellan.js';
 import { scratch } from '../support/directory.js';
 import { startEmbedded, testContext } from '../support/embedded.js';

@@ -1,9 +1,9 @@
 import { expect, test } from 'vitest';
-import { parseIdPattern } from '../../src/common/id-pattern.js';
-import { DAY, HOUR, MINUTE } from '../../src/common/time.js';
 import { loadConfig } from '../../src/config/load.js';
 import { lineageOfSerial } from '../../src/pki/serial.js';
 import { generateKey } from '../../src/pki/signer.js';
+import { parseIdPattern } from '../../src/protocol/id-pattern.js';
+import { DAY, HOUR, MINUTE } from '../../src/runtime/time.js';
 import { API, WEB } from '../support/castellan.js';
 import { startGcp } from '../support/gcp.js';
 import { openDesk } from '../verifiers/desk.js';

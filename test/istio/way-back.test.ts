@@ -1,5 +1,5 @@
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
-import { exportIstio } from '../../src/app/istio.js';
+import { exportIstio } from '../../src/admin/istio.js';
 import { secretPath, textsOf } from '../../src/kubernetes/secrets.js';
 import { writeCertificates } from '../../src/pki/certificate.js';
 import { startCluster, type TestCluster } from '../support/cluster.js';

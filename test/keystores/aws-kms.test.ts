@@ -1,10 +1,10 @@
 import { verify } from 'node:crypto';
 import { describe, expect, it } from 'vitest';
 import { check } from '../../src/app/check.js';
-import { ensureRecord } from '../../src/authority/estate.js';
-import { explain } from '../../src/common/errors.js';
-import { HOUR } from '../../src/common/time.js';
+import { ensureRecord } from '../../src/ca/context.js';
 import { generateKey } from '../../src/pki/signer.js';
+import { explain } from '../../src/runtime/errors.js';
+import { HOUR } from '../../src/runtime/time.js';
 import { scratch } from '../support/directory.js';
 import { movableClock, openTestCore, testContext } from '../support/embedded.js';
 import { keyStoreContract } from '../support/keystore-contract.js';

@@ -2,7 +2,7 @@ import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, it } from 'vitest';
 import { fileKeyStore } from '../../keystores/file.js';
-import { explain } from '../../src/common/errors.js';
+import { explain } from '../../src/runtime/errors.js';
 import { scratch } from '../support/directory.js';
 import { openTestCore } from '../support/embedded.js';
 import { keyStoreContract } from '../support/keystore-contract.js';

@@ -1,10 +1,10 @@
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { explain } from '../../src/common/errors.js';
-import { MINUTE } from '../../src/common/time.js';
 import { inCluster } from '../../src/kubernetes/access.js';
 import { connect } from '../../src/kubernetes/cluster.js';
 import { inform } from '../../src/kubernetes/informer.js';
 import { apiPath } from '../../src/kubernetes/objects.js';
+import { explain } from '../../src/runtime/errors.js';
+import { MINUTE } from '../../src/runtime/time.js';
 import { type Exchange, startStandIn } from '../support/api-server-stand-in.js';
 import { scratch, writeFiles } from '../support/directory.js';
 import { movableClock, testContext } from '../support/embedded.js';

@@ -1,8 +1,8 @@
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { stringify } from 'yaml';
-import { explain } from '../../src/common/errors.js';
 import { fromKubeconfigFile, fromKubeconfigText } from '../../src/kubernetes/kubeconfig.js';
+import { explain } from '../../src/runtime/errors.js';
 import { scratch, writeFiles } from '../support/directory.js';
 
 const kubeconfig = (user: object = { token: 'hunter2' }, cluster: object = {}, top: object = {}) => ({

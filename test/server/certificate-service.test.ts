@@ -1,7 +1,7 @@
 import { status } from '@grpc/grpc-js';
 import { beforeAll, expect, test } from 'vitest';
-import { Refusal } from '../../src/common/errors.js';
-import { HOUR, MINUTE, SECOND } from '../../src/common/time.js';
+import { Refusal } from '../../src/runtime/errors.js';
+import { HOUR, MINUTE, SECOND } from '../../src/runtime/time.js';
 import { API, WEB } from '../support/castellan.js';
 import { scratch } from '../support/directory.js';
 import { startEmbedded } from '../support/embedded.js';

@@ -1,7 +1,7 @@
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { z } from 'zod';
-import { explain } from '../../src/common/errors.js';
+import { explain } from '../../src/runtime/errors.js';
 import { recordsOf } from '../../src/store/records.js';
 import { sqliteStore } from '../../src/store/sqlite-store.js';
 import { scratch } from '../support/directory.js';

@@ -1,7 +1,7 @@
 import { statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { explain } from '../../src/common/errors.js';
+import { explain } from '../../src/runtime/errors.js';
 import { openDatabase } from '../../src/store/sqlite-database.js';
 import { sqliteLedger } from '../../src/store/sqlite-ledger.js';
 import { sqliteStore } from '../../src/store/sqlite-store.js';

@@ -1,9 +1,9 @@
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import type { Extensions } from '../../src/app/core.js';
-import { createLog } from '../../src/common/log.js';
-import { trackProblems } from '../../src/common/problems.js';
 import type { Settings } from '../../src/config/schema.js';
+import { createLog } from '../../src/runtime/log.js';
+import { trackProblems } from '../../src/runtime/problems.js';
 import { scratch } from './directory.js';
 
 // The CA in the test's own process, where its clock can be moved.

@@ -1,5 +1,5 @@
 import { spawnSync } from 'node:child_process';
-import { explain } from '../../src/common/errors.js';
+import { explain } from '../../src/runtime/errors.js';
 import { installCluster } from './cluster.js';
 import { istioProgram } from './istio.js';
 

@@ -1,14 +1,14 @@
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, describe, expect, test } from 'vitest';
-import { enroll } from '../../src/agent/enroll.js';
+import { enroll } from '../../src/agent/identity/enroll.js';
 import { check } from '../../src/app/check.js';
 import { createClient } from '../../src/client/client.js';
-import { HOUR } from '../../src/common/time.js';
+import { createJoinToken } from '../../src/enrolment/join-tokens.js';
 import { readCertificates, writeCertificates } from '../../src/pki/certificate.js';
 import { createCsr } from '../../src/pki/create-csr.js';
 import { generateKey, localSigner, writePrivateKey } from '../../src/pki/signer.js';
-import { createJoinToken } from '../../src/verifiers/join-tokens.js';
+import { HOUR } from '../../src/runtime/time.js';
 import { API, admin, WEB, writeConfig } from './castellan.js';
 import { scratch } from './directory.js';
 import { openTestCore, startEmbedded } from './embedded.js';

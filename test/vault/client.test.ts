@@ -1,6 +1,6 @@
 import { join } from 'node:path';
 import { expect, it, onTestFinished } from 'vitest';
-import { explain } from '../../src/common/errors.js';
+import { explain } from '../../src/runtime/errors.js';
 import { openVault } from '../../src/vault/client.js';
 import { vaultSettings } from '../../src/vault/settings.js';
 import { scratch } from '../support/directory.js';

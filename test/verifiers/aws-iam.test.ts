@@ -1,7 +1,7 @@
 import { afterEach, beforeEach, expect, test, vi } from 'vitest';
 import { credentialFor, credentialSettings } from '../../src/client/credentials/credential.js';
-import { MINUTE } from '../../src/common/time.js';
 import { generateKey } from '../../src/pki/signer.js';
+import { MINUTE } from '../../src/runtime/time.js';
 import { ACCOUNT, AWS_ROLE_ID, startSts } from '../support/aws-identity.js';
 import { startStandIn } from '../support/stand-in.js';
 import { openDesk } from './desk.js';

@@ -1,11 +1,11 @@
 import { join } from 'node:path';
 import { beforeAll, expect, test, vi } from 'vitest';
 import { credentialFor, credentialSettings } from '../../src/client/credentials/credential.js';
-import { AWS_INSTANCE_PREFIX } from '../../src/common/aws-tokens.js';
-import { HOUR } from '../../src/common/time.js';
+import { enrolments } from '../../src/enrolment/enrolments.js';
 import { encode, OCTET_STRING, SEQUENCE } from '../../src/pki/der.js';
 import { generateKey } from '../../src/pki/signer.js';
-import { enrolments } from '../../src/verifiers/enrolments.js';
+import { AWS_INSTANCE_PREFIX } from '../../src/protocol/aws-tokens.js';
+import { HOUR } from '../../src/runtime/time.js';
 import { AWS_INSTANCE_ID, INSTANCE, signDocument, startImds } from '../support/aws-identity.js';
 import { adminJson, writeConfig } from '../support/castellan.js';
 import { scratch } from '../support/directory.js';

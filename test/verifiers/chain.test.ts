@@ -1,5 +1,5 @@
 import { expect, test, vi } from 'vitest';
-import { Refusal } from '../../src/common/errors.js';
+import { Refusal } from '../../src/runtime/errors.js';
 import { verifyCaller } from '../../src/verifiers/chain.js';
 
 const credentials = { token: 'token', address: '127.0.0.1', header: () => undefined, certificates: () => [] };

@@ -1,11 +1,11 @@
 import { describe, expect, test } from 'vitest';
-import { requireRecord } from '../../src/authority/estate.js';
-import { DAY, HOUR } from '../../src/common/time.js';
+import { requireRecord } from '../../src/ca/context.js';
 import { parseCertificate } from '../../src/pki/certificate.js';
 import { createCsr } from '../../src/pki/create-csr.js';
 import { readCsr } from '../../src/pki/csr.js';
 import { leafSigner } from '../../src/pki/leaf.js';
 import { generateKey, localSigner } from '../../src/pki/signer.js';
+import { DAY, HOUR } from '../../src/runtime/time.js';
 import { API, staticTokens, WEB } from '../support/castellan.js';
 import { startEmbedded } from '../support/embedded.js';
 import { identityOf, openDesk } from './desk.js';

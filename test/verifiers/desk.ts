@@ -2,13 +2,13 @@ import type { KeyObject } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import { afterAll } from 'vitest';
 import { openPipeline } from '../../src/app/issuance.js';
-import { openAuthority } from '../../src/authority/authority.js';
+import { openAuthority } from '../../src/ca/authority.js';
 import { type Svid, svidOf } from '../../src/client/svid.js';
+import { createJoinToken } from '../../src/enrolment/join-tokens.js';
 import { writeCertificates } from '../../src/pki/certificate.js';
 import { createCsr } from '../../src/pki/create-csr.js';
 import { generateKey, localSigner, writePrivateKey } from '../../src/pki/signer.js';
 import { createMetrics } from '../../src/server/metrics.js';
-import { createJoinToken } from '../../src/verifiers/join-tokens.js';
 import { jsonLines } from '../support/castellan.js';
 import { movableClock, openTestCore } from '../support/embedded.js';
 

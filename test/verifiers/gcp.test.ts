@@ -1,8 +1,8 @@
 import { createHmac } from 'node:crypto';
 import { beforeAll, expect, test } from 'vitest';
 import { credentialFor, credentialSettings } from '../../src/client/credentials/credential.js';
-import { DAY, HOUR, MINUTE } from '../../src/common/time.js';
 import { generateKey } from '../../src/pki/signer.js';
+import { DAY, HOUR, MINUTE } from '../../src/runtime/time.js';
 import { movableClock } from '../support/embedded.js';
 import { GCP_ID, startGcp } from '../support/gcp.js';
 import { encodeJson, jwtKey } from '../support/jwt-issuer.js';

@@ -1,8 +1,8 @@
 import { expect, test } from 'vitest';
-import { parseJoinToken } from '../../src/common/join-token.js';
-import { HOUR } from '../../src/common/time.js';
-import { enrolments } from '../../src/verifiers/enrolments.js';
-import { joinTokens } from '../../src/verifiers/join-tokens.js';
+import { enrolments } from '../../src/enrolment/enrolments.js';
+import { joinTokens } from '../../src/enrolment/join-tokens.js';
+import { parseJoinToken } from '../../src/protocol/join-token.js';
+import { HOUR } from '../../src/runtime/time.js';
 import { API, startServer, WEB, writeConfig } from '../support/castellan.js';
 import { openDesk } from './desk.js';
 

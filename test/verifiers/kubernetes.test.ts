@@ -1,6 +1,6 @@
 import { describe, expect, onTestFinished, test, vi } from 'vitest';
-import { explain } from '../../src/common/errors.js';
-import { HOUR, SECOND } from '../../src/common/time.js';
+import { explain } from '../../src/runtime/errors.js';
+import { HOUR, SECOND } from '../../src/runtime/time.js';
 import { kubernetesVerifierSettings } from '../../src/verifiers/kubernetes/settings.js';
 import { readToken } from '../../src/verifiers/kubernetes/token.js';
 import { kubernetesVerifier } from '../../src/verifiers/kubernetes/verifier.js';

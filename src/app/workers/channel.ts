@@ -1,6 +1,6 @@
 import type { Worker } from 'node:cluster';
-import { explain } from '../../common/errors.js';
-import { SECOND } from '../../common/time.js';
+import { explain } from '../../runtime/errors.js';
+import { SECOND } from '../../runtime/time.js';
 import type { Page } from '../../server/http.js';
 import type { MetricFamily } from '../../server/merged-metrics.js';
 import type { Totals } from '../../server/status-page/rates.js';

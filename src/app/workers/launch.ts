@@ -1,6 +1,6 @@
 import cluster from 'node:cluster';
 import { fileURLToPath } from 'node:url';
-import { NeedsOperator, UsageError } from '../../common/errors.js';
+import { NeedsOperator, UsageError } from '../../runtime/errors.js';
 import { type Ask, channel, type PrimaryCalls, type WorkerCalls } from './channel.js';
 
 /** One worker, as the primary sees it. */

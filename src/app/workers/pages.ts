@@ -1,10 +1,10 @@
 import { Counter, collectDefaultMetrics, Gauge, Registry } from 'prom-client';
-import type { Problems } from '../../common/problems.js';
-import { MINUTE } from '../../common/time.js';
+import type { Problems } from '../../runtime/problems.js';
+import { MINUTE } from '../../runtime/time.js';
 import type { Page, Routes } from '../../server/http.js';
 import { familiesOf, type MergedMetrics } from '../../server/merged-metrics.js';
-import type { Crew } from './crew.js';
 import type { WorkerProcess } from './launch.js';
+import type { Crew } from './pool.js';
 
 export interface CrewPages {
   readonly routes: Routes;

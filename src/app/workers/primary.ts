@@ -1,19 +1,19 @@
-import { formatAddress } from '../../common/address.js';
-import { building } from '../../common/cleanup.js';
-import type { Log } from '../../common/log.js';
-import { trackProblems } from '../../common/problems.js';
-import { repeat } from '../../common/repeat.js';
-import { SECOND } from '../../common/time.js';
+import { openAuditOutput } from '../../audit/output.js';
 import type { Config } from '../../config/schema.js';
-import { openAuditOutput } from '../../issuance/audit-output.js';
+import { formatAddress } from '../../runtime/address.js';
+import { building } from '../../runtime/cleanup.js';
+import type { Log } from '../../runtime/log.js';
+import { trackProblems } from '../../runtime/problems.js';
+import { repeat } from '../../runtime/repeat.js';
+import { SECOND } from '../../runtime/time.js';
 import { startHttp } from '../../server/http.js';
 import { mergedMetrics } from '../../server/merged-metrics.js';
 import type { Totals } from '../../server/status-page/rates.js';
 import type { RunningCa } from '../serve.js';
 import type { Orders } from './channel.js';
-import { startCrew } from './crew.js';
 import { launchWorker, type WorkerProcess } from './launch.js';
 import { pagesOf } from './pages.js';
+import { startCrew } from './pool.js';
 
 const POLL_INTERVAL = 2 * SECOND;
 

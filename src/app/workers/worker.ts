@@ -1,9 +1,9 @@
 import cluster from 'node:cluster';
-import { explain } from '../../common/errors.js';
-import { createLog } from '../../common/log.js';
-import { MINUTE } from '../../common/time.js';
 import { parseSettings } from '../../config/parse.js';
 import { configSchema } from '../../config/schema.js';
+import { explain } from '../../runtime/errors.js';
+import { createLog } from '../../runtime/log.js';
+import { MINUTE } from '../../runtime/time.js';
 import type { Routes } from '../../server/http.js';
 import { familiesOf } from '../../server/merged-metrics.js';
 import { createMetrics } from '../../server/metrics.js';

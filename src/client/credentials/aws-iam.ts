@@ -1,8 +1,8 @@
 import { createHash, createHmac, createPublicKey, type KeyObject } from 'node:crypto';
 import { z } from 'zod';
-import { AWS_IAM_PREFIX, boundHeaders, GET_CALLER_IDENTITY } from '../../common/aws-tokens.js';
-import { secureOrigin } from '../../common/http-text.js';
 import { spkiOf } from '../../pki/signer.js';
+import { AWS_IAM_PREFIX, boundHeaders, GET_CALLER_IDENTITY } from '../../protocol/aws-tokens.js';
+import { secureOrigin } from '../../runtime/http-text.js';
 
 export const awsIamCredentialSettings = z.strictObject({
   type: z.literal('aws-iam'),

@@ -1,6 +1,6 @@
 import { z } from 'zod';
-import { AWS_INSTANCE_PREFIX } from '../../common/aws-tokens.js';
-import { fetchText, httpOrigin } from '../../common/http-text.js';
+import { AWS_INSTANCE_PREFIX } from '../../protocol/aws-tokens.js';
+import { fetchText, httpOrigin } from '../../runtime/http-text.js';
 
 export const awsInstanceCredentialSettings = z.strictObject({
   type: z.literal('aws-instance'),

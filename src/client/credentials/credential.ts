@@ -1,6 +1,6 @@
 import type { KeyObject } from 'node:crypto';
 import { z } from 'zod';
-import type { Clock } from '../../common/time.js';
+import type { Clock } from '../../runtime/time.js';
 import type { CertificateCall } from '../client.js';
 import { awsIamCredentialSettings, awsIamToken } from './aws-iam.js';
 import { awsInstanceCredentialSettings, awsInstanceToken } from './aws-instance.js';

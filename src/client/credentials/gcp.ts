@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { fetchText, httpOrigin } from '../../common/http-text.js';
+import { fetchText, httpOrigin } from '../../runtime/http-text.js';
 
 export const gcpCredentialSettings = z.strictObject({
   type: z.literal('gcp'),

@@ -1,6 +1,6 @@
 import { readFile } from 'node:fs/promises';
 import { z } from 'zod';
-import { path } from '../../common/settings.js';
+import { path } from '../../runtime/settings.js';
 
 export const tokenFileSettings = z.strictObject({ type: z.literal('token-file'), path });
 

@@ -1,10 +1,10 @@
 import { createHash } from 'node:crypto';
-import type { AuthorityView } from '../../authority/authority.js';
-import { VERSION } from '../../common/package.js';
-import { formatDuration, formatTime } from '../../common/time.js';
+import type { AuthorityView } from '../../ca/authority.js';
+import type { Plan } from '../../ca/rotation/planner.js';
 import { type Certificate, distinct } from '../../pki/certificate.js';
 import { describeKey } from '../../pki/signer.js';
-import type { Plan } from '../../rotation/planner.js';
+import { VERSION } from '../../runtime/package.js';
+import { formatDuration, formatTime } from '../../runtime/time.js';
 import type { Page } from '../http.js';
 import { type Html, html } from './html.js';
 import type { Rates } from './rates.js';

@@ -1,4 +1,4 @@
-import { type Clock, SECOND } from '../../common/time.js';
+import { type Clock, SECOND } from '../../runtime/time.js';
 import { type Html, html } from './html.js';
 
 export interface Totals {

@@ -1,5 +1,5 @@
-import type { AuthorityRecord } from '../../authority/record.js';
-import { formatTime, MINUTE } from '../../common/time.js';
+import type { AuthorityRecord } from '../../ca/record.js';
+import { formatTime, MINUTE } from '../../runtime/time.js';
 import { type Html, html } from './html.js';
 
 export interface Bar {

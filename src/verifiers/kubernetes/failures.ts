@@ -1,4 +1,4 @@
-import type { Clock } from '../../common/time.js';
+import type { Clock } from '../../runtime/time.js';
 
 /** Counts failures by key. A count starts again `window` after its first failure. */
 export interface Failures {

@@ -1,9 +1,9 @@
-import { Refusal } from '../../common/errors.js';
 import { pages } from '../../kubernetes/list.js';
 import { apiPath } from '../../kubernetes/objects.js';
 import type { SpiffeId } from '../../pki/spiffe-id.js';
+import { Refusal } from '../../runtime/errors.js';
+import type { Turns } from './api-call-queue.js';
 import type { Token } from './token.js';
-import type { Turns } from './turns.js';
 import { type Place, type Pod, type PodIndex, type PodObject, podOf, type Scope } from './workloads.js';
 
 /** Throws a `Refusal` unless the node agent that holds `token` shares a node with a pod of identity `id`. */

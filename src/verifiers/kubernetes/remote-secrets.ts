@@ -3,7 +3,7 @@ import { inform } from '../../kubernetes/informer.js';
 import { fromKubeconfigText } from '../../kubernetes/kubeconfig.js';
 import { apiPath, type KubernetesObject } from '../../kubernetes/objects.js';
 import type { VerifierContext } from '../verifier.js';
-import type { Member } from './member.js';
+import type { Member } from './cluster-verifier.js';
 
 /** The clusters that Istio's remote secrets describe, which come and go while we run. */
 export interface RemoteSecrets {

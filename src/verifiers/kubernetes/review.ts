@@ -1,6 +1,6 @@
-import { Refusal } from '../../common/errors.js';
 import type { Cluster } from '../../kubernetes/cluster.js';
 import { KubernetesError } from '../../kubernetes/error.js';
+import { Refusal } from '../../runtime/errors.js';
 import type { Token } from './token.js';
 
 interface ReviewStatus {

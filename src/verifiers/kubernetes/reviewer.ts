@@ -1,12 +1,12 @@
 import { createHash } from 'node:crypto';
-import { Refusal } from '../../common/errors.js';
-import { type Clock, SECOND } from '../../common/time.js';
 import type { Cluster } from '../../kubernetes/cluster.js';
+import { Refusal } from '../../runtime/errors.js';
+import { type Clock, SECOND } from '../../runtime/time.js';
 import type { Credentials } from '../verifier.js';
+import type { Turns } from './api-call-queue.js';
 import { recentFailures } from './failures.js';
 import { rejected, review } from './review.js';
 import type { Token } from './token.js';
-import type { Turns } from './turns.js';
 
 /** Has a token reviewed, or throws a `Refusal`. `genuine` says that its signature has been checked already. */
 export type Reviewer = (token: Token, genuine: boolean, from: Credentials) => Promise<void>;

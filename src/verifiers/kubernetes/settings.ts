@@ -1,6 +1,6 @@
 import { z } from 'zod';
-import { path } from '../../common/settings.js';
 import { namespaceName } from '../../kubernetes/settings.js';
+import { path } from '../../runtime/settings.js';
 
 const name = z.string().trim().min(1);
 const aliases = z.array(name).default([]);

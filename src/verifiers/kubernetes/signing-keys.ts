@@ -1,9 +1,9 @@
 import { createPublicKey, type JsonWebKey, type KeyObject, verify } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { singleFlight } from '../../common/once.js';
-import { MINUTE, SECOND } from '../../common/time.js';
 import type { Cluster } from '../../kubernetes/cluster.js';
 import { hasStatus } from '../../kubernetes/error.js';
+import { singleFlight } from '../../runtime/once.js';
+import { MINUTE, SECOND } from '../../runtime/time.js';
 import type { Token } from './token.js';
 
 /** `foreign` is another issuer's token. `unknown` leaves it to the API server. */

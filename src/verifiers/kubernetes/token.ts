@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { SECOND } from '../../common/time.js';
+import { SECOND } from '../../runtime/time.js';
 
 /** A service account token, taken apart. None of it has been checked. */
 export interface Token {

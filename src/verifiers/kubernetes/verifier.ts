@@ -1,11 +1,11 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { building } from '../../common/cleanup.js';
-import { Refusal } from '../../common/errors.js';
-import { SECOND } from '../../common/time.js';
 import { type Cluster, connect } from '../../kubernetes/cluster.js';
 import { fromKubeconfigFile } from '../../kubernetes/kubeconfig.js';
+import { building } from '../../runtime/cleanup.js';
+import { Refusal } from '../../runtime/errors.js';
+import { SECOND } from '../../runtime/time.js';
 import type { Verifier, VerifierContext } from '../verifier.js';
-import { type Member, type Membership, openMember, quote } from './member.js';
+import { type Member, type Membership, openMember, quote } from './cluster-verifier.js';
 import { followRemoteSecrets } from './remote-secrets.js';
 import type { KubernetesVerifierSettings } from './settings.js';
 import { readToken } from './token.js';

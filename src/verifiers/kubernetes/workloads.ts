@@ -1,7 +1,7 @@
-import type { Context } from '../../common/context.js';
 import type { Cluster } from '../../kubernetes/cluster.js';
 import { type Informer, inform } from '../../kubernetes/informer.js';
 import type { KubernetesObject } from '../../kubernetes/objects.js';
+import type { Context } from '../../runtime/context.js';
 
 export interface PodObject extends KubernetesObject {
   readonly spec?: { readonly nodeName?: string; readonly serviceAccountName?: string };

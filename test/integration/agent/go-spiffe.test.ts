@@ -1,6 +1,6 @@
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { enroll } from '../../../src/agent/enroll.js';
+import { enroll } from '../../../src/agent/identity/enroll.js';
 import { launchAgent, startAgentCa } from '../../support/agent.js';
 import { jsonLines, WEB } from '../../support/castellan.js';
 import { scratch } from '../../support/directory.js';

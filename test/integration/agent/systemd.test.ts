@@ -1,7 +1,7 @@
 import { readdirSync, readFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { beforeAll, expect, test } from 'vitest';
-import { packageFile } from '../../../src/common/package.js';
+import { packageFile } from '../../../src/runtime/package.js';
 import { BIN, castellan } from '../../support/castellan.js';
 import { scratch } from '../../support/directory.js';
 import { run } from '../../support/process.js';

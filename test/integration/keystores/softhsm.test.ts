@@ -5,7 +5,7 @@ import { beforeAll, expect, it } from 'vitest';
 import { findKeys, idOf } from '../../../keystores/pkcs11-objects.js';
 import { connectToken } from '../../../keystores/pkcs11-session.js';
 import { check } from '../../../src/app/check.js';
-import { outsideCalls } from '../../../src/common/outside.js';
+import { outsideCalls } from '../../../src/runtime/outside.js';
 import { scratch, writeFiles } from '../../support/directory.js';
 import { openTestCore } from '../../support/embedded.js';
 import { keyStoreContract, newKeyName } from '../../support/keystore-contract.js';

@@ -1,10 +1,10 @@
 import { describe, expect, test } from 'vitest';
-import { exportIstio, importIstio } from '../../../src/app/istio.js';
-import { readRecord } from '../../../src/authority/estate.js';
-import { DAY } from '../../../src/common/time.js';
+import { exportIstio, importIstio } from '../../../src/admin/istio.js';
+import { readRecord } from '../../../src/ca/context.js';
 import { configMapPath } from '../../../src/kubernetes/config-maps.js';
 import { secretPath, secretsPath } from '../../../src/kubernetes/secrets.js';
 import { writeCertificates } from '../../../src/pki/certificate.js';
+import { DAY } from '../../../src/runtime/time.js';
 import { adminJson, castellan, writeConfig } from '../../support/castellan.js';
 import { openTestCore, startEmbedded } from '../../support/embedded.js';
 import { istioCaSecret, istiodRoot } from '../../support/istiod-ca.js';

@@ -1,7 +1,7 @@
 import { afterAll, beforeAll, expect, test } from 'vitest';
-import { ensureRecord, readRecord } from '../../../src/authority/estate.js';
-import { migrate } from '../../../src/backup/migrate.js';
-import { takeSnapshot } from '../../../src/backup/snapshot.js';
+import { migrate } from '../../../src/admin/backup/migrate.js';
+import { takeSnapshot } from '../../../src/admin/backup/snapshot.js';
+import { ensureRecord, readRecord } from '../../../src/ca/context.js';
 import { admin, adminJson, BIN, castellan, WEB, writeConfig } from '../../support/castellan.js';
 import { scratch } from '../../support/directory.js';
 import { openTestCore, startEmbedded } from '../../support/embedded.js';

@@ -1,11 +1,11 @@
 import { chownSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
-import { explain } from '../../../src/common/errors.js';
+import { createJoinToken } from '../../../src/enrolment/join-tokens.js';
+import { explain } from '../../../src/runtime/errors.js';
 import { openDatabase } from '../../../src/store/postgres-database.js';
 import { postgresLedger } from '../../../src/store/postgres-ledger.js';
 import { postgresStore } from '../../../src/store/postgres-store.js';
-import { createJoinToken } from '../../../src/verifiers/join-tokens.js';
 import { castellan, WEB, writeConfig } from '../../support/castellan.js';
 import { scratch } from '../../support/directory.js';
 import { openTestCore, startEmbedded } from '../../support/embedded.js';

@@ -1,0 +1,117 @@
+import { createHash } from 'node:crypto';
+import { isDeepStrictEqual } from 'node:util';
+import { readRecord } from '../../ca/context.js';
+import { KEY_NAMES_KIND } from '../../ca/keys/keyring.js';
+import { AUTHORITY_KIND, AUTHORITY_NAME, authorityCodec, rootsOf } from '../../ca/record.js';
+import { NeedsOperator, UsageError } from '../../runtime/errors.js';
+import type { Ledger, LedgerEntry } from '../../store/ledger.js';
+import type { Store } from '../../store/store.js';
+import { TRANSFER_NAME, transferMarks } from '../../store/transfer-mark.js';
+import { withKeys } from './key-references.js';
+import { planKeys } from './place-keys.js';
+import { type RawRecord, readRecords, type Site, type Snapshot, unversioned } from './snapshot.js';
+
+/** A CA on its way into a store. */
+export interface Cargo {
+  /** The same for every attempt at one transfer, and for no other. */
+  readonly origin: string;
+  readonly snapshot: Snapshot;
+  /** Reads the ledger from its start. */
+  ledger(): AsyncIterable<readonly LedgerEntry[]> | Iterable<readonly LedgerEntry[]>;
+  /** The last chance to call it off, by throwing. */
+  confirm?(): Promise<void>;
+}
+
+export interface Counts {
+  readonly records: number;
+  readonly keys: number;
+  readonly certificates: number;
+}
+
+export function digestOf({ authority, records }: Snapshot): string {
+  return createHash('sha256').update(JSON.stringify({ authority, records })).digest('hex');
+}
+
+/**
+ * Fills an empty store, and reads everything back. The authority record goes in last, so nothing can serve from a
+ * half-filled store, and every step before it can be taken again. Gives undefined if an earlier attempt had finished.
+ */
+export async function transfer(target: Site, cargo: Cargo): Promise<Counts | undefined> {
+  const { store, ledger, trustDomain } = target;
+  const { origin, snapshot } = cargo;
+  const { trustDomain: theirs } = authorityCodec.decode(AUTHORITY_NAME, snapshot.authority);
+  if (theirs !== trustDomain) {
+    throw new UsageError(`that is the CA of trust domain ${theirs}, not ${trustDomain}; correct trustDomain`);
+  }
+
+  const marks = transferMarks(store);
+  const mark = await marks.get(TRANSFER_NAME);
+  if (mark?.value.origin !== origin) await requireEmpty(target);
+  else if (await readRecord(target)) return undefined;
+  if (!ledger) await requireNoEntries(cargo);
+  const placeKeys = await planKeys(target.keys, snapshot.keys);
+
+  if (!(await marks.put(TRANSFER_NAME, { origin, digest: digestOf(snapshot) }, mark?.version))) throw contested();
+  const moved = await placeKeys();
+  const records = snapshot.records.map((record) => ({ ...record, value: withKeys(record.value, moved) }));
+  await mirror(store, records);
+  const certificates = ledger ? await copyLedger(cargo, ledger) : 0;
+  await cargo.confirm?.();
+  if (!(await store.put(AUTHORITY_KIND, AUTHORITY_NAME, withKeys(snapshot.authority, moved)))) throw contested();
+  return { records: records.length + 1, keys: snapshot.keys.length, certificates };
+}
+
+const contested = (): Error =>
+  new NeedsOperator('something else is writing to the target store; stop it, and start again with an empty store');
+
+async function requireEmpty(target: Site): Promise<void> {
+  const record = await readRecord(target);
+  if (record) {
+    const roots = rootsOf(record.current).map(({ name }) => `"${name}"`);
+    throw new NeedsOperator(`the target store already holds a CA, under root ${roots}; use an empty store`);
+  }
+  // A first start that failed leaves key names and nothing else.
+  const held = (await target.store.kinds()).filter((kind) => kind !== KEY_NAMES_KIND);
+  if ((await target.ledger?.find({ limit: 1 }))?.length) held.push('certificates');
+  if (held.length > 0) {
+    throw new NeedsOperator(`the target store holds part of another CA (${held.join(', ')}); use an empty store`);
+  }
+}
+
+async function requireNoEntries(cargo: Cargo): Promise<void> {
+  for await (const _ of cargo.ledger()) {
+    throw new UsageError('the target store keeps no ledger; to leave the ledger behind, add --no-ledger');
+  }
+}
+
+/** Makes `wanted` the store's only records, whatever an earlier attempt has left. */
+async function mirror(store: Store, wanted: readonly RawRecord[]): Promise<void> {
+  const pathOf = ({ kind, name }: RawRecord): string => `${kind}/${name}`;
+  const left = new Map((await readRecords(store)).map((record) => [pathOf(record), record]));
+  for (const record of wanted) {
+    const present = left.get(pathOf(record));
+    left.delete(pathOf(record));
+    if (present?.value !== record.value) await store.put(record.kind, record.name, record.value, present?.version);
+  }
+  for (const { kind, name, version } of left.values()) await store.delete(kind, name, version);
+  if (!isDeepStrictEqual((await readRecords(store)).map(unversioned), wanted)) throw contested();
+}
+
+async function copyLedger(cargo: Cargo, ledger: Ledger): Promise<number> {
+  let count = 0;
+  for await (const batch of cargo.ledger()) {
+    await ledger.append(await missingFrom(ledger, batch));
+    const [lost] = await missingFrom(ledger, batch);
+    if (lost) throw new Error(`certificate ${lost.serial} did not read back from the target's ledger as written`);
+    count += batch.length;
+  }
+  return count;
+}
+
+/** Whole entries are compared, since two upstreams may have chosen one serial. */
+export async function missingFrom(ledger: Ledger, batch: readonly LedgerEntry[]): Promise<LedgerEntry[]> {
+  const textOf = (entry: LedgerEntry): string => JSON.stringify(entry, Object.keys(entry).sort());
+  const found = await ledger.find({ serials: batch.map(({ serial }) => serial), limit: Number.MAX_SAFE_INTEGER });
+  const present = new Set(found.map(textOf));
+  return batch.filter((entry) => !present.has(textOf(entry)));
+}

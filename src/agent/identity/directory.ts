@@ -1,0 +1,83 @@
+import type { KeyObject } from 'node:crypto';
+import { rm } from 'node:fs/promises';
+import { join } from 'node:path';
+import { type Svid, svidOf } from '../../client/svid.js';
+import { readCertificates, writeCertificates } from '../../pki/certificate.js';
+import { describeKey, generateKey, type KeyType, readPrivateKey, writePrivateKey } from '../../pki/signer.js';
+import { type Access, makeDirectory, PRIVATE } from '../permissions.js';
+import { CURRENT, readIfThere, replaceFile, replaceFiles } from './files.js';
+import { lockDirectory } from './lock.js';
+
+export const SVID_FILES = { key: 'key.pem', chain: 'cert-chain.pem', roots: 'root-cert.pem' } as const;
+const PENDING_KEY = '.pending-key.pem';
+const DROPPED_ROOTS = '.dropped-roots';
+const MAX_DROPPED_ROOTS = 256;
+
+/** The directory that a machine's identity lives in, held by this process alone. */
+export interface Home {
+  readonly directory: string;
+  /** Undefined if there is no certificate. Throws if the files do not make an SVID. */
+  read(): Promise<Svid | undefined>;
+  /** `pins` are those of the join token that it was had with. */
+  write(svid: Svid, pins?: readonly string[]): Promise<void>;
+  /** The key to have certified. It is on disk before a token is spent on it, so a retry after a lost reply uses the same. */
+  nextKey(keyType: KeyType, current?: KeyObject): Promise<KeyObject>;
+  /** The `caId` of each root that the CA has stopped handing out. Its key may be in other hands. */
+  droppedRoots(): Promise<string[]>;
+  close(): void;
+}
+
+export async function openHome(directory: string, keyAccess: Access = PRIVATE): Promise<Home> {
+  const close = await makeDirectory(directory)
+    .then(() => lockDirectory(directory))
+    .catch((cause: unknown) => {
+      throw new Error(`cannot use ${directory}`, { cause });
+    });
+  const text = async (...path: string[]): Promise<string> =>
+    (await readIfThere(join(directory, ...path)))?.toString() ?? '';
+  const droppedRoots = async (): Promise<string[]> => (await text(CURRENT, DROPPED_ROOTS)).split('\n').filter(Boolean);
+  // Either file may be missing or damaged, and is then as good as empty.
+  const pendingKey = (): Promise<KeyObject | undefined> =>
+    text(PENDING_KEY)
+      .then(readPrivateKey)
+      .catch(() => undefined);
+  const rootsOnDisk = () =>
+    text(SVID_FILES.roots)
+      .then(readCertificates)
+      .catch(() => []);
+
+  return {
+    directory,
+    droppedRoots,
+    close,
+    async read() {
+      const [key = '', chain = '', roots = ''] = await Promise.all(Object.values(SVID_FILES).map((name) => text(name)));
+      try {
+        return chain === '' ? undefined : svidOf(readPrivateKey(key), { chain: [chain], roots });
+      } catch (cause) {
+        throw new Error(`the key, chain and roots in ${directory} do not make an identity`, { cause });
+      }
+    },
+    async write({ key, chain, roots }, pins = []) {
+      // Roots that were put there by hand, with no certificate, need not be the CA's own.
+      const before = (await text(SVID_FILES.chain)) === '' ? [] : await rootsOnDisk();
+      const known = new Set([...(await droppedRoots()), ...pins, ...before.map(({ caId }) => caId)]);
+      for (const { caId } of roots) known.delete(caId);
+      const readable = { ...keyAccess, mode: 0o644 };
+      await replaceFiles(directory, [
+        { name: SVID_FILES.key, content: writePrivateKey(key), access: keyAccess },
+        { name: SVID_FILES.chain, content: writeCertificates(chain), access: readable },
+        { name: SVID_FILES.roots, content: writeCertificates(roots), access: readable },
+        { name: DROPPED_ROOTS, content: [...known].slice(-MAX_DROPPED_ROOTS).join('\n'), access: PRIVATE },
+      ]);
+      if ((await pendingKey())?.equals(key)) await rm(join(directory, PENDING_KEY));
+    },
+    async nextKey(keyType, current) {
+      const saved = await pendingKey();
+      if (saved && describeKey(saved) === keyType && !current?.equals(saved)) return saved;
+      const key = await generateKey(keyType);
+      await replaceFile(directory, { name: PENDING_KEY, content: writePrivateKey(key), access: PRIVATE });
+      return key;
+    },
+  };
+}

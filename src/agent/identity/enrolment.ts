@@ -1,0 +1,152 @@
+import type { KeyObject } from 'node:crypto';
+import { type ClientSettings, createClient } from '../../client/client.js';
+import { type CredentialSettings, credentialFor } from '../../client/credentials/credential.js';
+import { fetchPinnedRoots } from '../../client/pinned-roots.js';
+import { requestSvid, type Svid } from '../../client/svid.js';
+import { type Certificate, writeCertificates } from '../../pki/certificate.js';
+import { describeKey, KEY_TYPES, type KeyType, writePrivateKey } from '../../pki/signer.js';
+import { looksLikeJoinToken, parseJoinToken } from '../../protocol/join-token.js';
+import { explain, Refusal, UsageError } from '../../runtime/errors.js';
+import type { Secret } from '../../runtime/settings.js';
+import { SECOND } from '../../runtime/time.js';
+import type { Home } from './directory.js';
+import { failover } from './failover.js';
+
+export interface EnrolmentSettings {
+  readonly servers: readonly string[];
+  readonly serverName?: string;
+  /** The first credential is one of these two. */
+  readonly token?: Secret;
+  readonly credential?: CredentialSettings;
+  /** The operator's roots for the CA's own certificate, as they are now. */
+  caRoots?(): readonly Certificate[];
+  readonly keyType?: KeyType;
+  readonly ttl?: number;
+  readonly signal?: AbortSignal;
+}
+
+/** A machine's dealings with its CA. Each new SVID is on disk before it is returned. */
+export interface Enrolment {
+  /** By the first credential. */
+  enrol(): Promise<Svid>;
+  /** By `held` or, if the CA will not have that, by the first credential. */
+  renew(held: Svid): Promise<Svid>;
+  /** The `caId`s of roots that the operator's join token or file names, and that the CA has never handed us. */
+  newRoots(held: Svid): Promise<string[]>;
+  /** Makes some other call to the CA. */
+  call<T>(held: Svid, call: (connection: ClientSettings) => Promise<T>): Promise<T>;
+}
+
+/** The CA's ways of saying that this kind of caller does not renew by certificate. */
+const NEEDS_CREDENTIAL = ['not_enrolled', 'credential_missing'];
+
+export function enrolmentOf(settings: EnrolmentSettings, home: Home): Enrolment {
+  const { serverName, token, credential, ttl, signal } = settings;
+  const anyServer = failover(settings.servers);
+  /** Spares the CA a refusal at each renewal. */
+  let credentialFirst = false;
+
+  /** A dead address must not use up a short lifetime. */
+  function limitsFor(held?: Svid): Pick<ClientSettings, 'serverName' | 'timeout' | 'signal'> {
+    const lifetime = held ? held.chain[0].notAfter - held.chain[0].notBefore : Infinity;
+    return { serverName, signal, timeout: Math.min(30 * SECOND, Math.max(3 * SECOND, lifetime / 10)) };
+  }
+
+  /** An old file or token must not bring back a root that the CA has dropped, perhaps because its key was stolen. */
+  async function trustFor(held?: Svid, pins: readonly string[] = []): Promise<{ roots: string; newPins: string[] }> {
+    const dropped = held ? await home.droppedRoots() : [];
+    const own = settings.caRoots?.() ?? [];
+    const roots = [...(held?.roots ?? []), ...own.filter(({ caId }) => !dropped.includes(caId))];
+    const known = [...dropped, ...roots.map(({ caId }) => caId)];
+    // A first enrolment goes by the roots that the operator names, if any, and by no others.
+    const newPins = !held && own.length > 0 ? [] : pins.filter((pin) => !known.includes(pin));
+    return { roots: writeCertificates(roots), newPins };
+  }
+
+  async function request(connection: ClientSettings, key: KeyObject, bearer?: string): Promise<Svid> {
+    const client = createClient(connection);
+    return requestSvid(client, key, { token: bearer, ttl }).finally(client.close);
+  }
+
+  async function tokenFor(key: KeyObject): Promise<string> {
+    const text = token?.().trim() ?? (credential && (await credentialFor(credential, key)).token);
+    if (!text) throw new UsageError('give a token with --token, --token-file or CASTELLAN_TOKEN, or a --credential');
+    if (looksLikeJoinToken(text) && !parseJoinToken(text))
+      throw new UsageError('this is not a whole join token; copy it again');
+    return text;
+  }
+
+  async function byCredential(newKey: KeyObject, held?: Svid): Promise<Svid> {
+    // Anyone on an instance can read its document, so the CA takes that only with a key that it has seen there.
+    const key = held && credential?.type === 'aws-instance' ? held.key : newKey;
+    if (credential && credential.type !== 'token-file' && !held && !settings.caRoots)
+      throw new UsageError(`the ${credential.type} credential needs the CA's roots; name them with --ca-file`);
+    const bearer = await tokenFor(key);
+    const pins = parseJoinToken(bearer)?.pins;
+    const { roots, newPins } = await trustFor(held, pins);
+    if (roots === '' && !pins) {
+      throw new UsageError(
+        'this is not a whole join token; copy it again or, for another kind of token, name the roots with --ca-file',
+      );
+    }
+    const limits = limitsFor(held);
+    const svid = await anyServer(async (server) => {
+      const pinned = newPins.length > 0 ? await fetchPinnedRoots(server, newPins, limits) : '';
+      return request({ ...limits, server, roots: roots + pinned }, key, bearer);
+    });
+    await home.write(svid, pins);
+    if (pins) credentialFirst = false;
+    return svid;
+  }
+
+  async function byCertificate(key: KeyObject, held: Svid): Promise<Svid> {
+    const identity = { key: writePrivateKey(held.key), chain: writeCertificates(held.chain) };
+    const svid = await call(held, (connection) => request({ ...connection, identity }, key));
+    await home.write(svid);
+    return svid;
+  }
+
+  async function call<T>(held: Svid, task: (connection: ClientSettings) => Promise<T>): Promise<T> {
+    const { roots } = await trustFor(held);
+    return anyServer((server) => task({ ...limitsFor(held), server, roots }));
+  }
+
+  async function tokenPins({ key }: Svid): Promise<readonly string[]> {
+    if (!token && credential?.type !== 'token-file') return [];
+    return parseJoinToken(await tokenFor(key).catch(() => ''))?.pins ?? [];
+  }
+
+  /** After an emergency rotation the CA is a stranger, and only a new join token can introduce it. */
+  async function hasNewJoinToken(held: Svid): Promise<boolean> {
+    return (await trustFor(held, await tokenPins(held))).newPins.length > 0;
+  }
+
+  return {
+    call,
+    async newRoots(held) {
+      const known = [...held.roots.map(({ caId }) => caId), ...(await home.droppedRoots())];
+      const named = [...(await tokenPins(held)), ...(settings.caRoots?.() ?? []).map(({ caId }) => caId)];
+      return named.filter((caId) => !known.includes(caId));
+    },
+    enrol: async () => byCredential(await home.nextKey(settings.keyType ?? 'P-256')),
+    async renew(held) {
+      const keyType = settings.keyType ?? KEY_TYPES.find((type) => type === describeKey(held.key)) ?? 'P-256';
+      const key = await home.nextKey(keyType, held.key);
+      try {
+        return await (credentialFirst ? byCredential : byCertificate)(key, held);
+      } catch (error) {
+        const triedCredential = credentialFirst;
+        credentialFirst = false;
+        if (triedCredential || !(error instanceof Refusal) || !(token ?? credential)) throw error;
+        const mayHelp =
+          error.kind === 'unauthenticated' || (error.reason === 'unreachable' && (await hasNewJoinToken(held)));
+        if (!mayHelp) throw error;
+        credentialFirst = NEEDS_CREDENTIAL.includes(error.reason);
+        return byCredential(key, held).catch((cause: unknown) => {
+          credentialFirst = false;
+          throw new Error(`${explain(error)}; nor did the first credential work`, { cause });
+        });
+      }
+    },
+  };
+}

@@ -1,0 +1,56 @@
+import { type handleServerStreamingCall, status } from '@grpc/grpc-js';
+import type { Svid } from '../../client/svid.js';
+import type { SpiffeWorkloadAPIServer } from '../../generated/spiffe/workload.js';
+import type { Certificate } from '../../pki/certificate.js';
+import { trustDomainOf } from '../../pki/spiffe-id.js';
+import type { FederatedRoots } from '../identity/federated.js';
+import type { Feed } from '../identity/feed.js';
+
+const SECURITY_HEADER = 'workload.spiffe.io';
+
+const concatenated = (certificates: readonly Certificate[]): Buffer =>
+  Buffer.concat(certificates.map(({ der }) => der));
+
+/** The X.509 calls of the SPIFFE Workload API. Each message is the whole state, and one is sent at each change. */
+export function createWorkloadApi(identity: Feed<Svid>, federated: Feed<FederatedRoots>): SpiffeWorkloadAPIServer {
+  function foreignBundles({ id }: Svid): Record<string, Buffer> {
+    const others = [...(federated.get() ?? [])].filter(([name]) => name !== trustDomainOf(id));
+    return Object.fromEntries(others.map(([name, roots]) => [`spiffe://${name}`, concatenated(roots)]));
+  }
+
+  function streamOf<Request, Response>(
+    responseFor: (svid: Svid) => Response,
+  ): handleServerStreamingCall<Request, Response> {
+    return (call) => {
+      const refuse = (code: status, details: string): void => void call.emit('error', { code, details });
+      // A program that has been tricked into making a request for someone else does not send this.
+      if (String(call.metadata.get(SECURITY_HEADER)) !== 'true')
+        return refuse(status.INVALID_ARGUMENT, `send the header ${SECURITY_HEADER}: true`);
+      if (!identity.get()) return refuse(status.UNAVAILABLE, 'the agent has no certificate yet');
+
+      function push(): void {
+        const svid = identity.get();
+        if (svid && call.writable) call.write(responseFor(svid));
+      }
+      for (const feed of [identity, federated]) call.on('close', feed.watch(push));
+      push();
+    };
+  }
+
+  return {
+    fetchX509Svid: streamOf((svid) => ({
+      svids: [
+        {
+          spiffeId: svid.id,
+          x509Svid: concatenated(svid.chain),
+          x509SvidKey: svid.key.export({ type: 'pkcs8', format: 'der' }),
+          bundle: concatenated(svid.roots),
+        },
+      ],
+      federatedBundles: foreignBundles(svid),
+    })),
+    fetchX509Bundles: streamOf((svid) => ({
+      bundles: { ...foreignBundles(svid), [`spiffe://${trustDomainOf(svid.id)}`]: concatenated(svid.roots) },
+    })),
+  };
+}

@@ -1,0 +1,97 @@
+import { setTimeout as sleep } from 'node:timers/promises';
+import { parseAddress } from '../../runtime/address.js';
+import type { Context } from '../../runtime/context.js';
+import { SECOND } from '../../runtime/time.js';
+import type { WorkerProcess } from './launch.js';
+
+/** The workers, kept at full strength. */
+export interface Crew {
+  readonly address: string;
+  /** Of the pages that they have. */
+  readonly paths: readonly string[];
+  /** Those that take connections now, the oldest first. */
+  serving(): WorkerProcess[];
+  restarts(): number;
+  /** Lets each drain. */
+  stop(): Promise<void>;
+}
+
+export interface CrewOptions extends Pick<Context, 'log' | 'problems'> {
+  readonly size: number;
+  readonly port: number;
+  readonly drainTimeout: number;
+  launch(port: number): WorkerProcess;
+}
+
+const FIRST_PAUSE = SECOND / 4;
+const LONGEST_PAUSE = 5 * SECOND;
+/** What a worker gets, after its drain, to close its stores and write its last lines. */
+const CLOSING_TIME = 15 * SECOND;
+
+/** Resolves when all of them serve. If one cannot, the rest are stopped and its error is thrown. */
+export async function startCrew(options: CrewOptions): Promise<Crew> {
+  const { size, drainTimeout, log, problems } = options;
+  const alive = new Set<WorkerProcess>();
+  const stopping = new AbortController();
+  const serving = (): WorkerProcess[] => [...alive].filter((worker) => worker.serving());
+  let { port } = options;
+  let restarts = 0;
+
+  function launch(): WorkerProcess {
+    const worker = options.launch(port);
+    alive.add(worker);
+    worker.ended.then(() => alive.delete(worker));
+    worker.started.then(
+      () => {
+        log.info({ worker: worker.id, pid: worker.pid }, 'a worker is ready');
+        if (serving().length === size) problems.clear('workers');
+      },
+      // Its end tells of that.
+      () => {},
+    );
+    return worker;
+  }
+
+  /** Workers that ask for port 0 share one port only while one of them holds it. After that they must name it. */
+  function keepPort(address: string): void {
+    if (port !== 0 || serving().length > 0) return;
+    port = parseAddress(address).port;
+    for (const starting of alive) starting.kill();
+  }
+
+  async function keepReplacing(first: WorkerProcess, address: string): Promise<void> {
+    for (let worker = first, pause = FIRST_PAUSE; ; worker = launch(), restarts++) {
+      const began = performance.now();
+      const cause = await worker.ended;
+      if (stopping.signal.aborted) return;
+      problems.report('workers', cause);
+      keepPort(address);
+      pause = performance.now() - began > 2 * LONGEST_PAUSE ? FIRST_PAUSE : Math.min(2 * pause, LONGEST_PAUSE);
+      await sleep(pause, undefined, { signal: stopping.signal }).catch(() => {});
+      if (stopping.signal.aborted) return;
+    }
+  }
+
+  async function stop(): Promise<void> {
+    stopping.abort();
+    const limit = setTimeout(() => {
+      for (const worker of alive) worker.kill();
+    }, drainTimeout + CLOSING_TIME);
+    // One that is still starting might not hear yet.
+    for (const { ask, started } of alive) started.then(() => ask('stop')).catch(() => {});
+    await Promise.all([...alive].map(({ ended }) => ended));
+    clearTimeout(limit);
+  }
+
+  try {
+    // One goes first, so that what is wrong with the set-up is said once, and a new CA is made once.
+    const { address, paths } = await launch().started;
+    const workers = [...alive, ...Array.from({ length: size - 1 }, launch)];
+    await Promise.all(workers.map(({ started }) => started));
+    for (const worker of workers) void keepReplacing(worker, address);
+    return { address, paths, serving, restarts: () => restarts, stop };
+  } catch (error) {
+    await stop();
+    throw error;
+  }
+}

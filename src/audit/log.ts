@@ -1,0 +1,83 @@
+import type { Decision } from '../issuance/decision.js';
+import { allowance } from '../issuance/rate-limit.js';
+import type { Context } from '../runtime/context.js';
+import { explain } from '../runtime/errors.js';
+import { repeat } from '../runtime/repeat.js';
+import { SECOND } from '../runtime/time.js';
+import { openAuditOutput } from './output.js';
+
+export interface Audit {
+  write(decision: Decision): void;
+  close(): Promise<void>;
+}
+
+/** Refusals that had no line of their own. `source` is the caller's ID or, if that is not known, its address. */
+interface Tally {
+  readonly source: string;
+  readonly reason: string;
+  count: number;
+}
+
+const MAX_CAUSE = 1000;
+const REFUSALS_PER_SOURCE = { rate: 50, burst: 5000 };
+const REFUSALS_IN_ALL = { rate: 200, burst: 20_000 };
+const MAX_TALLIES = 50;
+
+/**
+ * One JSON line for each decision. Anyone can cause a refusal, and must not be able to fill the disk that way, so a
+ * flood of refusals is counted and summed up once a second. A certificate always has its line.
+ */
+export function openAudit(file: string | undefined, { clock, problems }: Pick<Context, 'clock' | 'problems'>): Audit {
+  const output = openAuditOutput(file, problems);
+  const [sourceAllows, totalAllows] = [allowance(REFUSALS_PER_SOURCE, clock), allowance(REFUSALS_IN_ALL, clock)];
+  const tallies = new Map<string, Tally>();
+  let batch = '';
+
+  function flush(): void {
+    if (batch !== '') output.write(batch);
+    batch = '';
+  }
+
+  /** One write for all the decisions of a tick, and still before their replies leave. */
+  function add(line: object): void {
+    if (batch === '') process.nextTick(flush);
+    batch += `${JSON.stringify({ time: new Date(clock()).toISOString(), ...line })}\n`;
+  }
+
+  function tally(from: string, reason: string): void {
+    const source = tallies.size < MAX_TALLIES || tallies.has(`${reason} ${from}`) ? from : 'others';
+    const entry = tallies.get(`${reason} ${source}`) ?? { source, reason, count: 0 };
+    entry.count++;
+    tallies.set(`${reason} ${source}`, entry);
+  }
+
+  async function sumUp(): Promise<void> {
+    for (const entry of tallies.values()) add({ audit: 'refusals', ...entry });
+    tallies.clear();
+  }
+  const stop = repeat(SECOND, sumUp);
+
+  return {
+    write({ facts, grant, refusal }) {
+      if (grant) {
+        return add({
+          audit: 'issued',
+          ...facts,
+          serial: grant.serial,
+          notAfter: new Date(grant.notAfter).toISOString(),
+        });
+      }
+      const { reason, message, cause } = refusal;
+      const source = facts.caller ?? facts.address ?? 'controller';
+      if (!sourceAllows(source) || !totalAllows('')) return tally(source, reason);
+      const explained = cause === undefined ? undefined : explain(cause).slice(0, MAX_CAUSE);
+      add({ audit: 'refused', ...facts, reason, message, cause: explained });
+    },
+    async close() {
+      await stop();
+      await sumUp();
+      flush();
+      await output.finish();
+    },
+  };
+}

@@ -1,0 +1,35 @@
+import { closeSync, mkdirSync, openSync } from 'node:fs';
+import { dirname } from 'node:path';
+import { type LineOutput, lineOutput } from '../runtime/line-output.js';
+import type { Problems } from '../runtime/problems.js';
+
+/**
+ * `file`, or else standard output. A log that cannot be written is reported as a problem and does not stop the mesh:
+ * the ledger is the record that issuance waits for.
+ */
+export function openAuditOutput(file: string | undefined, problems: Problems): LineOutput {
+  // Asking for process.stdout puts a pipe in non-blocking mode, so a reader that stalls cannot stall us.
+  const output = file === undefined ? (process.stdout.fd ?? 1) : openFile(file);
+  const lines = lineOutput(output, (cause) =>
+    cause ? problems.report('audit', new Error('cannot write the audit log', { cause })) : problems.clear('audit'),
+  );
+  let open = true;
+  return {
+    // A descriptor that has been closed may come to stand for another file.
+    write: (text) => open && lines.write(text),
+    async finish() {
+      open = false;
+      await lines.finish();
+      if (file !== undefined) closeSync(output);
+    },
+  };
+}
+
+function openFile(file: string): number {
+  try {
+    mkdirSync(dirname(file), { recursive: true });
+    return openSync(file, 'a', 0o600);
+  } catch (cause) {
+    throw new Error(`cannot open the audit log ${file}; correct audit.file`, { cause });
+  }
+}

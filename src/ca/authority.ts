@@ -1,0 +1,163 @@
+import { NeedsOperator, orUnavailable, Refusal } from '../runtime/errors.js';
+import { singleFlight } from '../runtime/once.js';
+import { formatTime, wholeSeconds } from '../runtime/time.js';
+import { type Estate, ensureRecord, sourcesOf, updateRecord } from './context.js';
+import type { Approved, Issued, Issuer } from './issuers/issuer.js';
+import { issuersOf } from './issuers/issuers.js';
+import { type AuthorityRecord, expiryOf, generationsOf, shareAnchor } from './record.js';
+import { anchorsAt, type Trust, trustOf } from './trust.js';
+
+/** One version of the record with the issuer that goes with it. It is replaced whole. */
+export interface AuthorityView {
+  readonly record: AuthorityRecord;
+  readonly trust: Trust;
+  /** Absent when the old issuer is no longer trusted and the new one cannot be had. */
+  readonly issuer?: Issuer;
+}
+
+/** A leaf and the roots that go with it. */
+export interface Grant extends Issued {
+  readonly issuedAt: number;
+  readonly trust: Trust;
+}
+
+/** One replica's live CA. */
+export interface Authority {
+  view(): AuthorityView;
+  /** Why nothing can be signed now, if that is so. */
+  obstacle(): string | undefined;
+  /** Issues a leaf that a rotation will wait for. */
+  issue(request: Approved): Promise<Grant>;
+  /** Issues the server's own leaf. It follows a rotation at once, so none waits for it. */
+  issueServing(request: Approved): Promise<Grant>;
+  /** Follows the store. Like the next, it is called about once a second, and reports what goes wrong. */
+  followRecord(): Promise<void>;
+  /** Follows files and upstreams, and renews a delegated issuer. */
+  followSources(): Promise<void>;
+}
+
+/** The horizon is raised by a tenth of a lifetime more than is needed, so that writes are rare. */
+const SLACK = 0.1;
+
+export async function openAuthority(estate: Estate): Promise<Authority> {
+  const { clock, problems, log } = estate;
+  const issuers = issuersOf(estate, (change) => updateRecord(estate, change));
+  let view: AuthorityView;
+  /** Whether the last attempt to follow the store worked. Until the next one does, requests do not wait for it. */
+  let following = true;
+  let wantedHorizon = 0;
+
+  async function viewOf(record: AuthorityRecord, trust: Trust): Promise<AuthorityView> {
+    const issuer = await issuers.issuerFor(record.current);
+    await issuer.prepare?.(anchorsAt(trust, clock()));
+    return { record, trust, issuer };
+  }
+
+  async function adopt(record: AuthorityRecord): Promise<void> {
+    const sameEpoch = record.epoch === view.trust.epoch;
+    const trust = sameEpoch ? view.trust : trustOf(record);
+    try {
+      view = await viewOf(record, trust);
+      if (!sameEpoch)
+        log.info(
+          { phase: record.phase, roots: trust.roots.map(({ name }) => name) },
+          'the roots or the signer changed',
+        );
+    } catch (error) {
+      // To go on from the older record is safe, as for any stale replica, unless its root has been dropped.
+      const listed = generationsOf(record).some((known) => shareAnchor(known, view.record.current));
+      const distrusted = view.trust.roots.some(({ caId }) => record.distrusted.includes(caId));
+      if (!listed || distrusted || !view.issuer) view = { record, trust };
+      throw error;
+    }
+  }
+
+  /** Reads the record, and raises its horizon if a request needs that. */
+  const sync = singleFlight(async () => {
+    const horizon = wantedHorizon;
+    const done = await problems.watch('authority', async () => {
+      await adopt(
+        await updateRecord(estate, (record) => (record.horizon >= horizon ? record : { ...record, horizon })),
+      );
+      return true;
+    });
+    if (wantedHorizon === horizon) wantedHorizon = 0;
+    following = done === true;
+  });
+
+  /** Tries to have the horizon cover `notAfter`. Twice, since a write that is already under way may ask for less. */
+  async function cover(notAfter: number): Promise<void> {
+    for (let tries = 0; tries < 2 && view.record.horizon < notAfter; tries++) {
+      if (wantedHorizon < notAfter) wantedHorizon = Math.ceil(notAfter + SLACK * (notAfter - clock()));
+      if (following) await sync();
+    }
+  }
+
+  async function sign(request: Approved, from: AuthorityView, now: number, limit: number): Promise<Grant> {
+    const { id, hosts, csr, lineage, ttl, certSigner } = request;
+    const { issuer, trust } = from;
+    const notAfter = wholeSeconds(Math.min(now + ttl, issuer?.notAfter ?? 0, limit));
+    if (!issuer || notAfter <= now) {
+      throw new Refusal('unavailable', 'ca_not_ready', 'the CA cannot sign just now', { cause: obstacle() });
+    }
+    const anchors = anchorsAt(trust, now);
+    const issued = await orUnavailable('signer_unavailable', 'the certificate could not be signed', () =>
+      issuer.issue({ id, hosts, csr, lineage, certSigner, now, notAfter, anchors }),
+    );
+    return { issuedAt: now, trust, ...issued };
+  }
+
+  function obstacle(): string | undefined {
+    const { issuer, record } = view;
+    if (!issuer) return 'the CA key cannot be opened';
+    if (issuer.notAfter <= clock()) return 'the CA certificate has expired';
+    if (!issuer.working) return 'the signer is failing';
+    if (!following && wholeSeconds(record.horizon) <= clock())
+      return 'the CA record cannot be followed, and its horizon has passed';
+    return undefined;
+  }
+
+  async function pollSources(): Promise<void> {
+    const failures = await issuers.poll();
+    for (const source of sourcesOf(estate)) {
+      const topic = source === estate.next ? 'authority.next' : 'authority.source';
+      if (failures.has(source)) problems.report(topic, failures.get(source));
+      else problems.clear(topic);
+    }
+  }
+
+  await ensureRecord(estate);
+  await pollSources();
+  const record = await ensureRecord(estate);
+  const expiry = expiryOf(record.current);
+  if (expiry <= clock())
+    throw new NeedsOperator(
+      `the root expired at ${formatTime(expiry)}; replace it with \`castellan rotate emergency\``,
+    );
+  view = await viewOf(record, trustOf(record));
+
+  return {
+    view: () => view,
+    obstacle,
+    async issue(request) {
+      const now = clock();
+      const wanted = wholeSeconds(Math.min(now + request.ttl, view.issuer?.notAfter ?? 0));
+      if (wanted > view.record.horizon) await cover(wanted);
+      // If the horizon could not be raised, the leaf is shortened to it.
+      const from = view;
+      const grant = await sign(request, from, now, from.record.horizon);
+      if (grant.notAfter <= from.record.horizon) return grant;
+
+      // An upstream granted more than was asked. The leaf may go out only if this same epoch comes to cover it.
+      await cover(grant.notAfter);
+      if (view.trust === grant.trust && view.record.horizon >= grant.notAfter) return grant;
+      throw new Refusal('unavailable', 'horizon_exceeded', "the certificate's lifetime could not be recorded");
+    },
+    issueServing: (request) => sign(request, view, clock(), Infinity),
+    followRecord: sync,
+    async followSources() {
+      await pollSources();
+      await problems.watch('issuer', async () => view.issuer?.refresh());
+    },
+  };
+}

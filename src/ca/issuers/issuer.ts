@@ -1,0 +1,56 @@
+import type { KeyCertBundle } from '../../pki/bundle.js';
+import type { Certificate } from '../../pki/certificate.js';
+import type { VerifiedCsr } from '../../pki/csr.js';
+import type { Lineage } from '../../pki/serial.js';
+import type { SpiffeId } from '../../pki/spiffe-id.js';
+
+/** What policy has allowed. */
+export interface Approved {
+  readonly id: SpiffeId;
+  /** DNS names and IP addresses to carry beside the ID. */
+  readonly hosts: readonly string[];
+  readonly csr: VerifiedCsr;
+  readonly lineage: Lineage;
+  readonly ttl: number;
+  /** Istio's `CertSigner`, as the caller sent it. Only an upstream gives it a meaning. */
+  readonly certSigner?: string;
+}
+
+/** An approved request, with its lifetime settled. */
+export interface Order extends Omit<Approved, 'ttl'> {
+  readonly now: number;
+  readonly notAfter: number;
+  /** The leaf must chain to one of these. */
+  readonly anchors: readonly Certificate[];
+}
+
+export interface Issued {
+  /** PEM, one certificate each: the leaf, then its intermediates. */
+  readonly chain: readonly string[];
+  readonly serial: string;
+  /** An upstream may grant another lifetime than was ordered. */
+  readonly notAfter: number;
+  readonly issuerKeyId: string;
+}
+
+/** Turns orders into certificates. */
+export interface Issuer {
+  /** From the CA that signs leaves up to its root. Empty where that is not known before an upstream replies. */
+  readonly path: readonly Certificate[];
+  /** The CAs on `path` whose keys we can use, the leaves' own first. */
+  readonly signers: readonly KeyCertBundle[];
+  /** Whether the first of `path` is a short-lived CA whose key is only in this process's memory. */
+  readonly delegated?: boolean;
+  /** No leaf can outlive this. */
+  readonly notAfter: number;
+  /** False from a failure to sign until `refresh` finds that it is over. */
+  readonly working: boolean;
+  /**
+   * Present where an upstream picks the root. The server calls it each time it follows the record, with the roots
+   * that leaves may chain to now. If it throws, the server stays with the issuer that it had.
+   */
+  prepare?(anchors: readonly Certificate[]): Promise<void>;
+  issue(order: Order): Promise<Issued>;
+  /** Upkeep, called about once a second. What it throws is reported, and the issuer stays in use. */
+  refresh(): Promise<void>;
+}

@@ -1,0 +1,103 @@
+import { isDeepStrictEqual } from 'node:util';
+import { NeedsOperator, UsageError } from '../../runtime/errors.js';
+import { type Estate, openHeld, sourcesOf } from '../context.js';
+import { type AuthorityRecord, anchorsOf, type Generation, generationsOf, shareAnchor } from '../record.js';
+import type { Source, Supply } from '../sources/source.js';
+import { offer } from '../transitions.js';
+import type { Issuer } from './issuer.js';
+
+/** Finds the issuer for a generation, in the key store or among what the sources supply. */
+export interface Issuers {
+  /** Polls the sources, and offers the record what has changed. Gives the error of each one that is not in effect. */
+  poll(): Promise<Map<Source, unknown>>;
+  issuerFor(generation: Generation): Promise<Issuer>;
+}
+
+/** `update` applies a change to the record: in the store or, for a trial, to a copy. */
+export function issuersOf(
+  estate: Estate,
+  update: (change: (record: AuthorityRecord) => AuthorityRecord) => Promise<unknown>,
+): Issuers {
+  const latest = new Map<Source, Supply>();
+  const accepted = new Map<Source, Supply>();
+  let failures = new Map<Source, unknown>();
+  let inUse: Supply | undefined;
+
+  /** Whether the record should follow `source`, which now supplies `generation`. */
+  function concerns(record: AuthorityRecord, source: Source, generation: Generation): boolean {
+    const listed = generationsOf(record).some((known) => shareAnchor(known, generation));
+    const provides = (other: Source, wanted: Generation): boolean => {
+      const supplied = latest.get(other)?.generation;
+      return supplied ? shareAnchor(supplied, wanted) : holds(other, wanted);
+    };
+    // `authority.next` waits for a rotation and, under one root, leaves the last word to `authority`.
+    if (source === estate.next) return listed && !(estate.source.supply && provides(estate.source, generation));
+    if (!listed && estate.next?.supply && !latest.has(estate.next))
+      throw new NeedsOperator('authority.next cannot be read, and may be what signs now');
+    // Once a rotation has moved to `authority.next`, what `authority` names has had its day.
+    return listed || !(estate.next && provides(estate.next, record.current));
+  }
+
+  async function accept(source: Source, supply: Supply): Promise<void> {
+    await update((record) => {
+      try {
+        return concerns(record, source, supply.generation) ? offer(record, supply.generation, estate.timing()) : record;
+      } catch (error) {
+        if (!(error instanceof NeedsOperator)) throw error;
+        throw new NeedsOperator(
+          `the change to ${source.origin} is held back, because ${error.message}; to move safely, put the old material back, name the new under authority.next and run \`castellan rotate start\``,
+        );
+      }
+    });
+    accepted.set(source, supply);
+  }
+
+  async function find(generation: Generation): Promise<Supply> {
+    const sources = sourcesOf(estate);
+    if (generation.held) {
+      if (inUse && isDeepStrictEqual(inUse.generation.held, generation.held)) return inUse;
+      if (sources.some((source) => holds(source, generation))) {
+        return { generation, issuer: await estate.issuerFor(await openHeld(estate, generation)) };
+      }
+    } else {
+      const supplies = [...sources.map((source) => accepted.get(source)), ...latest.values(), inUse];
+      const supply = supplies.find((candidate) => candidate && shareAnchor(candidate.generation, generation));
+      if (supply) return supply;
+    }
+    const [failure] = failures.values();
+    const names = anchorsOf(generation).map(({ name }) => `"${name}"`);
+    throw (
+      failure ??
+      new UsageError(
+        `the store says to sign in ${generation.mode} mode under root ${names}, which neither authority nor authority.next provides; set that again, and move by \`castellan rotate start\``,
+      )
+    );
+  }
+
+  return {
+    async poll() {
+      const failed = new Map<Source, unknown>();
+      for (const source of sourcesOf(estate)) {
+        await source.supply?.().then(
+          (supply) => latest.set(source, supply),
+          (error: unknown) => failed.set(source, error),
+        );
+      }
+      for (const [source, supply] of latest) {
+        if (failed.has(source) || supply === accepted.get(source)) continue;
+        await accept(source, supply).catch((error: unknown) => failed.set(source, error));
+      }
+      failures = failed;
+      return failed;
+    },
+    async issuerFor(generation) {
+      inUse = await find(generation);
+      return inUse.issuer;
+    },
+  };
+}
+
+/** Whether `source` is the setting that goes with a generation whose key we hold. */
+export function holds(source: Source, generation: Generation): boolean {
+  return generation.held !== undefined && !source.supply && source.mode === generation.mode;
+}

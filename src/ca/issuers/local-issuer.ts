@@ -1,0 +1,55 @@
+import type { KeyCertBundle } from '../../pki/bundle.js';
+import { PkiError } from '../../pki/error.js';
+import { keyIdOf, leafSigner } from '../../pki/leaf.js';
+import { checkNameConstraints } from '../../pki/name-constraints.js';
+import { writePem } from '../../pki/pem.js';
+import { newSerial } from '../../pki/serial.js';
+import { Refusal } from '../../runtime/errors.js';
+import { MINUTE } from '../../runtime/time.js';
+import type { Issuer, Order } from './issuer.js';
+
+const MAX_BACKDATE = 2 * MINUTE;
+
+/** Signs each leaf with the bundle's own key. */
+export function localIssuer(bundle: KeyCertBundle): Issuer {
+  const signLeaf = leafSigner(bundle);
+  const intermediates = bundle.intermediates.map(({ pem }) => pem);
+  const issuerKeyId = keyIdOf(bundle.certificate).toString('hex');
+  let working = true;
+
+  return {
+    path: bundle.path,
+    signers: [bundle],
+    notAfter: bundle.notAfter,
+    get working() {
+      return working;
+    },
+    async issue(order) {
+      const { id, hosts, csr, lineage, now, notAfter } = order;
+      checkNames(bundle, order);
+      const serial = newSerial(now, lineage);
+      // For peers whose clocks are behind. ztunnel renews at the midpoint, so a short leaf is backdated less.
+      const notBefore = now - Math.min(MAX_BACKDATE, (notAfter - now) / 10);
+      try {
+        const leaf = await signLeaf({ serial, id, hosts, csr, notBefore, notAfter });
+        return { chain: [writePem('CERTIFICATE', leaf), ...intermediates], serial, notAfter, issuerKeyId };
+      } catch (cause) {
+        working = false;
+        throw new Refusal('unavailable', 'signer_unavailable', 'the CA key cannot be used just now', { cause });
+      }
+    },
+    async refresh() {
+      if (working) return;
+      await bundle.signer.sign(Buffer.from('Castellan checks that this key signs'));
+      working = true;
+    },
+  };
+}
+
+function checkNames({ path }: KeyCertBundle, { id, hosts }: Order): void {
+  try {
+    checkNameConstraints(path, { uris: [id], hosts });
+  } catch (error) {
+    throw error instanceof PkiError ? new Refusal('denied', 'name_constrained', error.message) : error;
+  }
+}

@@ -1,0 +1,28 @@
+import { z } from 'zod';
+import type { Claims } from '../../../keystores/create-once.js';
+import { type Clock, MINUTE } from '../../runtime/time.js';
+import { recordsOf } from '../../store/records.js';
+import type { Store } from '../../store/store.js';
+import { KEY_NAMES_KIND } from './keyring.js';
+
+/** AWS gives five minutes as the longest that a change takes to spread. */
+const RECENT = 10 * MINUTE;
+
+const claimSchema = z.strictObject({ reference: z.string(), claimedAt: z.number() });
+
+/** The claims on names in key stores of one type. They are kept in the store, which has the compare-and-swap. */
+export function keyClaims({ store, clock }: { store: Store; clock: Clock }, type: string): Claims {
+  const records = recordsOf(store, KEY_NAMES_KIND, claimSchema);
+  return {
+    async get(name) {
+      const claim = (await records.get(`${type}/${name}`))?.value;
+      return claim && { reference: claim.reference, recent: clock() < claim.claimedAt + RECENT };
+    },
+    async claim(name, reference, replacing) {
+      const { value } = await records.update(`${type}/${name}`, (held) =>
+        held && held.reference !== replacing ? held : { reference, claimedAt: clock() },
+      );
+      return value.reference;
+    },
+  };
+}

@@ -1,0 +1,94 @@
+import { formatDuration, formatTime } from '../../runtime/time.js';
+import { type AuthorityRecord, anchorsOf, expiryOf } from '../record.js';
+import { endOfWait, type Timing } from '../transitions.js';
+
+export type Step = 'start' | 'switch' | 'finish';
+
+export interface Circumstances extends Timing {
+  readonly maxTtl: number;
+  /** Start when the root is this old. */
+  readonly maxAge?: number;
+  /** Start when the root has this little life left. */
+  readonly lifeLeft?: number;
+  /** Whether there is anything to rotate to: we make our own roots, or new material has been named. */
+  readonly canStart: boolean;
+  /** When the last open join token expires that could not reach the CA once it has switched. */
+  readonly tokensUntil: number;
+}
+
+export interface Plan {
+  readonly step: Step;
+  /** Infinity if the step waits for a person. */
+  readonly dueAt: number;
+  readonly why: string;
+  /** Set if the root will have expired before a rotation could finish. */
+  readonly alarm?: string;
+}
+
+/** What comes next, when, and why. It is pure, so the command, the server and the tests all reach the same answer. */
+export function plan(record: AuthorityRecord, circumstances: Circumstances): Plan {
+  const { phase, waitUntil } = record;
+  const { tokensUntil } = circumstances;
+  const alarm = alarmFor(record, circumstances);
+  switch (phase) {
+    case 'stable':
+      return { step: 'start', ...schedule(record, circumstances), alarm };
+    case 'publishing':
+      return tokensUntil > waitUntil
+        ? { step: 'switch', dueAt: tokensUntil, why: 'an open join token knows only the old root until then', alarm }
+        : {
+            step: 'switch',
+            dueAt: waitUntil,
+            why: 'by then every certificate that came without the new root has expired',
+            alarm,
+          };
+    case 'retiring':
+      return {
+        step: 'finish',
+        dueAt: waitUntil,
+        why: 'by then every certificate under the outgoing root has expired',
+        alarm,
+      };
+  }
+}
+
+/** The longest that a phase lasts while leaves are being issued. */
+function phaseLength({ maxTtl, minWait, clockSkew }: Circumstances): number {
+  return Math.max(minWait, 1.1 * maxTtl + clockSkew);
+}
+
+function schedule(record: AuthorityRecord, circumstances: Circumstances): Pick<Plan, 'dueAt' | 'why'> {
+  if (!circumstances.canStart)
+    return { dueAt: Infinity, why: 'there is no new root to move to; name one under authority.next' };
+  const { maxAge = Infinity } = circumstances;
+  const rotationLength = 2 * phaseLength(circumstances);
+  const expiry = expiryOf(record.current);
+  const notBefore = Math.max(...anchorsOf(record.current).map((root) => root.notBefore));
+  // A root of our own is backdated, which must not count as age.
+  const madeAt = Math.max(notBefore, record.current.madeAt ?? 0);
+  const lifetime = expiry - madeAt;
+  const { lifeLeft = Math.min(Math.max(lifetime / 5, 2 * rotationLength), lifetime / 2) } = circumstances;
+
+  const triggers = [
+    { dueAt: expiry - lifeLeft, why: `the root then has ${formatDuration(lifeLeft)} left` },
+    { dueAt: madeAt + maxAge, why: `the root is then ${formatDuration(maxAge)} old` },
+  ];
+  const earliest = triggers.reduce((a, b) => (b.dueAt < a.dueAt ? b : a));
+  const resumeAt = (record.abortedAt ?? -Infinity) + rotationLength;
+  return resumeAt > earliest.dueAt ? { dueAt: resumeAt, why: 'the schedule pauses after an abort' } : earliest;
+}
+
+function alarmFor(record: AuthorityRecord, circumstances: Circumstances): string | undefined {
+  const { now, tokensUntil } = circumstances;
+  const expiry = expiryOf(record.current);
+  if (expiry <= now) return `the root expired at ${formatTime(expiry)}; replace it with \`castellan rotate emergency\``;
+  if (record.phase === 'retiring') return undefined;
+  const switchAt = record.phase === 'stable' ? endOfWait(record, circumstances) : Math.max(now, record.waitUntil);
+  const finishAt = Math.max(switchAt, tokensUntil) + phaseLength(circumstances);
+  if (finishAt <= expiry) return undefined;
+  const remedy =
+    tokensUntil > switchAt
+      ? 'end the open join tokens that know only that root with `castellan token revoke`'
+      : 'lower certificates.maxTtl and rotation.minWait';
+  return `the root expires at ${formatTime(expiry)}, but a rotation could not finish before ${formatTime(finishAt)}; ${remedy}, or use \`castellan rotate emergency\``;
+}

@@ -1,0 +1,127 @@
+import { isDeepStrictEqual } from 'node:util';
+import { joinTokens, stateOf } from '../../enrolment/join-tokens.js';
+import { NeedsOperator } from '../../runtime/errors.js';
+import { type Estate, requireRecord, updateRecord } from '../context.js';
+import { type AuthorityRecord, expiryOf, type Generation } from '../record.js';
+import { abort, emergency, finish, start, switchOver } from '../transitions.js';
+import { type Plan, plan, type Step } from './planner.js';
+import { bridged, hasSuccessor, proveSigns, successor } from './successor.js';
+
+export interface Schedule {
+  readonly maxAge?: number;
+  readonly lifeLeft?: number;
+  readonly destroyKeys: boolean;
+}
+
+export interface Outcome {
+  /** What this call did. Absent if nothing was due, or if another process got there first. */
+  readonly took?: Step | 'abort' | 'emergency';
+  readonly record: AuthorityRecord;
+}
+
+/** Each method decides afresh inside one compare-and-swap, so any number of them may run at once, or be killed. */
+export interface Rotation {
+  plan(record: AuthorityRecord): Promise<Plan>;
+  /** Takes the step that is due, if one is. */
+  step(): Promise<Outcome>;
+  /** Starts now, whatever the schedule says, towards `next` if that is given. Does nothing if a rotation is under way. */
+  start(next?: Generation): Promise<Outcome>;
+  abort(): Promise<Outcome>;
+  /**
+   * Replaces the roots at once, provided that the record is still at `epoch`. With `keepNew`, it keeps the newer
+   * root of the rotation under way, and makes none.
+   */
+  emergency(epoch: number, options: { keepNew: boolean; next?: Generation }): Promise<Outcome>;
+}
+
+export function rotationOf(estate: Estate, schedule: Schedule): Rotation {
+  const { store, keys, maxTtl, timing } = estate;
+
+  /** Without a bridge, a token that pins only the old root could not authenticate a server under the new one. */
+  async function tokensUntil({ phase, other }: AuthorityRecord): Promise<number> {
+    if (phase !== 'publishing' || !other || other.bridges.length > 0) return 0;
+    const stranded = (await joinTokens(store).list())
+      .map(({ value }) => value)
+      .filter(
+        (token) => stateOf(token, timing().now) === 'open' && !token.pins.some((pin) => other.anchors.includes(pin)),
+      );
+    return stranded.reduce((latest, { expiresAt }) => Math.max(latest, expiresAt), 0);
+  }
+
+  async function planFor(record: AuthorityRecord): Promise<Plan> {
+    const canStart = record.phase === 'stable' && (await hasSuccessor(estate, record));
+    return plan(record, { ...schedule, tokensUntil: await tokensUntil(record), ...timing(), maxTtl, canStart });
+  }
+
+  async function take(step: Step, record: AuthorityRecord, next?: Generation): Promise<AuthorityRecord> {
+    if (step === 'finish') return finish(record, timing());
+    if (step === 'switch') {
+      if (record.other) await proveSigns(estate, record.other);
+      return switchOver(record, timing());
+    }
+    if (expiryOf(record.current) <= timing().now) {
+      throw new NeedsOperator(
+        'the root has expired, so there is nothing to wait for; use `castellan rotate emergency`',
+      );
+    }
+    return start(record, await bridged(estate, record, next ?? (await successor(estate, record, 'planned'))), timing());
+  }
+
+  async function apply(choose: (record: AuthorityRecord) => Promise<Outcome>): Promise<Outcome> {
+    await requireRecord(estate);
+    let took: Outcome['took'];
+    const record = await updateRecord(estate, async (current) => {
+      const outcome = await choose(current);
+      took = outcome.record === current ? undefined : outcome.took;
+      return outcome.record;
+    });
+    return { took, record };
+  }
+
+  /** A key is struck off only after it is gone, so a crash in between just repeats the attempt. */
+  async function destroyUnusedKeys({ unusedKeys }: AuthorityRecord): Promise<void> {
+    for (const key of unusedKeys) {
+      await keys.destroy(key);
+      await updateRecord(estate, (record) => ({
+        ...record,
+        unusedKeys: record.unusedKeys.filter((other) => !isDeepStrictEqual(other, key)),
+      }));
+    }
+  }
+
+  return {
+    plan: planFor,
+    async step() {
+      const outcome = await apply(async (record) => {
+        const { step, dueAt } = await planFor(record);
+        return dueAt <= timing().now ? { took: step, record: await take(step, record) } : { record };
+      });
+      if (schedule.destroyKeys) await destroyUnusedKeys(outcome.record);
+      return outcome;
+    },
+    start: (next) =>
+      apply(async (record) =>
+        record.phase === 'stable' ? { took: 'start', record: await take('start', record, next) } : { record },
+      ),
+    abort: () =>
+      apply(async (record) => {
+        const aborted = abort(record, timing());
+        if (aborted.current !== record.current) await proveSigns(estate, aborted.current);
+        return { took: 'abort', record: aborted };
+      }),
+    emergency: (epoch, { keepNew, next }) =>
+      apply(async (record) => {
+        if (record.epoch !== epoch)
+          throw new Error('the CA changed while you were confirming; look at `castellan rotate status` and try again');
+        const replacement = next ?? (keepNew ? newerOf(record) : await successor(estate, record, 'emergency'));
+        await proveSigns(estate, replacement);
+        return { took: 'emergency', record: emergency(record, replacement, timing()) };
+      }),
+  };
+}
+
+/** The generation that the rotation under way brought in. */
+export function newerOf({ phase, current, other, abortedAt }: AuthorityRecord): Generation {
+  if (!other) throw new NeedsOperator('no rotation is under way, so there is no new root to keep');
+  return phase === 'publishing' || abortedAt !== undefined ? other : current;
+}

@@ -1,0 +1,108 @@
+import { createBundle, type KeyCertBundle } from '../../pki/bundle.js';
+import { type Certificate, isSelfSigned, writeCertificates } from '../../pki/certificate.js';
+import { PkiError } from '../../pki/error.js';
+import { rootOf } from '../../pki/path.js';
+import { NeedsOperator, UsageError } from '../../runtime/errors.js';
+import { type Estate, readRecord, updateRecord } from '../context.js';
+import { candidateKeys, type KeyChoice } from '../keys/pending-keys.js';
+import {
+  AUTHORITY_NAME,
+  type AuthorityRecord,
+  authorityRecords,
+  type Generation,
+  generationsOf,
+  newGeneration,
+  rootsOf,
+  shareAnchor,
+} from '../record.js';
+import { first, offer } from '../transitions.js';
+
+/** What an offline root sent back. */
+export interface SignedChain {
+  /** Our certificate and its issuers, in any order. */
+  readonly certificates: readonly Certificate[];
+  /** Every root to hand out. Without them, the root is looked for in the record and among `certificates`. */
+  readonly roots?: readonly Certificate[];
+}
+
+/** Pairs a signed chain with its key, and proves that the two can issue. It changes nothing. */
+export async function prepareIntermediate(
+  estate: Estate,
+  choice: KeyChoice,
+  signed: SignedChain,
+): Promise<{ generation: Generation; bundle: KeyCertBundle }> {
+  const { keys, trustDomain, clock } = estate;
+  const record = await readRecord(estate);
+  const known = record ? generationsOf(record) : [];
+  const newestFirst = [...signed.certificates].sort((a, b) => b.notAfter - a.notAfter);
+
+  let failure: unknown;
+  for (const key of await candidateKeys(estate, choice, known)) {
+    const signer = await keys.open(key).catch((error: unknown) => {
+      failure ??= error;
+    });
+    const certificate = signer && newestFirst.find(({ publicKey }) => publicKey.equals(signer.publicKey));
+    if (!signer || !certificate) continue;
+
+    const chain = signed.certificates;
+    const under = (roots: readonly Certificate[]): KeyCertBundle =>
+      usable(() => createBundle({ signer, certificate, chain, roots, trustDomain, now: clock() }));
+    const bundle = under(signed.roots ?? impliedRoots(under, chain, known));
+    // Where the key is to sign delegated issuers, this finds a path length that forbids them.
+    await estate.issuerFor(bundle);
+    const held = { key, chain: writeCertificates(bundle.path) };
+    return { generation: newGeneration('intermediate', bundle.roots, [rootOf(bundle.path)], held), bundle };
+  }
+  const names = signed.certificates.map(({ name }) => `"${name}"`).join(', ');
+  throw new UsageError(
+    `none of ${names} is for a key of this CA; have the output of \`castellan intermediate csr\` signed, with this configuration`,
+    { cause: failure },
+  );
+}
+
+/** The chain's own root and, if that is in use here, the roots that are handed out with it. */
+function impliedRoots(
+  under: (roots: readonly Certificate[]) => KeyCertBundle,
+  chain: readonly Certificate[],
+  known: readonly Generation[],
+): Certificate[] {
+  const root = rootOf(under([...chain.filter((ca) => ca.isCa && isSelfSigned(ca)), ...rootsOf(...known)]).path);
+  const beside = known.find(({ anchors }) => anchors.includes(root.caId));
+  return [root, ...(beside ? rootsOf(beside) : []).filter(({ caId }) => caId !== root.caId)];
+}
+
+function usable(build: () => KeyCertBundle): KeyCertBundle {
+  try {
+    return build();
+  } catch (error) {
+    if (!(error instanceof PkiError)) throw error;
+    throw new UsageError(
+      `the intermediate cannot sign valid certificates: ${error.message}; give a valid CA certificate, every CA above it, and its root`,
+    );
+  }
+}
+
+/** Puts `generation` to use at once, as the first CA or under a root in use. Under another root it does nothing. */
+export async function installAtOnce(
+  estate: Estate,
+  generation: Generation,
+): Promise<'installed' | 'renewed' | undefined> {
+  const { store, trustDomain, maxTtl, clock, timing } = estate;
+  // The root may have been in use before us, and those leaves must be waited for too.
+  const initial = first(trustDomain, generation, clock() + maxTtl, clock());
+  if (await authorityRecords(store).put(AUTHORITY_NAME, initial)) return 'installed';
+
+  const replaced = (record: AuthorityRecord): Generation | undefined =>
+    generationsOf(record).find((listed) => shareAnchor(listed, generation));
+  const record = await updateRecord(estate, (current) => {
+    const before = replaced(current);
+    // That source would offer its own intermediate again, and take the place back.
+    if (before && !before.held && estate.source.supply) {
+      throw new NeedsOperator(
+        `${estate.source.origin} supplies the CA under this root; set authority to { mode: intermediate } alone, install, then restart`,
+      );
+    }
+    return before ? offer(current, generation, timing()) : current;
+  });
+  return replaced(record) && 'renewed';
+}

@@ -1,0 +1,45 @@
+import { type Certificate, readCertificates, writeCertificates } from '../pki/certificate.js';
+import { type SpiffeBundle, toSpiffeBundle } from '../pki/spiffe-bundle.js';
+import { MINUTE } from '../runtime/time.js';
+import { type AuthorityRecord, generationsOf, rootsOf } from './record.js';
+
+/** The certificates of one epoch of the record, parsed. */
+export interface Trust {
+  readonly epoch: number;
+  /** What is handed out: the signer's roots first. */
+  readonly roots: readonly Certificate[];
+  readonly rootsPem: string;
+  /** The roots that leaves chain to, each with the time from which that is safe. */
+  readonly anchors: readonly { readonly root: Certificate; readonly trustedFrom: number }[];
+  readonly formerRoots: readonly Certificate[];
+  readonly bridges: readonly Certificate[];
+  /** The `caId`s of roots that were dropped in an emergency. */
+  readonly distrusted: readonly string[];
+}
+
+export function trustOf(record: AuthorityRecord): Trust {
+  const { epoch, current, formerRoots, distrusted } = record;
+  const roots = rootsOf(...generationsOf(record));
+  const anchors = current.roots
+    .filter(({ caId }) => current.anchors.includes(caId))
+    .map(({ pem, trustedFrom }) => ({ root: readCertificates(pem)[0], trustedFrom }));
+  return {
+    epoch,
+    roots,
+    rootsPem: writeCertificates(roots),
+    anchors,
+    formerRoots: formerRoots.flatMap(readCertificates),
+    bridges: current.bridges.flatMap(readCertificates),
+    distrusted,
+  };
+}
+
+/** The roots that a leaf issued at `now` may chain to. */
+export function anchorsAt({ anchors }: Trust, now: number): Certificate[] {
+  return anchors.filter(({ trustedFrom }) => trustedFrom <= now).map(({ root }) => root);
+}
+
+/** A new root must be published several refresh hints before it is used, and `minWait` is the least that it gets. */
+export function spiffeBundleOf({ roots, epoch }: Trust, minWait: number): SpiffeBundle {
+  return toSpiffeBundle(roots, epoch, Math.min(5 * MINUTE, minWait / 5));
+}

@@ -1,8 +1,0 @@
-import { z } from 'zod';
-import { path } from '../common/settings.js';
-
-export const crlSettings = z.strictObject({
-  /** The operator's lists. A `ca-crl.pem` in an authority's directory is read without being named here. */
-  file: path.optional(),
-  sign: z.boolean().default(false),
-});

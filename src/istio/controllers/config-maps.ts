@@ -1,0 +1,64 @@
+import { type ConfigMapObject, configMapPath, configMapsPath } from '../../kubernetes/config-maps.js';
+import { inform } from '../../kubernetes/informer.js';
+import { MANAGED_BY } from '../../kubernetes/secrets.js';
+import { type Controller, type ControllerContext, controllerOf, type Repairs } from './controller.js';
+import { watchNamespaces } from './namespaces.js';
+
+/** One file that every namespace of the mesh is given. */
+export interface Publication {
+  /** The ConfigMap's name. */
+  readonly name: string;
+  readonly key: string;
+  /** What the file should hold now. While it is undefined, nothing is written. */
+  text(): string | undefined;
+  /** Puts text that was found into the form that `text` gives, so that what only differs in form is left alone. */
+  normalise?(found: string): string;
+}
+
+/** istiod skips these too. */
+const SKIPPED = ['kube-public', 'kube-node-lease', 'local-path-storage'];
+
+/** Keeps a ConfigMap in every selected namespace. It leaves other keys as they are, and deletes nothing. */
+export function configMapController(
+  { name, key, text, normalise = (found) => found }: Publication,
+  namespaceSelector: string | undefined,
+  context: ControllerContext,
+): Controller {
+  const { cluster } = context;
+  const topic = `controllers.${name}`;
+  // Nearly all copies are alike, so they share one parse and one string.
+  let last: { found: string; content: string } | undefined;
+  function contentOf({ data }: ConfigMapObject): string | undefined {
+    const found = data?.[key];
+    if (found === undefined) return undefined;
+    if (last?.found !== found) last = { found, content: normalise(found) };
+    return last.content;
+  }
+
+  const namespaces = watchNamespaces(context, topic, (namespace) => !SKIPPED.includes(namespace), namespaceSelector);
+  const query = { fieldSelector: `metadata.name=${name}` };
+  const copies = inform(
+    cluster,
+    { path: '/api/v1/configmaps', query, topic: `${topic}.watch`, map: contentOf },
+    context,
+  );
+
+  async function write(namespace: string): Promise<void> {
+    const found = await cluster.get<ConfigMapObject>(configMapPath(namespace, name));
+    const wanted = text();
+    if (wanted === undefined || (found && contentOf(found) === wanted)) return;
+    const labels = { ...MANAGED_BY, ...found?.metadata.labels, 'istio.io/config': 'true' };
+    const body = { ...found, metadata: { ...found?.metadata, name, labels }, data: { ...found?.data, [key]: wanted } };
+    if (found) await cluster.request('PUT', configMapPath(namespace, name), { body });
+    else await cluster.request('POST', configMapsPath(namespace), { body });
+  }
+
+  function repairs(): Repairs {
+    const wanted = text();
+    const differs = (namespace: string): boolean => copies.items.get(`${namespace}/${name}`) !== wanted;
+    const stale = wanted === undefined ? [] : [...namespaces.items.keys()].filter(differs);
+    return new Map(stale.map((namespace) => [`${namespace}/${name}`, () => write(namespace)]));
+  }
+
+  return controllerOf({ topic, informers: [namespaces, copies], basis: text, repairs }, context);
+}

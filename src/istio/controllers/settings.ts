@@ -1,0 +1,39 @@
+import { z } from 'zod';
+import { namespaceName } from '../../kubernetes/settings.js';
+import { parseHostName } from '../../pki/names.js';
+import { KEY_TYPES } from '../../pki/signer.js';
+import { duration, parsed } from '../../runtime/settings.js';
+import { SECOND } from '../../runtime/time.js';
+
+const enabled = z.boolean().default(false);
+const objectName = z
+  .string()
+  .regex(/^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$/, 'must be lower-case letters, digits, dots and hyphens');
+
+const rootConfigMap = z.strictObject({
+  enabled,
+  name: objectName.default('istio-ca-root-cert'),
+  namespaceSelector: z.string({ error: 'write it as for kubectl -l, such as "mesh=on,tier!=test"' }).optional(),
+});
+
+const istiodTls = z.strictObject({
+  enabled,
+  revisions: z.array(objectName).default([]),
+  names: z.array(parsed(parseHostName)).default([]),
+});
+
+const citadelSecrets = z.strictObject({
+  enabled,
+  enableNamespacesByDefault: z.boolean().default(true),
+  keyType: z.enum(KEY_TYPES).default('RSA-2048'),
+});
+
+export const controllerSettings = z.strictObject({
+  istioNamespace: namespaceName.default('istio-system'),
+  leaseDuration: duration(2 * SECOND).prefault('15s'),
+  rootConfigMap: rootConfigMap.prefault({}),
+  istiodTls: istiodTls.prefault({}),
+  citadelSecrets: citadelSecrets.prefault({}),
+});
+
+export type ControllerSettings = z.output<typeof controllerSettings>;
