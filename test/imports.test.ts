@@ -2,44 +2,67 @@ import { readdirSync, readFileSync } from 'node:fs';
 import { dirname, join, normalize } from 'node:path';
 import { expect, test } from 'vitest';
 
-// Each part may import only from itself and from the layers beneath its own. Biome checks for cycles between files.
+// A folder imports only from itself and from the rows above its own. Biome checks for cycles between files.
 const LAYERS = [
-  ['cli', 'index.ts'],
-  ['app'],
-  ['config'],
-  ['agent', 'federation'],
-  ['server', 'controllers', 'crl', 'backup'],
-  ['istio'],
-  ['issuance', 'rotation'],
-  ['authority'],
-  ['verifiers', 'upstreams'],
-  ['store', 'client'],
-  ['kubernetes', 'vault', 'keystores'],
-  ['common'],
   ['pki', 'generated'],
+  ['runtime'],
+  ['protocol'],
+  ['kubernetes', 'vault', 'keystores'],
+  ['store', 'client'],
+  ['upstreams'],
+  ['access'],
+  ['audit'],
+  ['enrolment'],
+  ['verifiers'],
+  ['ca'],
+  ['revocation'],
+  ['issuance'],
+  ['istio'],
+  ['admin'],
+  ['server'],
+  ['federation'],
+  ['agent'],
+  ['config'],
+  ['app'],
+  ['cli', 'index.ts'],
 ];
 
 const partOf = (file: string) =>
   file.startsWith('keystores/') ? 'keystores' : file.split('/')[1].replace(/\.js$/, '.ts');
-const depthOf = (part: string) => LAYERS.findIndex((layer) => layer.includes(part));
+const rowOf = (part: string) => LAYERS.findIndex((layer) => layer.includes(part));
 
-const imports = ['src', 'keystores']
+const sources = ['src', 'keystores']
   .flatMap((top) => readdirSync(top, { recursive: true, encoding: 'utf8' }).map((name) => join(top, name)))
   .filter((file) => file.endsWith('.ts'))
-  .flatMap((file) =>
-    [...readFileSync(file, 'utf8').matchAll(/(?:from |import\()'(\.[^']+)'/g)].map(([, path]) => {
+  .map((file) => ({ file, part: partOf(file), text: readFileSync(file, 'utf8') }));
+
+const imports = sources
+  .flatMap(({ file, part, text }) =>
+    [...text.matchAll(/(?:from |import\()'(\.[^']+)'/g)].map(([, path]) => {
       const target = normalize(join(dirname(file), path));
-      return { text: `${file} imports ${target}`, from: partOf(file), to: partOf(target) };
+      return { text: `${file} imports ${target}`, from: part, to: partOf(target) };
     }),
   )
   .filter(({ from, to }) => from !== to);
 
-test('imports point down', () => {
+const filesWith = (pattern: RegExp, concerns: (part: string) => boolean) =>
+  sources.filter(({ part, text }) => concerns(part) && pattern.test(text)).map(({ file }) => file);
+
+test('every folder has a row, and imports only from the rows above it', () => {
   expect(imports.length).toBeGreaterThan(100);
-  const wrong = imports.filter(({ from, to }) => depthOf(from) < 0 || depthOf(to) <= depthOf(from));
-  expect(wrong.map(({ text }) => text)).toEqual([]);
+  expect(sources.filter(({ part }) => rowOf(part) < 0).map(({ file }) => file)).toEqual([]);
+  expect(imports.filter(({ from, to }) => rowOf(to) >= rowOf(from)).map(({ text }) => text)).toEqual([]);
 });
 
 test('a key store imports nothing of the source but pki', () => {
   expect(imports.filter(({ from, to }) => from === 'keystores' && to !== 'pki').map(({ text }) => text)).toEqual([]);
+});
+
+test('pki and access do no I/O', () => {
+  const io = /from 'node:(fs|https?|http2|tls|dns|child_process)\b/;
+  expect(filesWith(io, (part) => part === 'pki' || part === 'access')).toEqual([]);
+});
+
+test('only the command line prints', () => {
+  expect(filesWith(/^(?!\s*\*).*\bconsole\./m, (part) => part !== 'cli')).toEqual([]);
 });

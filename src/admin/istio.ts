@@ -1,4 +1,3 @@
-import type { Core } from '../app/core.js';
 import { readRecord } from '../ca/context.js';
 import {
   type FoundCa,
@@ -15,6 +14,7 @@ import { meshRoots } from '../istio/root-config-map.js';
 import { isSelfSigned } from '../pki/certificate.js';
 import { rootOf } from '../pki/path.js';
 import { NeedsOperator, UsageError } from '../runtime/errors.js';
+import type { AdminContext } from './context.js';
 
 /** Where istiod's CA is, or is to go: a directory, or else a Secret. */
 export interface Place {
@@ -35,8 +35,8 @@ export interface ImportResult extends Imported {
 }
 
 /** Takes over istiod's CA. Gives undefined if `ifNeeded` finds nothing to do. */
-export async function importIstio(core: Core, options: ImportOptions): Promise<ImportResult | undefined> {
-  if (options.ifNeeded && (core.source.supply || (await readRecord(core)))) return undefined;
+export async function importIstio(core: AdminContext, options: ImportOptions): Promise<ImportResult | undefined> {
+  if (options.ifNeeded && (core.source.snapshot || (await readRecord(core)))) return undefined;
   const found = await locate(core, options);
   if (!found) return undefined;
   const bundle = readIstioCa(found, core);
@@ -44,7 +44,7 @@ export async function importIstio(core: Core, options: ImportOptions): Promise<I
   return { ...outcome, origin: found.origin, warnings: takeoverWarnings(found, bundle, core) };
 }
 
-async function locate(core: Core, options: ImportOptions): Promise<FoundCa | undefined> {
+async function locate(core: AdminContext, options: ImportOptions): Promise<FoundCa | undefined> {
   const { istioNamespace, rootConfigMap } = core.config.controllers;
   const { directory, namespace = istioNamespace, secret, ifNeeded } = options;
   if (directory !== undefined) return readCaIn(directory);
@@ -81,7 +81,10 @@ export interface ExportResult extends Omit<Exported, 'files'> {
 }
 
 /** Gives the CA back to istiod. Our own copy stays as it is. */
-export async function exportIstio(core: Core, options: Place & { readonly force?: boolean }): Promise<ExportResult> {
+export async function exportIstio(
+  core: AdminContext,
+  options: Place & { readonly force?: boolean },
+): Promise<ExportResult> {
   const { directory, namespace = core.config.controllers.istioNamespace, force = false } = options;
   const { secret: name = PLUGGED_SECRET } = options;
   const { files, signer, roots } = await exportCa(core);

@@ -11,7 +11,7 @@ import { trackProblems } from '../runtime/problems.js';
 import type { Clock } from '../runtime/time.js';
 import { startHttp } from '../server/http.js';
 import type { AgentContext } from './context.js';
-import { openHome } from './identity/directory.js';
+import { openIdentityDirectory } from './identity/directory.js';
 import { enrolmentOf } from './identity/enrolment.js';
 import { type FederatedRoots, followFederation } from './identity/federated.js';
 import { type Feed, newFeed } from './identity/feed.js';
@@ -19,7 +19,7 @@ import { asSvid, followMount } from './identity/mounted.js';
 import { reloadOnChange } from './identity/reload.js';
 import { keepEnrolled } from './identity/renewal.js';
 import { agentPages } from './pages.js';
-import { resolveAccess } from './permissions.js';
+import { resolvePermissions } from './permissions.js';
 import { type AgentSettings, conflictIn } from './settings.js';
 import { serveOnSocket } from './socket.js';
 import { createWorkloadApi } from './workload-api/server.js';
@@ -86,11 +86,11 @@ async function followCa(settings: AgentSettings, directory: string, parts: Parts
   const { identity, federated, context, cleanup, giveUp } = parts;
   const { log, problems, signal } = context;
   const caRoots = caFile === undefined ? undefined : followCaFile(caFile, context);
-  const home = await openHome(directory, await resolveAccess(files, 0o640));
-  cleanup.add(home.close);
+  const out = await openIdentityDirectory(directory, await resolvePermissions(files, 0o640));
+  cleanup.add(out.close);
 
   const canEnrol = Boolean(settings.token ?? settings.credential);
-  const resumed = await home.read().catch((error: unknown) => {
+  const resumed = await out.read().catch((error: unknown) => {
     if (!canEnrol) throw new UsageError(`${explain(error)}; restore them, or give a token to enrol again`);
     log.warn({ cause: explain(error) }, 'enrolling again');
     return undefined;
@@ -98,9 +98,9 @@ async function followCa(settings: AgentSettings, directory: string, parts: Parts
   if (!resumed && !canEnrol)
     throw new UsageError(`${directory} holds no certificate yet; give a token with --token, or a --credential`);
   // Written again, so that a new owner or mode holds from now. A full disk must not stop it from being served.
-  if (resumed) await problems.watch('renewal', () => home.write(resumed));
+  if (resumed) await problems.watch('renewal', () => out.write(resumed));
 
-  const enrolment = enrolmentOf({ ...settings, servers, caRoots, signal }, home);
+  const enrolment = enrolmentOf({ ...settings, servers, caRoots, signal }, out);
   if (settings.workloadApi) cleanup.add(await followFederation({ enrolment, directory, identity, federated }, context));
   cleanup.add(keepEnrolled({ enrolment, resumed, publish: identity.set, giveUp }, context));
 }

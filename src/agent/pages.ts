@@ -22,7 +22,7 @@ export function agentPages(secrets: readonly SdsSecret[], { clients }: Sds, { cl
     return { type: 'application/json', body: `${JSON.stringify(report, null, 2)}\n` };
   }
 
-  function obstacle(): string | undefined {
+  function notReadyReason(): string | undefined {
     for (const { name, feed } of secrets.filter(({ part }) => part === 'chain')) {
       const material = feed.get();
       if (!material) return `${name} has no certificate yet`;
@@ -33,7 +33,7 @@ export function agentPages(secrets: readonly SdsSecret[], { clients }: Sds, { cl
 
   return {
     '/healthz': () => ({ body: 'ok\n' }),
-    '/readyz': () => ({ status: obstacle() ? 503 : 200, body: `${obstacle() ?? 'ok'}\n` }),
+    '/readyz': () => ({ status: notReadyReason() ? 503 : 200, body: `${notReadyReason() ?? 'ok'}\n` }),
     '/debug/sds/workload': () => debug('workload'),
     '/debug/sds/gateway': () => debug('gateway'),
   };

@@ -4,19 +4,22 @@ import { dirname, resolve } from 'node:path';
 import { promisify } from 'node:util';
 import { UsageError } from '../runtime/errors.js';
 import { SECOND } from '../runtime/time.js';
-import type { AccessSettings } from './settings.js';
+import type { PermissionSettings } from './settings.js';
 
 /** Who may use a key file or a socket. An ID of -1 leaves that of the agent. */
-export interface Access {
+export interface FilePermissions {
   readonly uid: number;
   readonly gid: number;
   readonly mode: number;
 }
 
-export const PRIVATE: Access = { uid: -1, gid: -1, mode: 0o600 };
+export const PRIVATE: FilePermissions = { uid: -1, gid: -1, mode: 0o600 };
 
 /** A group is named so that it can get in, so `groupMode` is then the default. */
-export async function resolveAccess({ owner, group, mode }: AccessSettings, groupMode: number): Promise<Access> {
+export async function resolvePermissions(
+  { owner, group, mode }: PermissionSettings,
+  groupMode: number,
+): Promise<FilePermissions> {
   return {
     uid: await idOf('passwd', owner),
     gid: await idOf('group', group),
@@ -36,7 +39,7 @@ async function idOf(database: 'passwd' | 'group', name: string | number | undefi
   }
 }
 
-export async function grant(path: string, { uid, gid, mode }: Access): Promise<void> {
+export async function setPermissions(path: string, { uid, gid, mode }: FilePermissions): Promise<void> {
   if (uid !== -1 || gid !== -1) {
     await chown(path, uid, gid).catch((cause: unknown) => {
       throw new UsageError('cannot set that owner or group; run as root, or name only a group that the agent is in', {

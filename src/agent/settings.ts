@@ -16,11 +16,11 @@ const mode = z
   .refine((value) => /^0?[46][046][046]$/.test(String(value)), MODE_HELP)
   .transform((value) => Number.parseInt(String(value), 8));
 const account = z.union([z.int().min(0), z.string().regex(/^\w[\w.@$-]*$/)], { error: 'must be a name or a number' });
-const access = z.strictObject({ owner: account.optional(), group: account.optional(), mode: mode.optional() });
+const permissions = z.strictObject({ owner: account.optional(), group: account.optional(), mode: mode.optional() });
 
 const server = parsed((text) => formatAddress(parseAddress(text)));
 
-const socket = access.extend({
+const socket = permissions.extend({
   socket: path.refine(
     (value) => Buffer.byteLength(value) <= MAX_SOCKET_PATH_BYTES,
     `a socket's full path is at most ${MAX_SOCKET_PATH_BYTES} bytes`,
@@ -61,7 +61,7 @@ export const agentSettings = z
     out: path,
     keyType: z.enum(KEY_TYPES),
     ttl: duration(),
-    files: access,
+    files: permissions,
     reload,
     mounted: path,
     gateways,
@@ -73,7 +73,7 @@ export const agentSettings = z
   .partial();
 
 export type AgentSettings = z.output<typeof agentSettings>;
-export type AccessSettings = z.output<typeof access>;
+export type PermissionSettings = z.output<typeof permissions>;
 export type SocketSettings = z.output<typeof socket>;
 export type ReloadSettings = z.output<typeof reload>;
 

@@ -5,7 +5,7 @@ import { dirname } from 'node:path';
 import { Server, ServerCredentials, type ServiceDefinition, type UntypedServiceImplementation } from '@grpc/grpc-js';
 import type { Log } from '../runtime/log.js';
 import type { Stop } from '../runtime/repeat.js';
-import { grant, makeDirectory, resolveAccess } from './permissions.js';
+import { makeDirectory, resolvePermissions, setPermissions } from './permissions.js';
 import type { SocketSettings } from './settings.js';
 
 const MAX_CONNECTIONS = 1000;
@@ -19,7 +19,7 @@ export async function serveOnSocket(
   log: Log,
 ): Promise<Stop> {
   const { socket: path } = settings;
-  const access = await resolveAccess(settings, 0o660);
+  const permissions = await resolvePermissions(settings, 0o660);
   const grpc = new Server({
     'grpc.enable_channelz': 0,
     'grpc.max_receive_message_length': MAX_MESSAGE_BYTES,
@@ -49,7 +49,7 @@ export async function serveOnSocket(
     listener.listen(path);
     process.umask(umask);
     await once(listener, 'listening');
-    await grant(path, access);
+    await setPermissions(path, permissions);
   } catch (cause) {
     await stop();
     throw new Error(`cannot listen on ${path}`, { cause });

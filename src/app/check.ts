@@ -47,14 +47,14 @@ export async function check(core: Core): Promise<Finding[]> {
   });
   if (!storeWorks) return findings;
 
-  if (sourcesOf(core).some(({ supply }) => !supply)) {
+  if (sourcesOf(core).some(({ snapshot }) => !snapshot)) {
     await attempt('key store', () => checkKeyStore(core, record !== undefined));
   }
   for (const source of sourcesOf(core)) {
-    const { supply } = source;
-    if (!supply) continue;
+    const { snapshot } = source;
+    if (!snapshot) continue;
     await attempt(source === core.next ? 'authority.next' : 'authority', async () => {
-      const { generation, issuer } = await supply();
+      const { generation, issuer } = await snapshot();
       await source.check?.();
       for (const detail of issuer.signers.at(-1)?.warnings ?? [])
         findings.push({ name: source.origin, result: 'warning', detail });
@@ -71,7 +71,7 @@ export async function check(core: Core): Promise<Finding[]> {
         detail: `it expires at ${formatTime(issuer.notAfter)}, so leaves are being shortened`,
       });
     }
-    return record || core.source.supply ? 'issued and verified' : 'issued and verified under a throwaway root';
+    return record || core.source.snapshot ? 'issued and verified' : 'issued and verified under a throwaway root';
   });
   const renews = config.verifiers.some(({ type }) => type === 'client-certificate');
   if (renews && !ledger && sourcesOf(core).some(({ mode }) => mode === 'ra')) {
@@ -120,7 +120,7 @@ async function signerToTry(
     if (failure) throw failure;
     return { generation: record.current, issuer: await issuers.issuerFor(record.current) };
   }
-  if (core.source.supply) return core.source.supply();
+  if (core.source.snapshot) return core.source.snapshot();
   if (!core.source.create) throw new Error('no intermediate is installed');
   const { trustDomain } = core;
   const now = core.clock();

@@ -1,5 +1,5 @@
 import type { KeyStore } from '../../keystores/keystore.js';
-import type { Estate } from '../ca/context.js';
+import type { CaContext } from '../ca/context.js';
 import { delegatedIssuer } from '../ca/issuers/delegated-issuer.js';
 import type { Issuer } from '../ca/issuers/issuer.js';
 import { localIssuer } from '../ca/issuers/local-issuer.js';
@@ -30,7 +30,7 @@ export interface Extensions {
 }
 
 /** What the server and the admin commands share: the configuration, wired to implementations. */
-export interface Core extends Estate, KubernetesContext {
+export interface Core extends CaContext, KubernetesContext {
   readonly config: Config;
   readonly ledger?: Ledger;
   readonly rotation: Rotation;
@@ -75,7 +75,7 @@ export function openCore(config: Config, extensions: Extensions = {}): Promise<C
       return source;
     }
 
-    const estate: Estate = {
+    const caContext: CaContext = {
       ...context,
       store,
       keys,
@@ -85,6 +85,13 @@ export function openCore(config: Config, extensions: Extensions = {}): Promise<C
       timing: () => ({ now: clock(), minWait: rotation.minWait, clockSkew: rotation.clockSkew }),
       issuerFor,
     };
-    return { ...surroundings, ...estate, config, ledger, rotation: rotationOf(estate, rotation), close: cleanup.run };
+    return {
+      ...surroundings,
+      ...caContext,
+      config,
+      ledger,
+      rotation: rotationOf(caContext, rotation),
+      close: cleanup.run,
+    };
   });
 }

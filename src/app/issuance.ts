@@ -1,6 +1,6 @@
 import { openAudit } from '../audit/log.js';
 import type { Authority } from '../ca/authority.js';
-import type { Decision } from '../issuance/decision.js';
+import { auditDecision, type Decision } from '../issuance/decision.js';
 import { createPipeline, type Pipeline } from '../issuance/pipeline.js';
 import { createPolicy } from '../issuance/policy.js';
 import { rateLimit } from '../issuance/rate-limit.js';
@@ -11,7 +11,7 @@ import type { Metrics } from '../server/metrics.js';
 import { groupCommit } from '../store/group-commit.js';
 import { verifyCaller } from '../verifiers/chain.js';
 import { openVerifier } from '../verifiers/registry.js';
-import { gateBefore } from '../verifiers/throttle.js';
+import { throttled } from '../verifiers/throttle.js';
 import type { Verifier, VerifierContext } from '../verifiers/verifier.js';
 import type { Core } from './core.js';
 
@@ -52,21 +52,21 @@ export async function openPipeline(core: Core, parts: IssuanceParts, cleanup: Cl
   const bounds = { concurrency: limits.concurrency, capacity: limits.queue };
   const backEndOf: Verifier['backEndOf'] = (credentials) =>
     verifiers.map((verifier) => verifier.backEndOf?.(credentials)).find(Boolean);
-  const gate = gateBefore((credentials) => verifyCaller(verifiers, credentials), bounds, clock, backEndOf);
+  const throttle = throttled((credentials) => verifyCaller(verifiers, credentials), bounds, clock, backEndOf);
   const queue = fairQueue(bounds);
   metrics.gauge('castellan_queue_length', 'Requests that are waiting for their turn.', () => [
-    [gate.waiting() + queue.waiting()],
+    [throttle.waiting() + queue.waiting()],
   ]);
 
   return createPipeline({
-    verify: gate.verify,
+    verify: throttle.verify,
     policy: createPolicy({ trustDomain, ...certificates, server, rules: config.policy, revocations }),
     rateLimit: rateLimit(limits, clock),
     queue,
     authority,
     record: ledger && groupCommit(ledger, core.problems),
     report(decision: Decision) {
-      audit.write(decision);
+      auditDecision(audit, decision);
       metrics.count(decision);
     },
   });

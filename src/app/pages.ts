@@ -4,22 +4,22 @@ import { startStatusPage } from './status-page.js';
 
 interface Sources {
   /** Why this process cannot serve now, if that is so. */
-  obstacle(): string | undefined;
+  notReadyReason(): string | undefined;
   crls(): string | undefined;
 }
 
 const pem = (body: string): Page => ({ type: 'application/x-pem-file', body });
 
 /** Everything on the HTTP listener. */
-export async function pagesOf(services: Services, { obstacle, crls }: Sources): Promise<Routes> {
+export async function pagesOf(services: Services, { notReadyReason, crls }: Sources): Promise<Routes> {
   const { authority, metrics } = services;
-  const status = await startStatusPage(services, obstacle);
+  const status = await startStatusPage(services, notReadyReason);
   return {
     '/': status,
     '/status': status,
     '/healthz': () => ({ body: 'ok\n' }),
     '/readyz'() {
-      const reason = obstacle();
+      const reason = notReadyReason();
       return reason ? { status: 503, body: `${reason}\n` } : { body: 'ok\n' };
     },
     '/metrics': async () => ({ type: metrics.registry.contentType, body: await metrics.registry.metrics() }),

@@ -35,18 +35,18 @@ export interface RunningCa {
 }
 
 /** What a worker has done differently, since its metrics and pages are only a part of the server's. */
-export interface Outlets {
+export interface WorkerOutputs {
   readonly metrics: Metrics;
   readonly startHttp: typeof startHttp;
 }
 
 const TICK = SECOND / 2;
 
-export function serve(config: Config, extensions: Extensions = {}, outlets?: Outlets): Promise<RunningCa> {
+export function serve(config: Config, extensions: Extensions = {}, outputs?: WorkerOutputs): Promise<RunningCa> {
   return building(async (cleanup) => {
     const core = await openCore(config, extensions);
     cleanup.add(core.close);
-    const services = await startAuthority(core, outlets?.metrics ?? createMetrics(), cleanup);
+    const services = await startAuthority(core, outputs?.metrics ?? createMetrics(), cleanup);
     const { authority, metrics, every } = services;
     const { clock, log } = core;
     const trust = () => authority.view().trust;
@@ -56,12 +56,12 @@ export function serve(config: Config, extensions: Extensions = {}, outlets?: Out
     const servingSource = files ? fromFiles(files, clock) : selfIssued(authority, config.server, clock);
     let certificate = await servingSource();
     let stopping = false;
-    function obstacle(): string | undefined {
+    function notReadyReason(): string | undefined {
       if (stopping) return 'the CA is stopping';
       const lapsed = certificate.notAfter <= clock();
-      return authority.obstacle() ?? (lapsed ? "the server's own certificate has expired" : undefined);
+      return authority.notReadyReason() ?? (lapsed ? "the server's own certificate has expired" : undefined);
     }
-    metrics.gauge('castellan_ready', '1 while this process can sign.', () => [[Number(!obstacle())]]);
+    metrics.gauge('castellan_ready', '1 while this process can sign.', () => [[Number(!notReadyReason())]]);
     metrics.gauge(
       'castellan_serving_certificate_expiry_timestamp_seconds',
       "When the server's own certificate expires.",
@@ -71,19 +71,19 @@ export function serve(config: Config, extensions: Extensions = {}, outlets?: Out
     const crls = await startCrls(services);
     await startControllers(services, { pipeline, crls });
     const federation = await startFederation(config.federation, { ...services, certificate: () => certificate });
-    const pages = await pagesOf(services, { obstacle, crls });
+    const pages = await pagesOf(services, { notReadyReason, crls });
 
     const maxConnections = config.limits.connections;
     const grpc = await startGrpc({ ...config.server, maxConnections, certificate, pipeline, log, trust, federation });
     cleanup.add(grpc.drain);
-    grpc.setServing(!obstacle());
+    grpc.setServing(!notReadyReason());
     every(TICK, 'serving-certificate', async () => {
-      grpc.setServing(!obstacle());
+      grpc.setServing(!notReadyReason());
       const next = await servingSource();
       if (next !== certificate) grpc.present(next);
       certificate = next;
     });
-    const http = await (outlets?.startHttp ?? startHttp)(config.http.listen, pages, log);
+    const http = await (outputs?.startHttp ?? startHttp)(config.http.listen, pages, log);
     cleanup.add(http.close);
 
     return {

@@ -6,7 +6,7 @@ import type { Services } from './services.js';
 /** Samples what the status page needs, and gives a way to render it. */
 export async function startStatusPage(
   { core, authority, metrics, every }: Services,
-  obstacle: () => string | undefined,
+  notReadyReason: () => string | undefined,
 ): Promise<() => Promise<Page>> {
   const { clock, maxTtl, problems, rotation } = core;
   const rates = trackRates(clock);
@@ -26,7 +26,7 @@ export async function startStatusPage(
       ...view,
       now: clock(),
       maxTtl,
-      obstacle: obstacle(),
+      notReadyReason: notReadyReason(),
       problems: open,
       plan: planned.plan,
       rates,

@@ -1,13 +1,19 @@
-import type { Decision } from '../issuance/decision.js';
-import { allowance } from '../issuance/rate-limit.js';
 import type { Context } from '../runtime/context.js';
-import { explain } from '../runtime/errors.js';
 import { repeat } from '../runtime/repeat.js';
 import { SECOND } from '../runtime/time.js';
+import { allowance } from '../runtime/token-bucket.js';
 import { openAuditOutput } from './output.js';
 
+/** One line of the audit log. `audit` says what kind of event it is. */
+export interface AuditEvent {
+  readonly audit: string;
+  readonly [field: string]: unknown;
+}
+
 export interface Audit {
-  write(decision: Decision): void;
+  write(event: AuditEvent): void;
+  /** For an event that anyone can cause. Past `source`'s allowance it is only counted, and `event` is not called. */
+  refuse(source: string, reason: string, event: () => AuditEvent): void;
   close(): Promise<void>;
 }
 
@@ -18,13 +24,12 @@ interface Tally {
   count: number;
 }
 
-const MAX_CAUSE = 1000;
 const REFUSALS_PER_SOURCE = { rate: 50, burst: 5000 };
 const REFUSALS_IN_ALL = { rate: 200, burst: 20_000 };
 const MAX_TALLIES = 50;
 
 /**
- * One JSON line for each decision. Anyone can cause a refusal, and must not be able to fill the disk that way, so a
+ * One JSON line for each event. Anyone can cause a refusal, and must not be able to fill the disk that way, so a
  * flood of refusals is counted and summed up once a second. A certificate always has its line.
  */
 export function openAudit(file: string | undefined, { clock, problems }: Pick<Context, 'clock' | 'problems'>): Audit {
@@ -38,8 +43,8 @@ export function openAudit(file: string | undefined, { clock, problems }: Pick<Co
     batch = '';
   }
 
-  /** One write for all the decisions of a tick, and still before their replies leave. */
-  function add(line: object): void {
+  /** One write for all the events of a tick, and still before their replies leave. */
+  function add(line: AuditEvent): void {
     if (batch === '') process.nextTick(flush);
     batch += `${JSON.stringify({ time: new Date(clock()).toISOString(), ...line })}\n`;
   }
@@ -58,21 +63,8 @@ export function openAudit(file: string | undefined, { clock, problems }: Pick<Co
   const stop = repeat(SECOND, sumUp);
 
   return {
-    write({ facts, grant, refusal }) {
-      if (grant) {
-        return add({
-          audit: 'issued',
-          ...facts,
-          serial: grant.serial,
-          notAfter: new Date(grant.notAfter).toISOString(),
-        });
-      }
-      const { reason, message, cause } = refusal;
-      const source = facts.caller ?? facts.address ?? 'controller';
-      if (!sourceAllows(source) || !totalAllows('')) return tally(source, reason);
-      const explained = cause === undefined ? undefined : explain(cause).slice(0, MAX_CAUSE);
-      add({ audit: 'refused', ...facts, reason, message, cause: explained });
-    },
+    write: add,
+    refuse: (source, reason, event) => (sourceAllows(source) && totalAllows('') ? add(event()) : tally(source, reason)),
     async close() {
       await stop();
       await sumUp();

@@ -1,7 +1,7 @@
 import { NeedsOperator, orUnavailable, Refusal } from '../runtime/errors.js';
 import { singleFlight } from '../runtime/once.js';
 import { formatTime, wholeSeconds } from '../runtime/time.js';
-import { type Estate, ensureRecord, sourcesOf, updateRecord } from './context.js';
+import { type CaContext, ensureRecord, sourcesOf, updateRecord } from './context.js';
 import type { Approved, Issued, Issuer } from './issuers/issuer.js';
 import { issuersOf } from './issuers/issuers.js';
 import { type AuthorityRecord, expiryOf, generationsOf, shareAnchor } from './record.js';
@@ -25,7 +25,7 @@ export interface Grant extends Issued {
 export interface Authority {
   view(): AuthorityView;
   /** Why nothing can be signed now, if that is so. */
-  obstacle(): string | undefined;
+  notReadyReason(): string | undefined;
   /** Issues a leaf that a rotation will wait for. */
   issue(request: Approved): Promise<Grant>;
   /** Issues the server's own leaf. It follows a rotation at once, so none waits for it. */
@@ -39,9 +39,9 @@ export interface Authority {
 /** The horizon is raised by a tenth of a lifetime more than is needed, so that writes are rare. */
 const SLACK = 0.1;
 
-export async function openAuthority(estate: Estate): Promise<Authority> {
-  const { clock, problems, log } = estate;
-  const issuers = issuersOf(estate, (change) => updateRecord(estate, change));
+export async function openAuthority(context: CaContext): Promise<Authority> {
+  const { clock, problems, log } = context;
+  const issuers = issuersOf(context, (change) => updateRecord(context, change));
   let view: AuthorityView;
   /** Whether the last attempt to follow the store worked. Until the next one does, requests do not wait for it. */
   let following = true;
@@ -77,7 +77,7 @@ export async function openAuthority(estate: Estate): Promise<Authority> {
     const horizon = wantedHorizon;
     const done = await problems.watch('authority', async () => {
       await adopt(
-        await updateRecord(estate, (record) => (record.horizon >= horizon ? record : { ...record, horizon })),
+        await updateRecord(context, (record) => (record.horizon >= horizon ? record : { ...record, horizon })),
       );
       return true;
     });
@@ -98,7 +98,7 @@ export async function openAuthority(estate: Estate): Promise<Authority> {
     const { issuer, trust } = from;
     const notAfter = wholeSeconds(Math.min(now + ttl, issuer?.notAfter ?? 0, limit));
     if (!issuer || notAfter <= now) {
-      throw new Refusal('unavailable', 'ca_not_ready', 'the CA cannot sign just now', { cause: obstacle() });
+      throw new Refusal('unavailable', 'ca_not_ready', 'the CA cannot sign just now', { cause: notReadyReason() });
     }
     const anchors = anchorsAt(trust, now);
     const issued = await orUnavailable('signer_unavailable', 'the certificate could not be signed', () =>
@@ -107,7 +107,7 @@ export async function openAuthority(estate: Estate): Promise<Authority> {
     return { issuedAt: now, trust, ...issued };
   }
 
-  function obstacle(): string | undefined {
+  function notReadyReason(): string | undefined {
     const { issuer, record } = view;
     if (!issuer) return 'the CA key cannot be opened';
     if (issuer.notAfter <= clock()) return 'the CA certificate has expired';
@@ -119,16 +119,16 @@ export async function openAuthority(estate: Estate): Promise<Authority> {
 
   async function pollSources(): Promise<void> {
     const failures = await issuers.poll();
-    for (const source of sourcesOf(estate)) {
-      const topic = source === estate.next ? 'authority.next' : 'authority.source';
+    for (const source of sourcesOf(context)) {
+      const topic = source === context.next ? 'authority.next' : 'authority.source';
       if (failures.has(source)) problems.report(topic, failures.get(source));
       else problems.clear(topic);
     }
   }
 
-  await ensureRecord(estate);
+  await ensureRecord(context);
   await pollSources();
-  const record = await ensureRecord(estate);
+  const record = await ensureRecord(context);
   const expiry = expiryOf(record.current);
   if (expiry <= clock())
     throw new NeedsOperator(
@@ -138,7 +138,7 @@ export async function openAuthority(estate: Estate): Promise<Authority> {
 
   return {
     view: () => view,
-    obstacle,
+    notReadyReason,
     async issue(request) {
       const now = clock();
       const wanted = wholeSeconds(Math.min(now + request.ttl, view.issuer?.notAfter ?? 0));

@@ -20,7 +20,7 @@ import type { Source } from './sources/source.js';
 import { first, type Timing } from './transitions.js';
 
 /** All that the authority is made from. The server and the admin commands work on the same one. */
-export interface Estate extends Context {
+export interface CaContext extends Context {
   readonly store: Store;
   readonly keys: Keyring;
   /** From `authority`. */
@@ -32,11 +32,11 @@ export interface Estate extends Context {
   issuerFor(bundle: KeyCertBundle): Promise<Issuer>;
 }
 
-export function sourcesOf({ source, next }: Estate): Source[] {
+export function sourcesOf({ source, next }: CaContext): Source[] {
   return next ? [source, next] : [source];
 }
 
-export async function readRecord({ store, trustDomain }: Estate): Promise<AuthorityRecord | undefined> {
+export async function readRecord({ store, trustDomain }: CaContext): Promise<AuthorityRecord | undefined> {
   const record = (await authorityRecords(store).get(AUTHORITY_NAME))?.value;
   if (record && record.trustDomain !== trustDomain) {
     throw new UsageError(
@@ -47,35 +47,35 @@ export async function readRecord({ store, trustDomain }: Estate): Promise<Author
 }
 
 /** Like {@link ensureRecord}, for commands that only look: they create no root. */
-export async function requireRecord(estate: Estate): Promise<AuthorityRecord> {
-  if (!estate.source.create) return ensureRecord(estate);
-  const record = await readRecord(estate);
+export async function requireRecord(context: CaContext): Promise<AuthorityRecord> {
+  if (!context.source.create) return ensureRecord(context);
+  const record = await readRecord(context);
   if (!record) throw new Error('there is no CA in this store yet; `castellan serve` creates one');
   return record;
 }
 
 /** The record, made first if the store is empty. Of several processes that race here, all end with the winner's. */
-export async function ensureRecord(estate: Estate): Promise<AuthorityRecord> {
-  const existing = await readRecord(estate);
+export async function ensureRecord(context: CaContext): Promise<AuthorityRecord> {
+  const existing = await readRecord(context);
   if (existing) return existing;
-  const { store, trustDomain, clock, log } = estate;
+  const { store, trustDomain, clock, log } = context;
   if (await store.get(TRANSFER_KIND, TRANSFER_NAME)) {
     throw new NeedsOperator('a restore or a migration into this store has not finished; run the same command again');
   }
-  const made = await firstGeneration(estate);
+  const made = await firstGeneration(context);
   const record = made && first(trustDomain, made.generation, made.horizon, clock());
   if (record && (await authorityRecords(store).put(AUTHORITY_NAME, record))) {
     log.info({ roots: rootsOf(record.current).map(({ name }) => name) }, 'set up a new CA');
     return record;
   }
-  return ensureRecord(estate);
+  return ensureRecord(context);
 }
 
 /** Gives undefined if another process has just set the CA up. */
-async function firstGeneration(estate: Estate): Promise<{ generation: Generation; horizon: number } | undefined> {
-  const { store, source, clock, maxTtl } = estate;
+async function firstGeneration(context: CaContext): Promise<{ generation: Generation; horizon: number } | undefined> {
+  const { store, source, clock, maxTtl } = context;
   // Supplied roots may have been in use before us, by istiod for one, and those leaves must be waited for too.
-  if (source.supply) return { generation: (await source.supply()).generation, horizon: clock() + maxTtl };
+  if (source.snapshot) return { generation: (await source.snapshot()).generation, horizon: clock() + maxTtl };
   if (!source.create) {
     throw new UsageError(
       'no intermediate is installed; set authority.directory, or run `castellan intermediate csr` or `castellan import istio`',
@@ -93,7 +93,7 @@ async function firstGeneration(estate: Estate): Promise<{ generation: Generation
 
 /** Changes the record by compare-and-swap. `change` may run several times, and returns its argument to write nothing. */
 export async function updateRecord(
-  { store }: Estate,
+  { store }: CaContext,
   change: (record: AuthorityRecord) => AuthorityRecord | Promise<AuthorityRecord>,
 ): Promise<AuthorityRecord> {
   const { value } = await authorityRecords(store).update(AUTHORITY_NAME, (record) => {
@@ -104,7 +104,10 @@ export async function updateRecord(
 }
 
 /** Opens a stored key, and throws unless it is the one in its certificate. It does not judge the certificate. */
-export async function openHeldKey({ keys }: Estate, { key, chain }: NonNullable<Generation['held']>): Promise<Signer> {
+export async function openHeldKey(
+  { keys }: CaContext,
+  { key, chain }: NonNullable<Generation['held']>,
+): Promise<Signer> {
   const [certificate] = readCertificates(chain);
   const signer = await keys.open(key);
   if (signer.publicKey.equals(certificate.publicKey)) return signer;
@@ -114,11 +117,11 @@ export async function openHeldKey({ keys }: Estate, { key, chain }: NonNullable<
 }
 
 /** Opens the key of a generation that we hold. */
-export async function openHeld(estate: Estate, generation: Generation): Promise<KeyCertBundle> {
-  const { trustDomain, clock } = estate;
+export async function openHeld(context: CaContext, generation: Generation): Promise<KeyCertBundle> {
+  const { trustDomain, clock } = context;
   if (!generation.held) throw new Error('the key of this CA is not in our key store');
   const [certificate, ...chain] = readCertificates(generation.held.chain);
-  const signer = await openHeldKey(estate, generation.held);
+  const signer = await openHeldKey(context, generation.held);
   try {
     return createBundle({ signer, certificate, chain, roots: rootsOf(generation), trustDomain, now: clock() });
   } catch (error) {

@@ -12,7 +12,7 @@ export interface Trust {
   /** The roots that leaves chain to, each with the time from which that is safe. */
   readonly anchors: readonly { readonly root: Certificate; readonly trustedFrom: number }[];
   readonly formerRoots: readonly Certificate[];
-  readonly bridges: readonly Certificate[];
+  readonly crossCertificates: readonly Certificate[];
   /** The `caId`s of roots that were dropped in an emergency. */
   readonly distrusted: readonly string[];
 }
@@ -29,7 +29,7 @@ export function trustOf(record: AuthorityRecord): Trust {
     rootsPem: writeCertificates(roots),
     anchors,
     formerRoots: formerRoots.flatMap(readCertificates),
-    bridges: current.bridges.flatMap(readCertificates),
+    crossCertificates: current.bridges.flatMap(readCertificates),
     distrusted,
   };
 }

@@ -66,9 +66,9 @@ export function addStatus(program: Command): void {
 async function chainOf(core: Core, { current }: AuthorityRecord): Promise<readonly Certificate[]> {
   if (current.held) return readCertificates(current.held.chain);
   for (const source of sourcesOf(core)) {
-    const supply = await source.supply?.();
-    if (supply && shareAnchor(supply.generation, current))
-      return supply.issuer.path.slice(supply.issuer.delegated ? 1 : 0);
+    const snapshot = await source.snapshot?.();
+    if (snapshot && shareAnchor(snapshot.generation, current))
+      return snapshot.issuer.path.slice(snapshot.issuer.delegated ? 1 : 0);
   }
   throw new Error('neither authority nor authority.next provides the CA that the store says to sign with');
 }

@@ -2,7 +2,6 @@ import { z } from 'zod';
 import type { VerifiedCsr } from '../pki/csr.js';
 import { type Records, recordsOf } from '../store/records.js';
 import type { Store } from '../store/store.js';
-import type { Caller } from '../verifiers/verifier.js';
 
 const enrolment = z.strictObject({
   id: z.string(),
@@ -23,6 +22,10 @@ export function enrolments(store: Store): Records<Enrolment> {
   return recordsOf(store, 'enrolment', enrolment);
 }
 
-export function newEnrolment({ id, principal, attributes }: Caller, { keyHash }: VerifiedCsr, now: number): Enrolment {
+export function newEnrolment(
+  { id, principal, attributes }: Pick<Enrolment, 'id' | 'principal' | 'attributes'>,
+  { keyHash }: VerifiedCsr,
+  now: number,
+): Enrolment {
   return { id, principal, attributes, enrolledAt: now, seenAt: now, keys: [keyHash] };
 }

@@ -1,10 +1,10 @@
 import { createHash } from 'node:crypto';
 import { z } from 'zod';
+import type { Certificate } from '../pki/certificate.js';
 import { formatJoinToken, type JoinToken, newJoinToken } from '../protocol/join-token.js';
 import { spiffeId } from '../runtime/settings.js';
 import { codecOf, type Records, recordsOf } from '../store/records.js';
 import type { Store } from '../store/store.js';
-import type { VerifierContext } from '../verifiers/verifier.js';
 
 export const MAX_TOKEN_USES = 1000;
 
@@ -34,11 +34,18 @@ export function digestOf(token: JoinToken): string {
   return createHash('sha256').update(formatJoinToken(token)).digest('hex');
 }
 
+/** The roots of this moment, those retired in good order, and the `caId`s of those dropped in an emergency. */
+export interface KnownRoots {
+  readonly roots: readonly Certificate[];
+  readonly formerRoots: readonly Certificate[];
+  readonly distrusted?: readonly string[];
+}
+
 /**
  * Whoever stole a root can pose as the CA to a token that pins it, or an earlier root that cross-signed it, and may
  * have been sent the secret. An emergency forgets those earlier roots.
  */
-export function isExposed({ pins }: StoredToken, trust: ReturnType<VerifierContext['trust']>): boolean {
+export function isExposed({ pins }: StoredToken, trust: KnownRoots): boolean {
   const { roots, formerRoots, distrusted = [] } = trust;
   const known = [...roots, ...formerRoots].some(({ caId }) => pins.includes(caId));
   return distrusted.length > 0 && (!known || pins.some((pin) => distrusted.includes(pin)));

@@ -1,6 +1,7 @@
 import { randomUUID } from 'node:crypto';
+import type { Audit } from '../audit/log.js';
 import type { Grant } from '../ca/authority.js';
-import { Refusal } from '../runtime/errors.js';
+import { explain, Refusal } from '../runtime/errors.js';
 
 /** What is known about a request so far. */
 export interface Facts {
@@ -42,4 +43,18 @@ export async function decide(
   }
   report({ facts, grant, elapsed: performance.now() - began });
   return grant;
+}
+
+const MAX_CAUSE = 1000;
+
+export function auditDecision(audit: Audit, { facts, grant, refusal }: Decision): void {
+  if (grant) {
+    audit.write({ audit: 'issued', ...facts, serial: grant.serial, notAfter: new Date(grant.notAfter).toISOString() });
+    return;
+  }
+  const { reason, message, cause } = refusal;
+  audit.refuse(facts.caller ?? facts.address ?? 'controller', reason, () => {
+    const explained = cause === undefined ? undefined : explain(cause).slice(0, MAX_CAUSE);
+    return { audit: 'refused', ...facts, reason, message, cause: explained };
+  });
 }

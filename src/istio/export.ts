@@ -1,6 +1,6 @@
 import { mkdir, rename, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { type Estate, openHeld, requireRecord } from '../ca/context.js';
+import { type CaContext, openHeld, requireRecord } from '../ca/context.js';
 import { readCaDirectory } from '../ca/sources/directory.js';
 import { trustOf } from '../ca/trust.js';
 import { type Certificate, writeCertificates } from '../pki/certificate.js';
@@ -15,15 +15,15 @@ export interface Exported {
 }
 
 /** The CA that signs now, with every root that is handed out, as istiod reads them. */
-export async function exportCa(estate: Estate): Promise<Exported> {
-  const record = await requireRecord(estate);
+export async function exportCa(context: CaContext): Promise<Exported> {
+  const record = await requireRecord(context);
   const { held } = record.current;
   if (!held) {
     throw new NeedsOperator(
       'the CA key is not in our key store: files or an upstream supply this CA; give istiod those files, or an intermediate from that upstream',
     );
   }
-  const { signer, certificate, path } = await openHeld(estate, record.current);
+  const { signer, certificate, path } = await openHeld(context, record.current);
   if (!signer.privateKey) {
     throw new NeedsOperator(
       `the CA key cannot leave the ${held.key.store} key store, and istiod needs it in a file; rotate to a file or kubernetes key store first`,

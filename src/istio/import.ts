@@ -1,6 +1,6 @@
 import { createHash } from 'node:crypto';
 import { isDeepStrictEqual } from 'node:util';
-import { type Estate, readRecord, updateRecord } from '../ca/context.js';
+import { type CaContext, readRecord, updateRecord } from '../ca/context.js';
 import { keyName } from '../ca/keys/keyring.js';
 import {
   AUTHORITY_NAME,
@@ -26,12 +26,12 @@ export interface Imported {
   readonly record: AuthorityRecord;
 }
 
-export function readIstioCa({ origin, files }: FoundCa, { trustDomain, clock }: Estate): KeyCertBundle {
+export function readIstioCa({ origin, files }: FoundCa, { trustDomain, clock }: CaContext): KeyCertBundle {
   return readCaFiles(withOwnRoot(files), { origin, trustDomain, now: clock() });
 }
 
 /** What may surprise someone who takes this CA over. */
-export function takeoverWarnings({ files }: FoundCa, bundle: KeyCertBundle, { trustDomain }: Estate): string[] {
+export function takeoverWarnings({ files }: FoundCa, bundle: KeyCertBundle, { trustDomain }: CaContext): string[] {
   // istiod names a root of its own making after the trust domain, and nothing else.
   const domain = /^O=([a-z0-9_-]+(?:\.[a-z0-9_-]+)+)$/.exec(bundle.certificate.name)?.[1] ?? trustDomain;
   const found = [
@@ -57,23 +57,23 @@ function withOwnRoot(files: CaFiles): CaFiles {
  * Makes `bundle` the CA of an empty store. `leafTtl` is the longest that istiod's leaves live: no rotation moves on
  * while one may be valid. If the store has this root already, only that wait is counted again, from now.
  */
-export async function importCa(estate: Estate, bundle: KeyCertBundle, leafTtl: number): Promise<Imported> {
-  const { store, trustDomain, clock } = estate;
+export async function importCa(context: CaContext, bundle: KeyCertBundle, leafTtl: number): Promise<Imported> {
+  const { store, trustDomain, clock } = context;
   const horizon = clock() + leafTtl;
   let made: Generation | undefined;
-  if (!(await readRecord(estate))) {
-    made = await hold(estate, bundle);
+  if (!(await readRecord(context))) {
+    made = await hold(context, bundle);
     const record = first(trustDomain, made, horizon, clock());
     if (await authorityRecords(store).put(AUTHORITY_NAME, record)) return { imported: true, record };
   }
 
   const root = rootOf(bundle.path);
-  const record = await updateRecord(estate, async (current) => {
+  const record = await updateRecord(context, async (current) => {
     const generations = generationsOf(current);
     const key = made?.held?.key;
     // Another process set the CA up first, and not with this key.
-    if (key && !generations.some(({ held }) => isDeepStrictEqual(held?.key, key))) await estate.keys.destroy(key);
-    if (generations.some(({ anchors }) => anchors.includes(root.caId))) return covering(current, horizon, estate);
+    if (key && !generations.some(({ held }) => isDeepStrictEqual(held?.key, key))) await context.keys.destroy(key);
+    if (generations.some(({ anchors }) => anchors.includes(root.caId))) return covering(current, horizon, context);
     throw new NeedsOperator(
       `the store already holds a CA under root ${anchorsOf(current.current).map(({ name }) => `"${name}"`)}, and nothing is imported over it; to take over root "${root.name}", use an empty store`,
     );
@@ -82,14 +82,14 @@ export async function importCa(estate: Estate, bundle: KeyCertBundle, leafTtl: n
 }
 
 /** istiod's leaves carry none of the roots that we have added since, so a phase under way waits for them too. */
-function covering(record: AuthorityRecord, horizon: number, { timing }: Estate): AuthorityRecord {
+function covering(record: AuthorityRecord, horizon: number, { timing }: CaContext): AuthorityRecord {
   const waitUntil = Math.max(record.waitUntil, record.phase === 'stable' ? 0 : horizon + timing().clockSkew);
   return { ...record, horizon: Math.max(record.horizon, horizon), waitUntil };
 }
 
-async function hold({ source, keys, store, issuerFor }: Estate, bundle: KeyCertBundle): Promise<Generation> {
+async function hold({ source, keys, store, issuerFor }: CaContext, bundle: KeyCertBundle): Promise<Generation> {
   const { certificate, signer, path, roots } = bundle;
-  if (source.supply) {
+  if (source.snapshot) {
     throw new UsageError(
       `authority takes its CA from ${source.origin}, so there is nothing to import into; set only authority.mode`,
     );

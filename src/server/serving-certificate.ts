@@ -47,11 +47,11 @@ export function selfIssued(
         failure = { error, basis, retryAt: clock() + Math.min(RETRY_PAUSE, left / 4) };
         throw error;
       });
-    // With the bridges, a client that knows only an earlier root can still reach us and learn the present one.
-    const bridges = grant.trust.bridges.filter(({ notAfter }) => notAfter > now).map(({ pem }) => pem);
+    // With the cross-signed certificates, a client that knows only an earlier root can still reach us and learn the present one.
+    const crossSigned = grant.trust.crossCertificates.filter(({ notAfter }) => notAfter > now).map(({ pem }) => pem);
     const certificate = {
       key: writePrivateKey(key),
-      cert: [...grant.chain, ...bridges].join(''),
+      cert: [...grant.chain, ...crossSigned].join(''),
       notAfter: grant.notAfter,
     };
     held = { certificate, basis, issuedAt: grant.issuedAt };

@@ -1,14 +1,14 @@
 import { setTimeout as sleep } from 'node:timers/promises';
-import { allowance } from '../issuance/rate-limit.js';
 import { looksLikeJoinToken } from '../protocol/join-token.js';
 import { Refusal } from '../runtime/errors.js';
 import { fairQueue, type Queue, type QueueLimits } from '../runtime/queue.js';
 import type { Clock } from '../runtime/time.js';
+import { allowance } from '../runtime/token-bucket.js';
 import type { Verified } from './chain.js';
 import type { Credentials, Verifier } from './verifier.js';
 
 /** Bounds the work that is done for callers who are not known yet. */
-export interface Gate {
+export interface Throttle {
   verify(credentials: Credentials): Promise<Verified>;
   waiting(): number;
 }
@@ -28,12 +28,12 @@ function shapeOf(token: string | undefined): string {
  * Addresses take turns, and none gets more than half the places. So do the connections from one address, since good
  * callers may be behind the same gateway as a bad one. For the same reason, no address is ever shut out.
  */
-export function gateBefore(
-  verify: Gate['verify'],
+export function throttled(
+  verify: Throttle['verify'],
   limits: QueueLimits,
   clock: Clock,
   backEndOf?: Verifier['backEndOf'],
-): Gate {
+): Throttle {
   const queues = new Map<string, Queue>();
   const mayFail = allowance(FREE_FAILURES, clock);
 

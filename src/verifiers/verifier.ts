@@ -1,5 +1,5 @@
+import type { KnownRoots } from '../enrolment/join-tokens.js';
 import type { KubernetesContext } from '../kubernetes/context.js';
-import type { Certificate } from '../pki/certificate.js';
 import type { VerifiedCsr } from '../pki/csr.js';
 import type { Lineage } from '../pki/serial.js';
 import type { SpiffeId } from '../pki/spiffe-id.js';
@@ -60,10 +60,5 @@ export interface Verifier {
 export interface VerifierContext extends Context, KubernetesContext {
   readonly store: Store;
   readonly ledger?: Ledger;
-  /** The roots of this moment, those retired in good order, and the `caId`s of those dropped in an emergency. */
-  trust(): {
-    readonly roots: readonly Certificate[];
-    readonly formerRoots: readonly Certificate[];
-    readonly distrusted?: readonly string[];
-  };
+  trust(): KnownRoots;
 }

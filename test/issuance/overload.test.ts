@@ -5,7 +5,7 @@ import { openAudit } from '../../src/audit/log.js';
 import { createClient } from '../../src/client/client.js';
 import { rateLimit } from '../../src/issuance/rate-limit.js';
 import { Refusal } from '../../src/runtime/errors.js';
-import { gateBefore } from '../../src/verifiers/throttle.js';
+import { throttled } from '../../src/verifiers/throttle.js';
 import { API, jsonLines, WEB } from '../support/castellan.js';
 import { scratch } from '../support/directory.js';
 import { startEmbedded, testContext } from '../support/embedded.js';
@@ -42,7 +42,7 @@ test('an identity gets its burst and then its rate, whatever the clock or other 
 test('a back end that hangs holds up neither other addresses nor other kinds of credential', async () => {
   let hanging = 0;
   const verify = async ({ token }) => (token === 'eyJ-hangs' ? new Promise(() => hanging++) : token);
-  const gate = gateBefore(verify, { concurrency: 4, capacity: 10 }, Date.now);
+  const gate = throttled(verify, { concurrency: 4, capacity: 10 }, Date.now);
   const hang = (address) => times(5, () => gate.verify({ token: 'eyJ-hangs', address }));
   hang('a');
   expect(await gate.verify({ token: 'eyJ-good', address: 'b' })).toBe('eyJ-good');
@@ -53,7 +53,7 @@ test('a back end that hangs holds up neither other addresses nor other kinds of 
 
 test('an address that keeps failing is slowed, and not shut out', async () => {
   const verify = async ({ token }) => (token === 'good' ? token : Promise.reject(badToken()));
-  const gate = gateBefore(verify, { concurrency: 2, capacity: 2000 }, () => 0);
+  const gate = throttled(verify, { concurrency: 2, capacity: 2000 }, () => 0);
   const failures = times(1002, () => gate.verify({ token: 'bad', address: 'a' }).catch(() => 'refused'));
   const soon = (promise) => Promise.race([promise, new Promise((done) => setImmediate(done, 'held'))]);
   expect(await Promise.all([999, 1001].map((n) => soon(failures[n])))).toEqual(['refused', 'held']);

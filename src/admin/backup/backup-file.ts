@@ -6,7 +6,7 @@ import { createInterface } from 'node:readline';
 import { UsageError } from '../../runtime/errors.js';
 import type { LedgerEntry } from '../../store/ledger.js';
 import { type Sealer, sealer } from './sealing.js';
-import { type Site, type Snapshot, snapshotSchema, takeSnapshot } from './snapshot.js';
+import { type Snapshot, type StoredCa, snapshotSchema, takeSnapshot } from './snapshot.js';
 
 // A backup is lines of text: a header, then one sealed part on each line, in base64. The first part is the snapshot,
 // each later one a batch of the ledger, and the last an empty batch, so that a file which was cut short shows it.
@@ -24,9 +24,9 @@ export interface Backup {
 }
 
 /** The file appears whole or not at all, and only after it has been read back. */
-export async function writeBackup(site: Site, file: string, passphrase: string | undefined): Promise<Backup> {
+export async function writeBackup(ca: StoredCa, file: string, passphrase: string | undefined): Promise<Backup> {
   if (existsSync(file)) throw new UsageError(`${file} exists; name a new file`);
-  const snapshot = await takeSnapshot(site);
+  const snapshot = await takeSnapshot(ca);
   const header = `castellan-backup ${FORMAT} ${passphrase ? 'encrypted' : 'unencrypted'} ${randomBytes(16).toString('hex')}`;
   const seals = sealer(header, passphrase ?? '');
   const draft = `${file}.${randomUUID()}.partial`;
@@ -36,7 +36,7 @@ export async function writeBackup(site: Site, file: string, passphrase: string |
       const write = (part: unknown) => output.appendFile(`${seals.seal(index++, part).toString('base64')}\n`);
       await output.appendFile(`${header}\n`);
       await write(snapshot);
-      for await (const batch of site.ledger?.scan() ?? []) await write(batch);
+      for await (const batch of ca.ledger?.scan() ?? []) await write(batch);
       await write([]);
       await output.sync();
     });

@@ -2,11 +2,11 @@ import { AUTHORITY_NAME, authorityCodec } from '../../ca/record.js';
 import { NeedsOperator } from '../../runtime/errors.js';
 import type { LedgerEntry } from '../../store/ledger.js';
 import { TRANSFER_NAME, transferMarks } from '../../store/transfer-mark.js';
-import { type Site, takeSnapshot } from './snapshot.js';
+import { type StoredCa, takeSnapshot } from './snapshot.js';
 import { type Counts, digestOf, missingFrom, transfer } from './transfer.js';
 
 /** Copies a stopped CA exactly, and changes nothing at `source`. Gives undefined if that has been done already. */
-export async function migrate(source: Site, target: Site): Promise<Counts | undefined> {
+export async function migrate(source: StoredCa, target: StoredCa): Promise<Counts | undefined> {
   const snapshot = await takeSnapshot(source);
   const digest = digestOf(snapshot);
   const newest = async (): Promise<LedgerEntry[]> => (await source.ledger?.find({ limit: 1 })) ?? [];

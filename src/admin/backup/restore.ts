@@ -3,7 +3,7 @@ import { AUTHORITY_NAME, type AuthorityRecord, authorityCodec, type Generation }
 import { endOfWait, type Timing } from '../../ca/transitions.js';
 import { JOIN_TOKEN_KIND, joinTokenCodec } from '../../enrolment/join-tokens.js';
 import type { Backup } from './backup-file.js';
-import type { RawRecord, Site, Snapshot } from './snapshot.js';
+import type { RawRecord, Snapshot, StoredCa } from './snapshot.js';
 import { type Counts, digestOf, transfer } from './transfer.js';
 
 export interface Restored extends Counts {
@@ -14,7 +14,7 @@ export interface Restored extends Counts {
  * The CA went on after the backup was taken, and we cannot know what it did. Whatever can be made safe against the
  * worst case is made so here. Gives undefined if this backup has been restored already.
  */
-export async function restore(target: Site, { snapshot, ledger }: Backup): Promise<Restored | undefined> {
+export async function restore(target: StoredCa, { snapshot, ledger }: Backup): Promise<Restored | undefined> {
   const timing = target.timing();
   let revokedTokens = 0;
 

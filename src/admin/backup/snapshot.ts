@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { type Estate, openHeldKey, readRecord } from '../../ca/context.js';
+import { type CaContext, openHeldKey, readRecord } from '../../ca/context.js';
 import { AUTHORITY_KIND, generationsOf, type KeyReference } from '../../ca/record.js';
 import { type Signer, spkiOf, writePrivateKey } from '../../pki/signer.js';
 import { explain } from '../../runtime/errors.js';
@@ -9,7 +9,7 @@ import { TRANSFER_KIND } from '../../store/transfer-mark.js';
 import { keysIn } from './key-references.js';
 
 /** Where a CA is kept. */
-export interface Site extends Estate {
+export interface StoredCa extends CaContext {
   readonly ledger?: Ledger;
 }
 
@@ -56,28 +56,28 @@ export const unversioned = ({ kind, name, value }: RawRecord): RawRecord => ({ k
  * Reads a CA that may be running. Each record is at least as new as the start of the call, and the records and keys
  * all belong to one epoch: if a rotation step comes in between, it starts over.
  */
-export async function takeSnapshot(site: Site): Promise<Snapshot> {
-  const { store, clock, maxTtl, log } = site;
+export async function takeSnapshot(ca: StoredCa): Promise<Snapshot> {
+  const { store, clock, maxTtl, log } = ca;
   const takenAt = clock();
-  const before = await readRecord(site);
+  const before = await readRecord(ca);
   if (!before) throw new Error('there is no CA in the store to copy; check --config, dataDir and store');
   const records = (await readRecords(store)).map(unversioned);
 
   const keys: CarriedKey[] = [];
   // The record's unused keys are left behind: nothing will sign with them again, and one may have been stolen.
   const inUse = generationsOf(before).flatMap(({ held }) => held ?? []);
-  for (const held of inUse) keys.push(carried(held.key, await openHeldKey(site, held)));
+  for (const held of inUse) keys.push(carried(held.key, await openHeldKey(ca, held)));
   for (const key of records.flatMap(({ value }) => keysIn(value))) {
     try {
-      keys.push(carried(key, await site.keys.open(key)));
+      keys.push(carried(key, await ca.keys.open(key)));
     } catch (error) {
       log.warn(`leaving out the key ${key.reference}, which does not sign yet: ${explain(error)}`);
     }
   }
 
   const [authority] = await store.list(AUTHORITY_KIND);
-  const after = await readRecord(site);
-  if (!authority || after?.epoch !== before.epoch) return takeSnapshot(site);
+  const after = await readRecord(ca);
+  if (!authority || after?.epoch !== before.epoch) return takeSnapshot(ca);
   return { takenAt, maxTtl, authority: authority.value, records, keys };
 }
 

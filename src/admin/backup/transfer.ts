@@ -9,10 +9,10 @@ import type { Store } from '../../store/store.js';
 import { TRANSFER_NAME, transferMarks } from '../../store/transfer-mark.js';
 import { withKeys } from './key-references.js';
 import { planKeys } from './place-keys.js';
-import { type RawRecord, readRecords, type Site, type Snapshot, unversioned } from './snapshot.js';
+import { type RawRecord, readRecords, type Snapshot, type StoredCa, unversioned } from './snapshot.js';
 
 /** A CA on its way into a store. */
-export interface Cargo {
+export interface TransferSource {
   /** The same for every attempt at one transfer, and for no other. */
   readonly origin: string;
   readonly snapshot: Snapshot;
@@ -36,9 +36,9 @@ export function digestOf({ authority, records }: Snapshot): string {
  * Fills an empty store, and reads everything back. The authority record goes in last, so nothing can serve from a
  * half-filled store, and every step before it can be taken again. Gives undefined if an earlier attempt had finished.
  */
-export async function transfer(target: Site, cargo: Cargo): Promise<Counts | undefined> {
+export async function transfer(target: StoredCa, source: TransferSource): Promise<Counts | undefined> {
   const { store, ledger, trustDomain } = target;
-  const { origin, snapshot } = cargo;
+  const { origin, snapshot } = source;
   const { trustDomain: theirs } = authorityCodec.decode(AUTHORITY_NAME, snapshot.authority);
   if (theirs !== trustDomain) {
     throw new UsageError(`that is the CA of trust domain ${theirs}, not ${trustDomain}; correct trustDomain`);
@@ -48,15 +48,15 @@ export async function transfer(target: Site, cargo: Cargo): Promise<Counts | und
   const mark = await marks.get(TRANSFER_NAME);
   if (mark?.value.origin !== origin) await requireEmpty(target);
   else if (await readRecord(target)) return undefined;
-  if (!ledger) await requireNoEntries(cargo);
+  if (!ledger) await requireNoEntries(source);
   const placeKeys = await planKeys(target.keys, snapshot.keys);
 
   if (!(await marks.put(TRANSFER_NAME, { origin, digest: digestOf(snapshot) }, mark?.version))) throw contested();
   const moved = await placeKeys();
   const records = snapshot.records.map((record) => ({ ...record, value: withKeys(record.value, moved) }));
   await mirror(store, records);
-  const certificates = ledger ? await copyLedger(cargo, ledger) : 0;
-  await cargo.confirm?.();
+  const certificates = ledger ? await copyLedger(source, ledger) : 0;
+  await source.confirm?.();
   if (!(await store.put(AUTHORITY_KIND, AUTHORITY_NAME, withKeys(snapshot.authority, moved)))) throw contested();
   return { records: records.length + 1, keys: snapshot.keys.length, certificates };
 }
@@ -64,7 +64,7 @@ export async function transfer(target: Site, cargo: Cargo): Promise<Counts | und
 const contested = (): Error =>
   new NeedsOperator('something else is writing to the target store; stop it, and start again with an empty store');
 
-async function requireEmpty(target: Site): Promise<void> {
+async function requireEmpty(target: StoredCa): Promise<void> {
   const record = await readRecord(target);
   if (record) {
     const roots = rootsOf(record.current).map(({ name }) => `"${name}"`);
@@ -78,8 +78,8 @@ async function requireEmpty(target: Site): Promise<void> {
   }
 }
 
-async function requireNoEntries(cargo: Cargo): Promise<void> {
-  for await (const _ of cargo.ledger()) {
+async function requireNoEntries(source: TransferSource): Promise<void> {
+  for await (const _ of source.ledger()) {
     throw new UsageError('the target store keeps no ledger; to leave the ledger behind, add --no-ledger');
   }
 }
@@ -97,9 +97,9 @@ async function mirror(store: Store, wanted: readonly RawRecord[]): Promise<void>
   if (!isDeepStrictEqual((await readRecords(store)).map(unversioned), wanted)) throw contested();
 }
 
-async function copyLedger(cargo: Cargo, ledger: Ledger): Promise<number> {
+async function copyLedger(source: TransferSource, ledger: Ledger): Promise<number> {
   let count = 0;
-  for await (const batch of cargo.ledger()) {
+  for await (const batch of source.ledger()) {
     await ledger.append(await missingFrom(ledger, batch));
     const [lost] = await missingFrom(ledger, batch);
     if (lost) throw new Error(`certificate ${lost.serial} did not read back from the target's ledger as written`);

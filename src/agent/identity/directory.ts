@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { type Svid, svidOf } from '../../client/svid.js';
 import { readCertificates, writeCertificates } from '../../pki/certificate.js';
 import { describeKey, generateKey, type KeyType, readPrivateKey, writePrivateKey } from '../../pki/signer.js';
-import { type Access, makeDirectory, PRIVATE } from '../permissions.js';
+import { type FilePermissions, makeDirectory, PRIVATE } from '../permissions.js';
 import { CURRENT, readIfThere, replaceFile, replaceFiles } from './files.js';
 import { lockDirectory } from './lock.js';
 
@@ -14,7 +14,7 @@ const DROPPED_ROOTS = '.dropped-roots';
 const MAX_DROPPED_ROOTS = 256;
 
 /** The directory that a machine's identity lives in, held by this process alone. */
-export interface Home {
+export interface IdentityDirectory {
   readonly directory: string;
   /** Undefined if there is no certificate. Throws if the files do not make an SVID. */
   read(): Promise<Svid | undefined>;
@@ -27,7 +27,10 @@ export interface Home {
   close(): void;
 }
 
-export async function openHome(directory: string, keyAccess: Access = PRIVATE): Promise<Home> {
+export async function openIdentityDirectory(
+  directory: string,
+  keyPermissions: FilePermissions = PRIVATE,
+): Promise<IdentityDirectory> {
   const close = await makeDirectory(directory)
     .then(() => lockDirectory(directory))
     .catch((cause: unknown) => {
@@ -63,12 +66,12 @@ export async function openHome(directory: string, keyAccess: Access = PRIVATE): 
       const before = (await text(SVID_FILES.chain)) === '' ? [] : await rootsOnDisk();
       const known = new Set([...(await droppedRoots()), ...pins, ...before.map(({ caId }) => caId)]);
       for (const { caId } of roots) known.delete(caId);
-      const readable = { ...keyAccess, mode: 0o644 };
+      const readable = { ...keyPermissions, mode: 0o644 };
       await replaceFiles(directory, [
-        { name: SVID_FILES.key, content: writePrivateKey(key), access: keyAccess },
-        { name: SVID_FILES.chain, content: writeCertificates(chain), access: readable },
-        { name: SVID_FILES.roots, content: writeCertificates(roots), access: readable },
-        { name: DROPPED_ROOTS, content: [...known].slice(-MAX_DROPPED_ROOTS).join('\n'), access: PRIVATE },
+        { name: SVID_FILES.key, content: writePrivateKey(key), permissions: keyPermissions },
+        { name: SVID_FILES.chain, content: writeCertificates(chain), permissions: readable },
+        { name: SVID_FILES.roots, content: writeCertificates(roots), permissions: readable },
+        { name: DROPPED_ROOTS, content: [...known].slice(-MAX_DROPPED_ROOTS).join('\n'), permissions: PRIVATE },
       ]);
       if ((await pendingKey())?.equals(key)) await rm(join(directory, PENDING_KEY));
     },
@@ -76,7 +79,7 @@ export async function openHome(directory: string, keyAccess: Access = PRIVATE): 
       const saved = await pendingKey();
       if (saved && describeKey(saved) === keyType && !current?.equals(saved)) return saved;
       const key = await generateKey(keyType);
-      await replaceFile(directory, { name: PENDING_KEY, content: writePrivateKey(key), access: PRIVATE });
+      await replaceFile(directory, { name: PENDING_KEY, content: writePrivateKey(key), permissions: PRIVATE });
       return key;
     },
   };

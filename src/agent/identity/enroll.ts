@@ -4,7 +4,7 @@ import type { Svid } from '../../client/svid.js';
 import { readCertificates } from '../../pki/certificate.js';
 import type { KeyType } from '../../pki/signer.js';
 import { UsageError } from '../../runtime/errors.js';
-import { openHome } from './directory.js';
+import { openIdentityDirectory } from './directory.js';
 import { enrolmentOf } from './enrolment.js';
 
 export interface EnrollOptions {
@@ -34,6 +34,6 @@ export async function enroll({ server, token, roots, directory, ...options }: En
     credential: credentialSettings.optional().parse(options.credential),
     caRoots: roots === undefined ? undefined : () => readCertificates(roots),
   };
-  const home = await openHome(directory);
-  return enrolmentOf(settings, home).enrol().finally(home.close);
+  const out = await openIdentityDirectory(directory);
+  return enrolmentOf(settings, out).enrol().finally(out.close);
 }

@@ -9,7 +9,7 @@ import { looksLikeJoinToken, parseJoinToken } from '../../protocol/join-token.js
 import { explain, Refusal, UsageError } from '../../runtime/errors.js';
 import type { Secret } from '../../runtime/settings.js';
 import { SECOND } from '../../runtime/time.js';
-import type { Home } from './directory.js';
+import type { IdentityDirectory } from './directory.js';
 import { failover } from './failover.js';
 
 export interface EnrolmentSettings {
@@ -40,7 +40,7 @@ export interface Enrolment {
 /** The CA's ways of saying that this kind of caller does not renew by certificate. */
 const NEEDS_CREDENTIAL = ['not_enrolled', 'credential_missing'];
 
-export function enrolmentOf(settings: EnrolmentSettings, home: Home): Enrolment {
+export function enrolmentOf(settings: EnrolmentSettings, directory: IdentityDirectory): Enrolment {
   const { serverName, token, credential, ttl, signal } = settings;
   const anyServer = failover(settings.servers);
   /** Spares the CA a refusal at each renewal. */
@@ -54,7 +54,7 @@ export function enrolmentOf(settings: EnrolmentSettings, home: Home): Enrolment 
 
   /** An old file or token must not bring back a root that the CA has dropped, perhaps because its key was stolen. */
   async function trustFor(held?: Svid, pins: readonly string[] = []): Promise<{ roots: string; newPins: string[] }> {
-    const dropped = held ? await home.droppedRoots() : [];
+    const dropped = held ? await directory.droppedRoots() : [];
     const own = settings.caRoots?.() ?? [];
     const roots = [...(held?.roots ?? []), ...own.filter(({ caId }) => !dropped.includes(caId))];
     const known = [...dropped, ...roots.map(({ caId }) => caId)];
@@ -94,7 +94,7 @@ export function enrolmentOf(settings: EnrolmentSettings, home: Home): Enrolment 
       const pinned = newPins.length > 0 ? await fetchPinnedRoots(server, newPins, limits) : '';
       return request({ ...limits, server, roots: roots + pinned }, key, bearer);
     });
-    await home.write(svid, pins);
+    await directory.write(svid, pins);
     if (pins) credentialFirst = false;
     return svid;
   }
@@ -102,7 +102,7 @@ export function enrolmentOf(settings: EnrolmentSettings, home: Home): Enrolment 
   async function byCertificate(key: KeyObject, held: Svid): Promise<Svid> {
     const identity = { key: writePrivateKey(held.key), chain: writeCertificates(held.chain) };
     const svid = await call(held, (connection) => request({ ...connection, identity }, key));
-    await home.write(svid);
+    await directory.write(svid);
     return svid;
   }
 
@@ -124,14 +124,14 @@ export function enrolmentOf(settings: EnrolmentSettings, home: Home): Enrolment 
   return {
     call,
     async newRoots(held) {
-      const known = [...held.roots.map(({ caId }) => caId), ...(await home.droppedRoots())];
+      const known = [...held.roots.map(({ caId }) => caId), ...(await directory.droppedRoots())];
       const named = [...(await tokenPins(held)), ...(settings.caRoots?.() ?? []).map(({ caId }) => caId)];
       return named.filter((caId) => !known.includes(caId));
     },
-    enrol: async () => byCredential(await home.nextKey(settings.keyType ?? 'P-256')),
+    enrol: async () => byCredential(await directory.nextKey(settings.keyType ?? 'P-256')),
     async renew(held) {
       const keyType = settings.keyType ?? KEY_TYPES.find((type) => type === describeKey(held.key)) ?? 'P-256';
-      const key = await home.nextKey(keyType, held.key);
+      const key = await directory.nextKey(keyType, held.key);
       try {
         return await (credentialFirst ? byCredential : byCertificate)(key, held);
       } catch (error) {

@@ -53,7 +53,7 @@ export async function followFederation(parts: Federated, { clock, problems, sign
     try {
       const { bundles, refreshSeconds } = await enrolment.call(held, fetchFederatedBundles);
       publish(JSON.stringify({ bundles }));
-      if (saved !== published) await replaceFile(directory, { name: SAVED, content: published, access: PRIVATE });
+      if (saved !== published) await replaceFile(directory, { name: SAVED, content: published, permissions: PRIVATE });
       saved = published;
       failures = 0;
       problems.clear('federation');

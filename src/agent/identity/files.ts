@@ -1,7 +1,7 @@
 import { randomBytes } from 'node:crypto';
 import { lstat, open, readdir, readFile, readlink, rename, rm, stat, symlink } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
-import { type Access, grant, makeDirectory } from '../permissions.js';
+import { type FilePermissions, makeDirectory, setPermissions } from '../permissions.js';
 
 // The files are links through `..data`, itself a link to a directory, as in a Kubernetes volume. One rename therefore
 // replaces them all, and a crash at any point leaves either the old set or the new.
@@ -13,7 +13,7 @@ const OURS = /^\.\.[0-9a-f]{16}$/;
 export interface File {
   readonly name: string;
   readonly content: string | Buffer;
-  readonly access: Access;
+  readonly permissions: FilePermissions;
 }
 
 /** Replaces `files` as one unit. Those with a leading dot get no link of their own. The caller holds the lock. */
@@ -26,8 +26,8 @@ export async function replaceFiles(directory: string, files: readonly File[]): P
   await sync(directory);
   // The set before stays until the next, for a reader that has just resolved `..data`. It may hold the same key, so
   // it goes at once if the owner or mode has changed.
-  const accessOf = (set: string): Promise<string> => describeAccess(join(directory, set), names);
-  const kept = previous && (await accessOf(previous)) === (await accessOf(version)) ? previous : undefined;
+  const permissionsOf = (set: string): Promise<string> => describePermissions(join(directory, set), names);
+  const kept = previous && (await permissionsOf(previous)) === (await permissionsOf(version)) ? previous : undefined;
   for (const name of await readdir(directory)) {
     if (OURS.test(name) && name !== version && name !== kept)
       await rm(join(directory, name), { recursive: true, force: true });
@@ -63,7 +63,7 @@ async function linkThroughCurrent(directory: string, names: readonly string[]): 
     if (!content) continue;
     const { uid, gid, mode } = await stat(join(directory, name));
     const owners = process.getuid?.() === 0 ? { uid, gid } : { uid: -1, gid: -1 };
-    copies.push({ name, content, access: { ...owners, mode: mode & 0o777 } });
+    copies.push({ name, content, permissions: { ...owners, mode: mode & 0o777 } });
   }
   const version = await writeVersion(directory, copies);
   if (flattened) await rename(join(directory, CURRENT), join(directory, newName()));
@@ -88,7 +88,7 @@ async function writeVersion(directory: string, files: readonly File[]): Promise<
   }
 }
 
-async function describeAccess(directory: string, names: readonly string[]): Promise<string> {
+async function describePermissions(directory: string, names: readonly string[]): Promise<string> {
   const found = await Promise.all(names.map((name) => stat(join(directory, name)).catch(() => undefined)));
   return found.map((file) => [file?.uid, file?.gid, file?.mode]).join();
 }
@@ -104,11 +104,11 @@ async function link(directory: string, name: string, target: string): Promise<vo
   await rename(draft, join(directory, name));
 }
 
-async function writeDurably(path: string, { content, access }: Omit<File, 'name'>): Promise<void> {
+async function writeDurably(path: string, { content, permissions }: Omit<File, 'name'>): Promise<void> {
   const handle = await open(path, 'wx', 0o600);
   try {
     await handle.writeFile(content);
-    await grant(path, access);
+    await setPermissions(path, permissions);
     await handle.sync();
   } finally {
     await handle.close();

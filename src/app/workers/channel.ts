@@ -6,7 +6,7 @@ import type { MetricFamily } from '../../server/merged-metrics.js';
 import type { Totals } from '../../server/status-page/rates.js';
 
 /** The settings as the primary read them, so that a worker which starts later does not see an edited file. */
-export interface Orders {
+export interface WorkerSettings {
   readonly settings: unknown;
   /** Where their relative paths start. */
   readonly directory: string;
@@ -15,7 +15,7 @@ export interface Orders {
 
 /** What a worker may ask of the primary. */
 export interface PrimaryCalls {
-  orders(): Orders;
+  settings(): WorkerSettings;
   serving(state: { address: string; paths: string[] }): void;
   failed(error: { name: string; message: string }): void;
   leaving(): void;

@@ -16,7 +16,7 @@ export interface WorkerProcess {
   kill(): void;
 }
 
-export interface Duties extends Pick<PrimaryCalls, 'orders' | 'totals'> {
+export interface PrimaryServices extends Pick<PrimaryCalls, 'settings' | 'totals'> {
   /** Takes whole lines only. */
   audit(lines: Buffer): void;
 }
@@ -25,7 +25,7 @@ const NEWLINE = 0x0a;
 /** These decide the exit code. */
 const ERRORS: Record<string, new (message: string) => Error> = { UsageError, NeedsOperator };
 
-export function launchWorker({ orders, totals, audit }: Duties): WorkerProcess {
+export function launchWorker({ settings, totals, audit }: PrimaryServices): WorkerProcess {
   cluster.setupPrimary({
     exec: fileURLToPath(new URL('./worker.js', import.meta.url)),
     args: [],
@@ -63,7 +63,7 @@ export function launchWorker({ orders, totals, audit }: Duties): WorkerProcess {
     ended.then(reject);
   });
   const ask = channel<WorkerCalls>(worker, {
-    orders,
+    settings,
     totals,
     serving(state) {
       serving = true;

@@ -4,9 +4,9 @@ import { MINUTE } from '../../runtime/time.js';
 import type { Page, Routes } from '../../server/http.js';
 import { familiesOf, type MergedMetrics } from '../../server/merged-metrics.js';
 import type { WorkerProcess } from './launch.js';
-import type { Crew } from './pool.js';
+import type { WorkerPool } from './pool.js';
 
-export interface CrewPages {
+export interface PoolPages {
   readonly routes: Routes;
   /** Fetches every worker's metrics, and so finds those that hang. */
   poll(): Promise<void>;
@@ -17,14 +17,14 @@ const LONGEST_SILENCE = MINUTE;
 const NO_WORKER: Page = { status: 503, body: 'no worker is serving\n' };
 
 /** The pages of the whole server, from those of its workers. */
-export function pagesOf(crew: Crew, merged: MergedMetrics, problems: Problems): CrewPages {
-  const own = primaryMetrics(crew, problems);
+export function pagesOf(pool: WorkerPool, merged: MergedMetrics, problems: Problems): PoolPages {
+  const own = primaryMetrics(pool, problems);
   const silentSince = new WeakMap<WorkerProcess, number>();
 
   /** A worker that hangs gets no new connections, so pages do not wait for it. */
   function answering(): WorkerProcess[] {
-    const heard = crew.serving().filter((worker) => !silentSince.has(worker));
-    return heard.length > 0 ? heard : crew.serving();
+    const heard = pool.serving().filter((worker) => !silentSince.has(worker));
+    return heard.length > 0 ? heard : pool.serving();
   }
 
   async function fetchMetrics(worker: WorkerProcess): Promise<void> {
@@ -48,9 +48,9 @@ export function pagesOf(crew: Crew, merged: MergedMetrics, problems: Problems): 
   }
 
   return {
-    poll: async () => void (await Promise.all(crew.serving().map(fetchMetrics))),
+    poll: async () => void (await Promise.all(pool.serving().map(fetchMetrics))),
     routes: {
-      ...Object.fromEntries(crew.paths.map((path) => [path, () => fromOne(path)])),
+      ...Object.fromEntries(pool.paths.map((path) => [path, () => fromOne(path)])),
       '/healthz': () => ({ body: 'ok\n' }),
       // Connections are dealt to every worker, so each has to be ready.
       async '/readyz'() {
@@ -67,7 +67,7 @@ export function pagesOf(crew: Crew, merged: MergedMetrics, problems: Problems): 
   };
 }
 
-function primaryMetrics(crew: Crew, problems: Problems): Registry {
+function primaryMetrics(pool: WorkerPool, problems: Problems): Registry {
   const register = new Registry();
   const registers = [register];
   collectDefaultMetrics({ register, eventLoopMonitoringPrecision: 100 });
@@ -76,7 +76,7 @@ function primaryMetrics(crew: Crew, problems: Problems): Registry {
     help: 'Workers that are serving.',
     registers,
     collect() {
-      this.set(crew.serving().length);
+      this.set(pool.serving().length);
     },
   });
   new Counter({
@@ -85,7 +85,7 @@ function primaryMetrics(crew: Crew, problems: Problems): Registry {
     registers,
     collect() {
       this.reset();
-      this.inc(crew.restarts());
+      this.inc(pool.restarts());
     },
   });
   new Gauge({
@@ -94,7 +94,7 @@ function primaryMetrics(crew: Crew, problems: Problems): Registry {
     aggregator: 'min',
     registers,
     collect() {
-      this.set(Number(crew.serving().length > 0));
+      this.set(Number(pool.serving().length > 0));
     },
   });
   new Gauge({

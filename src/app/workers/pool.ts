@@ -5,7 +5,7 @@ import { SECOND } from '../../runtime/time.js';
 import type { WorkerProcess } from './launch.js';
 
 /** The workers, kept at full strength. */
-export interface Crew {
+export interface WorkerPool {
   readonly address: string;
   /** Of the pages that they have. */
   readonly paths: readonly string[];
@@ -16,7 +16,7 @@ export interface Crew {
   stop(): Promise<void>;
 }
 
-export interface CrewOptions extends Pick<Context, 'log' | 'problems'> {
+export interface WorkerPoolOptions extends Pick<Context, 'log' | 'problems'> {
   readonly size: number;
   readonly port: number;
   readonly drainTimeout: number;
@@ -29,7 +29,7 @@ const LONGEST_PAUSE = 5 * SECOND;
 const CLOSING_TIME = 15 * SECOND;
 
 /** Resolves when all of them serve. If one cannot, the rest are stopped and its error is thrown. */
-export async function startCrew(options: CrewOptions): Promise<Crew> {
+export async function startWorkerPool(options: WorkerPoolOptions): Promise<WorkerPool> {
   const { size, drainTimeout, log, problems } = options;
   const alive = new Set<WorkerProcess>();
   const stopping = new AbortController();

@@ -10,10 +10,10 @@ import { startHttp } from '../../server/http.js';
 import { mergedMetrics } from '../../server/merged-metrics.js';
 import type { Totals } from '../../server/status-page/rates.js';
 import type { RunningCa } from '../serve.js';
-import type { Orders } from './channel.js';
+import type { WorkerSettings } from './channel.js';
 import { launchWorker, type WorkerProcess } from './launch.js';
 import { pagesOf } from './pages.js';
-import { startCrew } from './pool.js';
+import { startWorkerPool } from './pool.js';
 
 const POLL_INTERVAL = 2 * SECOND;
 
@@ -29,7 +29,7 @@ const plus = (a: Totals, b: Totals, sign: 1 | -1 = 1): Totals => ({
 export function serveWithWorkers(
   config: Config,
   size: number,
-  source: Omit<Orders, 'port'>,
+  source: Omit<WorkerSettings, 'port'>,
   log: Log,
 ): Promise<Omit<RunningCa, 'roots'>> {
   return building(async (cleanup) => {
@@ -43,7 +43,7 @@ export function serveWithWorkers(
       const before = everyone;
       let counted: Totals = { issued: 0, refused: 0 };
       const worker = launchWorker({
-        orders: () => ({ ...source, port }),
+        settings: () => ({ ...source, port }),
         audit: audit.write,
         totals(own) {
           [everyone, counted] = [plus(everyone, plus(own, counted, -1)), own];
@@ -55,18 +55,18 @@ export function serveWithWorkers(
     }
 
     const { listen, drainTimeout } = config.server;
-    const crew = await startCrew({ size, port: listen.port, drainTimeout, launch, log, problems });
-    cleanup.add(crew.stop);
-    const pages = pagesOf(crew, merged, problems);
+    const pool = await startWorkerPool({ size, port: listen.port, drainTimeout, launch, log, problems });
+    cleanup.add(pool.stop);
+    const pages = pagesOf(pool, merged, problems);
     cleanup.add(repeat(POLL_INTERVAL, pages.poll));
     const http = await startHttp(config.http.listen, pages.routes, log);
     cleanup.add(http.close);
 
     return {
-      address: crew.address,
+      address: pool.address,
       httpAddress: formatAddress(http.address),
       async stop() {
-        await crew.stop();
+        await pool.stop();
         await cleanup.run();
       },
     };

@@ -34,7 +34,7 @@ const ask = channel<PrimaryCalls>(
 );
 
 try {
-  const { settings, directory, port } = await ask('orders');
+  const { settings, directory, port } = await ask('settings');
   const config = parseSettings(configSchema, settings, 'the configuration', directory);
   const server = { ...config.server, listen: { ...config.server.listen, port } };
   const ca = await serve(

@@ -1,8 +1,8 @@
 import { isDeepStrictEqual } from 'node:util';
 import { NeedsOperator, UsageError } from '../../runtime/errors.js';
-import { type Estate, openHeld, sourcesOf } from '../context.js';
+import { type CaContext, openHeld, sourcesOf } from '../context.js';
 import { type AuthorityRecord, anchorsOf, type Generation, generationsOf, shareAnchor } from '../record.js';
-import type { Source, Supply } from '../sources/source.js';
+import type { Source, SourceSnapshot } from '../sources/source.js';
 import { offer } from '../transitions.js';
 import type { Issuer } from './issuer.js';
 
@@ -15,13 +15,13 @@ export interface Issuers {
 
 /** `update` applies a change to the record: in the store or, for a trial, to a copy. */
 export function issuersOf(
-  estate: Estate,
+  context: CaContext,
   update: (change: (record: AuthorityRecord) => AuthorityRecord) => Promise<unknown>,
 ): Issuers {
-  const latest = new Map<Source, Supply>();
-  const accepted = new Map<Source, Supply>();
+  const latest = new Map<Source, SourceSnapshot>();
+  const accepted = new Map<Source, SourceSnapshot>();
   let failures = new Map<Source, unknown>();
-  let inUse: Supply | undefined;
+  let inUse: SourceSnapshot | undefined;
 
   /** Whether the record should follow `source`, which now supplies `generation`. */
   function concerns(record: AuthorityRecord, source: Source, generation: Generation): boolean {
@@ -31,17 +31,19 @@ export function issuersOf(
       return supplied ? shareAnchor(supplied, wanted) : holds(other, wanted);
     };
     // `authority.next` waits for a rotation and, under one root, leaves the last word to `authority`.
-    if (source === estate.next) return listed && !(estate.source.supply && provides(estate.source, generation));
-    if (!listed && estate.next?.supply && !latest.has(estate.next))
+    if (source === context.next) return listed && !(context.source.snapshot && provides(context.source, generation));
+    if (!listed && context.next?.snapshot && !latest.has(context.next))
       throw new NeedsOperator('authority.next cannot be read, and may be what signs now');
     // Once a rotation has moved to `authority.next`, what `authority` names has had its day.
-    return listed || !(estate.next && provides(estate.next, record.current));
+    return listed || !(context.next && provides(context.next, record.current));
   }
 
-  async function accept(source: Source, supply: Supply): Promise<void> {
+  async function accept(source: Source, snapshot: SourceSnapshot): Promise<void> {
     await update((record) => {
       try {
-        return concerns(record, source, supply.generation) ? offer(record, supply.generation, estate.timing()) : record;
+        return concerns(record, source, snapshot.generation)
+          ? offer(record, snapshot.generation, context.timing())
+          : record;
       } catch (error) {
         if (!(error instanceof NeedsOperator)) throw error;
         throw new NeedsOperator(
@@ -49,20 +51,20 @@ export function issuersOf(
         );
       }
     });
-    accepted.set(source, supply);
+    accepted.set(source, snapshot);
   }
 
-  async function find(generation: Generation): Promise<Supply> {
-    const sources = sourcesOf(estate);
+  async function find(generation: Generation): Promise<SourceSnapshot> {
+    const sources = sourcesOf(context);
     if (generation.held) {
       if (inUse && isDeepStrictEqual(inUse.generation.held, generation.held)) return inUse;
       if (sources.some((source) => holds(source, generation))) {
-        return { generation, issuer: await estate.issuerFor(await openHeld(estate, generation)) };
+        return { generation, issuer: await context.issuerFor(await openHeld(context, generation)) };
       }
     } else {
-      const supplies = [...sources.map((source) => accepted.get(source)), ...latest.values(), inUse];
-      const supply = supplies.find((candidate) => candidate && shareAnchor(candidate.generation, generation));
-      if (supply) return supply;
+      const snapshots = [...sources.map((source) => accepted.get(source)), ...latest.values(), inUse];
+      const snapshot = snapshots.find((candidate) => candidate && shareAnchor(candidate.generation, generation));
+      if (snapshot) return snapshot;
     }
     const [failure] = failures.values();
     const names = anchorsOf(generation).map(({ name }) => `"${name}"`);
@@ -77,15 +79,15 @@ export function issuersOf(
   return {
     async poll() {
       const failed = new Map<Source, unknown>();
-      for (const source of sourcesOf(estate)) {
-        await source.supply?.().then(
-          (supply) => latest.set(source, supply),
+      for (const source of sourcesOf(context)) {
+        await source.snapshot?.().then(
+          (snapshot) => latest.set(source, snapshot),
           (error: unknown) => failed.set(source, error),
         );
       }
-      for (const [source, supply] of latest) {
-        if (failed.has(source) || supply === accepted.get(source)) continue;
-        await accept(source, supply).catch((error: unknown) => failed.set(source, error));
+      for (const [source, snapshot] of latest) {
+        if (failed.has(source) || snapshot === accepted.get(source)) continue;
+        await accept(source, snapshot).catch((error: unknown) => failed.set(source, error));
       }
       failures = failed;
       return failed;
@@ -99,5 +101,5 @@ export function issuersOf(
 
 /** Whether `source` is the setting that goes with a generation whose key we hold. */
 export function holds(source: Source, generation: Generation): boolean {
-  return generation.held !== undefined && !source.supply && source.mode === generation.mode;
+  return generation.held !== undefined && !source.snapshot && source.mode === generation.mode;
 }

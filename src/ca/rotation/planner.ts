@@ -4,7 +4,7 @@ import { endOfWait, type Timing } from '../transitions.js';
 
 export type Step = 'start' | 'switch' | 'finish';
 
-export interface Circumstances extends Timing {
+export interface PlanInputs extends Timing {
   readonly maxTtl: number;
   /** Start when the root is this old. */
   readonly maxAge?: number;
@@ -26,13 +26,13 @@ export interface Plan {
 }
 
 /** What comes next, when, and why. It is pure, so the command, the server and the tests all reach the same answer. */
-export function plan(record: AuthorityRecord, circumstances: Circumstances): Plan {
+export function plan(record: AuthorityRecord, inputs: PlanInputs): Plan {
   const { phase, waitUntil } = record;
-  const { tokensUntil } = circumstances;
-  const alarm = alarmFor(record, circumstances);
+  const { tokensUntil } = inputs;
+  const alarm = alarmFor(record, inputs);
   switch (phase) {
     case 'stable':
-      return { step: 'start', ...schedule(record, circumstances), alarm };
+      return { step: 'start', ...schedule(record, inputs), alarm };
     case 'publishing':
       return tokensUntil > waitUntil
         ? { step: 'switch', dueAt: tokensUntil, why: 'an open join token knows only the old root until then', alarm }
@@ -53,21 +53,21 @@ export function plan(record: AuthorityRecord, circumstances: Circumstances): Pla
 }
 
 /** The longest that a phase lasts while leaves are being issued. */
-function phaseLength({ maxTtl, minWait, clockSkew }: Circumstances): number {
+function phaseLength({ maxTtl, minWait, clockSkew }: PlanInputs): number {
   return Math.max(minWait, 1.1 * maxTtl + clockSkew);
 }
 
-function schedule(record: AuthorityRecord, circumstances: Circumstances): Pick<Plan, 'dueAt' | 'why'> {
-  if (!circumstances.canStart)
+function schedule(record: AuthorityRecord, inputs: PlanInputs): Pick<Plan, 'dueAt' | 'why'> {
+  if (!inputs.canStart)
     return { dueAt: Infinity, why: 'there is no new root to move to; name one under authority.next' };
-  const { maxAge = Infinity } = circumstances;
-  const rotationLength = 2 * phaseLength(circumstances);
+  const { maxAge = Infinity } = inputs;
+  const rotationLength = 2 * phaseLength(inputs);
   const expiry = expiryOf(record.current);
   const notBefore = Math.max(...anchorsOf(record.current).map((root) => root.notBefore));
   // A root of our own is backdated, which must not count as age.
   const madeAt = Math.max(notBefore, record.current.madeAt ?? 0);
   const lifetime = expiry - madeAt;
-  const { lifeLeft = Math.min(Math.max(lifetime / 5, 2 * rotationLength), lifetime / 2) } = circumstances;
+  const { lifeLeft = Math.min(Math.max(lifetime / 5, 2 * rotationLength), lifetime / 2) } = inputs;
 
   const triggers = [
     { dueAt: expiry - lifeLeft, why: `the root then has ${formatDuration(lifeLeft)} left` },
@@ -78,13 +78,13 @@ function schedule(record: AuthorityRecord, circumstances: Circumstances): Pick<P
   return resumeAt > earliest.dueAt ? { dueAt: resumeAt, why: 'the schedule pauses after an abort' } : earliest;
 }
 
-function alarmFor(record: AuthorityRecord, circumstances: Circumstances): string | undefined {
-  const { now, tokensUntil } = circumstances;
+function alarmFor(record: AuthorityRecord, inputs: PlanInputs): string | undefined {
+  const { now, tokensUntil } = inputs;
   const expiry = expiryOf(record.current);
   if (expiry <= now) return `the root expired at ${formatTime(expiry)}; replace it with \`castellan rotate emergency\``;
   if (record.phase === 'retiring') return undefined;
-  const switchAt = record.phase === 'stable' ? endOfWait(record, circumstances) : Math.max(now, record.waitUntil);
-  const finishAt = Math.max(switchAt, tokensUntil) + phaseLength(circumstances);
+  const switchAt = record.phase === 'stable' ? endOfWait(record, inputs) : Math.max(now, record.waitUntil);
+  const finishAt = Math.max(switchAt, tokensUntil) + phaseLength(inputs);
   if (finishAt <= expiry) return undefined;
   const remedy =
     tokensUntil > switchAt

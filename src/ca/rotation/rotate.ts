@@ -1,11 +1,11 @@
 import { isDeepStrictEqual } from 'node:util';
 import { joinTokens, stateOf } from '../../enrolment/join-tokens.js';
 import { NeedsOperator } from '../../runtime/errors.js';
-import { type Estate, requireRecord, updateRecord } from '../context.js';
+import { type CaContext, requireRecord, updateRecord } from '../context.js';
 import { type AuthorityRecord, expiryOf, type Generation } from '../record.js';
 import { abort, emergency, finish, start, switchOver } from '../transitions.js';
 import { type Plan, plan, type Step } from './planner.js';
-import { bridged, hasSuccessor, proveSigns, successor } from './successor.js';
+import { crossSigned, hasSuccessor, proveSigns, successor } from './successor.js';
 
 export interface Schedule {
   readonly maxAge?: number;
@@ -34,10 +34,10 @@ export interface Rotation {
   emergency(epoch: number, options: { keepNew: boolean; next?: Generation }): Promise<Outcome>;
 }
 
-export function rotationOf(estate: Estate, schedule: Schedule): Rotation {
-  const { store, keys, maxTtl, timing } = estate;
+export function rotationOf(context: CaContext, schedule: Schedule): Rotation {
+  const { store, keys, maxTtl, timing } = context;
 
-  /** Without a bridge, a token that pins only the old root could not authenticate a server under the new one. */
+  /** Without a cross-signed certificate, a join token that pins only the old root could not authenticate a server under the new one. */
   async function tokensUntil({ phase, other }: AuthorityRecord): Promise<number> {
     if (phase !== 'publishing' || !other || other.bridges.length > 0) return 0;
     const stranded = (await joinTokens(store).list())
@@ -49,14 +49,14 @@ export function rotationOf(estate: Estate, schedule: Schedule): Rotation {
   }
 
   async function planFor(record: AuthorityRecord): Promise<Plan> {
-    const canStart = record.phase === 'stable' && (await hasSuccessor(estate, record));
+    const canStart = record.phase === 'stable' && (await hasSuccessor(context, record));
     return plan(record, { ...schedule, tokensUntil: await tokensUntil(record), ...timing(), maxTtl, canStart });
   }
 
   async function take(step: Step, record: AuthorityRecord, next?: Generation): Promise<AuthorityRecord> {
     if (step === 'finish') return finish(record, timing());
     if (step === 'switch') {
-      if (record.other) await proveSigns(estate, record.other);
+      if (record.other) await proveSigns(context, record.other);
       return switchOver(record, timing());
     }
     if (expiryOf(record.current) <= timing().now) {
@@ -64,13 +64,17 @@ export function rotationOf(estate: Estate, schedule: Schedule): Rotation {
         'the root has expired, so there is nothing to wait for; use `castellan rotate emergency`',
       );
     }
-    return start(record, await bridged(estate, record, next ?? (await successor(estate, record, 'planned'))), timing());
+    return start(
+      record,
+      await crossSigned(context, record, next ?? (await successor(context, record, 'planned'))),
+      timing(),
+    );
   }
 
   async function apply(choose: (record: AuthorityRecord) => Promise<Outcome>): Promise<Outcome> {
-    await requireRecord(estate);
+    await requireRecord(context);
     let took: Outcome['took'];
-    const record = await updateRecord(estate, async (current) => {
+    const record = await updateRecord(context, async (current) => {
       const outcome = await choose(current);
       took = outcome.record === current ? undefined : outcome.took;
       return outcome.record;
@@ -82,7 +86,7 @@ export function rotationOf(estate: Estate, schedule: Schedule): Rotation {
   async function destroyUnusedKeys({ unusedKeys }: AuthorityRecord): Promise<void> {
     for (const key of unusedKeys) {
       await keys.destroy(key);
-      await updateRecord(estate, (record) => ({
+      await updateRecord(context, (record) => ({
         ...record,
         unusedKeys: record.unusedKeys.filter((other) => !isDeepStrictEqual(other, key)),
       }));
@@ -106,15 +110,15 @@ export function rotationOf(estate: Estate, schedule: Schedule): Rotation {
     abort: () =>
       apply(async (record) => {
         const aborted = abort(record, timing());
-        if (aborted.current !== record.current) await proveSigns(estate, aborted.current);
+        if (aborted.current !== record.current) await proveSigns(context, aborted.current);
         return { took: 'abort', record: aborted };
       }),
     emergency: (epoch, { keepNew, next }) =>
       apply(async (record) => {
         if (record.epoch !== epoch)
           throw new Error('the CA changed while you were confirming; look at `castellan rotate status` and try again');
-        const replacement = next ?? (keepNew ? newerOf(record) : await successor(estate, record, 'emergency'));
-        await proveSigns(estate, replacement);
+        const replacement = next ?? (keepNew ? newerOf(record) : await successor(context, record, 'emergency'));
+        await proveSigns(context, replacement);
         return { took: 'emergency', record: emergency(record, replacement, timing()) };
       }),
   };

@@ -2,25 +2,25 @@ import type { KeyCertBundle } from '../../pki/bundle.js';
 import { crossSign } from '../../pki/ca-certificate.js';
 import { isSelfSigned, readCertificates } from '../../pki/certificate.js';
 import { NeedsOperator } from '../../runtime/errors.js';
-import { type Estate, openHeld, sourcesOf } from '../context.js';
+import { type CaContext, openHeld, sourcesOf } from '../context.js';
 import { holds } from '../issuers/issuers.js';
 import { keyName } from '../keys/keyring.js';
 import { type AuthorityRecord, anchorsOf, type Generation, generationsOf, rootsOf, shareAnchor } from '../record.js';
 import type { Source } from '../sources/source.js';
 
 /** Go checks at most 100 signatures and rustls follows at most 6 intermediates, one of which may be an issuer. */
-const MAX_BRIDGES = 4;
+const MAX_CROSS_CERTIFICATES = 4;
 
-const sourceOfNext = ({ next, source }: Estate): Source => next ?? source;
+const sourceOfNext = ({ next, source }: CaContext): Source => next ?? source;
 
 /** Whether {@link successor} has anything to give. It makes nothing. */
-export async function hasSuccessor(estate: Estate, record: AuthorityRecord): Promise<boolean> {
-  const source = sourceOfNext(estate);
+export async function hasSuccessor(context: CaContext, record: AuthorityRecord): Promise<boolean> {
+  const source = sourceOfNext(context);
   // Self-signed is also what settings say when they say nothing, which must not move a CA out of another mode.
-  if (source.create) return source === estate.next || holds(source, record.current);
+  if (source.create) return source === context.next || holds(source, record.current);
   // Files that were replaced in place are held back until a person says to start.
-  if (!estate.next?.supply) return false;
-  const generation = (await estate.next.supply().catch(() => undefined))?.generation;
+  if (!context.next?.snapshot) return false;
+  const generation = (await context.next.snapshot().catch(() => undefined))?.generation;
   // Material that cannot be read fails the start when that is due, and nothing before it.
   if (!generation) return true;
   const former = record.formerRoots.flatMap(readCertificates);
@@ -29,16 +29,16 @@ export async function hasSuccessor(estate: Estate, record: AuthorityRecord): Pro
 
 /** The generation that a rotation moves to: a root of our own making, or material that is supplied under another root. */
 export async function successor(
-  estate: Estate,
+  context: CaContext,
   record: AuthorityRecord,
   kind: 'planned' | 'emergency',
 ): Promise<Generation> {
-  const source = sourceOfNext(estate);
+  const source = sourceOfNext(context);
   // A key left by a planned start that crashed may have been stolen with the rest, so an emergency takes another name.
   const suffix = `${record.generations + 1}${kind === 'emergency' ? '-emergency' : ''}`;
   const generation = source.create
-    ? await source.create(await keyName(estate.store, suffix), { existing: source === estate.next })
-    : (await source.supply?.())?.generation;
+    ? await source.create(await keyName(context.store, suffix), { existing: source === context.next })
+    : (await source.snapshot?.())?.generation;
   if (!generation || shareAnchor(generation, record.current)) {
     throw new NeedsOperator('there is no new root to move to; name material under another root in authority.next');
   }
@@ -58,46 +58,50 @@ export async function successor(
 }
 
 /** Throws as {@link successor} would if supplied material is missing or will not do. It makes nothing. */
-export async function vetSuccessor(estate: Estate, record: AuthorityRecord): Promise<void> {
-  if (!sourceOfNext(estate).create) await successor(estate, record, 'planned');
+export async function vetSuccessor(context: CaContext, record: AuthorityRecord): Promise<void> {
+  if (!sourceOfNext(context).create) await successor(context, record, 'planned');
 }
 
 /** `next` with its root cross-signed by the present one, if we hold that one's key and it may sign a CA. */
-export async function bridged(estate: Estate, { current }: AuthorityRecord, next: Generation): Promise<Generation> {
-  const { trustDomain, clock } = estate;
-  const signer = await rootSigner(estate, current);
+export async function crossSigned(
+  context: CaContext,
+  { current }: AuthorityRecord,
+  next: Generation,
+): Promise<Generation> {
+  const { trustDomain, clock } = context;
+  const signer = await rootSigner(context, current);
   const [root, another] = anchorsOf(next);
   if (!signer || !root || another || signer.certificate.maxPathLength !== undefined) return next;
   const now = clock();
-  const bridge = await crossSign(signer, root, { trustDomain, now });
+  const certificate = await crossSign(signer, root, { trustDomain, now });
   const earlier = current.bridges.filter((pem) => readCertificates(pem)[0].notAfter > now);
-  return { ...next, bridges: [bridge.pem, ...earlier].slice(0, MAX_BRIDGES) };
+  return { ...next, bridges: [certificate.pem, ...earlier].slice(0, MAX_CROSS_CERTIFICATES) };
 }
 
-async function rootSigner(estate: Estate, generation: Generation): Promise<KeyCertBundle | undefined> {
+async function rootSigner(context: CaContext, generation: Generation): Promise<KeyCertBundle | undefined> {
   if (generation.held) {
-    return isSelfSigned(readCertificates(generation.held.chain)[0]) ? openHeld(estate, generation) : undefined;
+    return isSelfSigned(readCertificates(generation.held.chain)[0]) ? openHeld(context, generation) : undefined;
   }
-  const supply = await estate.source.supply?.();
-  const signers = supply && shareAnchor(supply.generation, generation) ? supply.issuer.signers : [];
+  const snapshot = await context.source.snapshot?.();
+  const signers = snapshot && shareAnchor(snapshot.generation, generation) ? snapshot.issuer.signers : [];
   return signers.find(({ certificate }) => isSelfSigned(certificate));
 }
 
 /** Throws unless `generation` can sign now. Switching to one that cannot would stop the CA. */
-export async function proveSigns(estate: Estate, generation: Generation): Promise<void> {
-  const sources = sourcesOf(estate);
+export async function proveSigns(context: CaContext, generation: Generation): Promise<void> {
+  const sources = sourcesOf(context);
   if (sources.some((source) => holds(source, generation))) {
-    const { signer } = await openHeld(estate, generation);
+    const { signer } = await openHeld(context, generation);
     await signer.sign(Buffer.from('Castellan checks that this key signs'));
     return;
   }
   // The other source may be broken, which is often the reason for an abort.
   let failure: unknown;
   for (const source of generation.held ? [] : sources) {
-    const supply = await source.supply?.().catch((error: unknown) => {
+    const snapshot = await source.snapshot?.().catch((error: unknown) => {
       failure ??= error;
     });
-    if (supply && shareAnchor(supply.generation, generation)) return source.check?.();
+    if (snapshot && shareAnchor(snapshot.generation, generation)) return source.check?.();
   }
   if (failure) throw failure;
   const names = anchorsOf(generation).map(({ name }) => `"${name}"`);

@@ -8,7 +8,7 @@ import type { Secret } from '../../runtime/settings.js';
 import type { Issuer } from '../issuers/issuer.js';
 import { newGeneration } from '../record.js';
 import { CA_FILE_NAMES, type CaFiles, readCaFiles } from './ca-files.js';
-import type { Source, Supply } from './source.js';
+import type { Source, SourceSnapshot } from './source.js';
 
 export interface DirectoryOptions {
   readonly directory: string;
@@ -38,23 +38,23 @@ export function directorySource(
   { trustDomain, clock, log }: Context,
 ): Source {
   let lastRead: CaFiles | undefined;
-  let loaded: { files: CaFiles; supply: Supply } | undefined;
+  let loaded: { files: CaFiles; snapshot: SourceSnapshot } | undefined;
 
   return {
     mode: 'intermediate',
     origin: directory,
-    async supply() {
+    async snapshot() {
       const files = await readCaDirectory(directory);
       // A root file that is half written can be valid, so a change counts only once two polls agree on it.
       const settled = isDeepStrictEqual(files, lastRead);
       lastRead = files;
-      if (loaded && (!settled || isDeepStrictEqual(files, loaded.files))) return loaded.supply;
+      if (loaded && (!settled || isDeepStrictEqual(files, loaded.files))) return loaded.snapshot;
 
       const bundle = readCaFiles(files, { origin: directory, passphrase: passphrase?.(), trustDomain, now: clock() });
       for (const warning of bundle.warnings) log.warn({ directory }, warning);
       const generation = newGeneration('intermediate', bundle.roots, [rootOf(bundle.path)]);
-      loaded = { files, supply: { generation, issuer: await issuerFor(bundle) } };
-      return loaded.supply;
+      loaded = { files, snapshot: { generation, issuer: await issuerFor(bundle) } };
+      return loaded.snapshot;
     },
   };
 }

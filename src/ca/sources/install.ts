@@ -3,7 +3,7 @@ import { type Certificate, isSelfSigned, writeCertificates } from '../../pki/cer
 import { PkiError } from '../../pki/error.js';
 import { rootOf } from '../../pki/path.js';
 import { NeedsOperator, UsageError } from '../../runtime/errors.js';
-import { type Estate, readRecord, updateRecord } from '../context.js';
+import { type CaContext, readRecord, updateRecord } from '../context.js';
 import { candidateKeys, type KeyChoice } from '../keys/pending-keys.js';
 import {
   AUTHORITY_NAME,
@@ -27,17 +27,17 @@ export interface SignedChain {
 
 /** Pairs a signed chain with its key, and proves that the two can issue. It changes nothing. */
 export async function prepareIntermediate(
-  estate: Estate,
+  context: CaContext,
   choice: KeyChoice,
   signed: SignedChain,
 ): Promise<{ generation: Generation; bundle: KeyCertBundle }> {
-  const { keys, trustDomain, clock } = estate;
-  const record = await readRecord(estate);
+  const { keys, trustDomain, clock } = context;
+  const record = await readRecord(context);
   const known = record ? generationsOf(record) : [];
   const newestFirst = [...signed.certificates].sort((a, b) => b.notAfter - a.notAfter);
 
   let failure: unknown;
-  for (const key of await candidateKeys(estate, choice, known)) {
+  for (const key of await candidateKeys(context, choice, known)) {
     const signer = await keys.open(key).catch((error: unknown) => {
       failure ??= error;
     });
@@ -49,7 +49,7 @@ export async function prepareIntermediate(
       usable(() => createBundle({ signer, certificate, chain, roots, trustDomain, now: clock() }));
     const bundle = under(signed.roots ?? impliedRoots(under, chain, known));
     // Where the key is to sign delegated issuers, this finds a path length that forbids them.
-    await estate.issuerFor(bundle);
+    await context.issuerFor(bundle);
     const held = { key, chain: writeCertificates(bundle.path) };
     return { generation: newGeneration('intermediate', bundle.roots, [rootOf(bundle.path)], held), bundle };
   }
@@ -84,22 +84,22 @@ function usable(build: () => KeyCertBundle): KeyCertBundle {
 
 /** Puts `generation` to use at once, as the first CA or under a root in use. Under another root it does nothing. */
 export async function installAtOnce(
-  estate: Estate,
+  context: CaContext,
   generation: Generation,
 ): Promise<'installed' | 'renewed' | undefined> {
-  const { store, trustDomain, maxTtl, clock, timing } = estate;
+  const { store, trustDomain, maxTtl, clock, timing } = context;
   // The root may have been in use before us, and those leaves must be waited for too.
   const initial = first(trustDomain, generation, clock() + maxTtl, clock());
   if (await authorityRecords(store).put(AUTHORITY_NAME, initial)) return 'installed';
 
   const replaced = (record: AuthorityRecord): Generation | undefined =>
     generationsOf(record).find((listed) => shareAnchor(listed, generation));
-  const record = await updateRecord(estate, (current) => {
+  const record = await updateRecord(context, (current) => {
     const before = replaced(current);
     // That source would offer its own intermediate again, and take the place back.
-    if (before && !before.held && estate.source.supply) {
+    if (before && !before.held && context.source.snapshot) {
       throw new NeedsOperator(
-        `${estate.source.origin} supplies the CA under this root; set authority to { mode: intermediate } alone, install, then restart`,
+        `${context.source.origin} supplies the CA under this root; set authority to { mode: intermediate } alone, install, then restart`,
       );
     }
     return before ? offer(current, generation, timing()) : current;

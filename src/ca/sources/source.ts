@@ -2,7 +2,7 @@ import type { Issuer } from '../issuers/issuer.js';
 import type { Generation } from '../record.js';
 
 /** Material that someone else manages, as it is at one moment. */
-export interface Supply {
+export interface SourceSnapshot {
   readonly generation: Generation;
   readonly issuer: Issuer;
 }
@@ -14,12 +14,12 @@ export interface Source {
   readonly origin: string;
   /**
    * Present where files or an upstream supply the material. It is polled, and gives the same object for as long as
-   * nothing has changed. If it throws, the last good supply stays in use.
+   * nothing has changed. If it throws, the last good snapshot stays in use.
    */
-  supply?(): Promise<Supply>;
+  snapshot?(): Promise<SourceSnapshot>;
   /** Present where we make the material ourselves. With `existing`, it uses the key that the settings name, if any. */
   create?(keyName: string, options: { existing: boolean }): Promise<Generation>;
-  /** Reaches the upstream and has it sign, for `castellan check`. `supply` does neither. */
+  /** Reaches the upstream and has it sign, for `castellan check`. `snapshot` does neither. */
   check?(): Promise<void>;
   close?(): Promise<void>;
 }

@@ -16,7 +16,7 @@ export interface UpstreamSourceOptions {
   readonly roots: string;
 }
 
-/** An upstream that signs each leaf, or our intermediate. Only its roots are read to supply it. */
+/** An upstream that signs each leaf, or our intermediate. Only its roots are read for a snapshot. */
 export function upstreamSource(
   { mode, roots: file }: UpstreamSourceOptions,
   upstream: Upstream,
@@ -28,7 +28,7 @@ export function upstreamSource(
     );
   }
   const issuer = mode === 'ra' ? forwardingIssuer(upstream, context) : upstreamIssuer(upstream, context);
-  const supply = watchedFiles([file], (text) => {
+  const snapshot = watchedFiles([file], (text) => {
     const roots = readRoots(file, text, context.clock());
     return { generation: newGeneration(mode, roots, roots), issuer };
   });
@@ -36,9 +36,9 @@ export function upstreamSource(
   return {
     mode,
     origin: `${upstream.name} (${file})`,
-    supply,
+    snapshot,
     async check() {
-      const anchors = anchorsOf((await supply()).generation);
+      const anchors = anchorsOf((await snapshot()).generation);
       await upstream.check?.();
       if (mode === 'ra') await tryForwarding(upstream, anchors, context);
       else await certifyAt(upstream, localSigner(await generateKey('P-256')), anchors, context);

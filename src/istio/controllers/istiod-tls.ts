@@ -28,7 +28,7 @@ export function istiodTlsController(
     hosts,
     keyType: 'P-256',
     principal: NAME,
-    bridged: true,
+    crossSigned: true,
   };
   const map = (secret: SecretObject): Holding => holdingOf(secret, LAYOUT);
   const query = { fieldSelector: `metadata.name=${NAME}` };

@@ -40,7 +40,7 @@ export function standForLeader(settings: ControllerSettings, parts: LeaderParts)
     if (performance.now() < contendAt) return;
     contendAt = performance.now() + settings.leaseDuration / 5;
     // A replica that cannot sign may not know today's roots either, so it leaves the work to another.
-    await problems.watch('controllers.lease', authority.obstacle() ? lease.release : lease.contend);
+    await problems.watch('controllers.lease', authority.notReadyReason() ? lease.release : lease.contend);
   }
 
   async function stepDown(): Promise<void> {

@@ -45,7 +45,7 @@ export interface LeafSecret {
   /** Who the audit log says asked. */
   readonly principal: string;
   /** Whether the chain carries the cross-signed roots, for clients that know only an earlier root. */
-  readonly bridged?: boolean;
+  readonly crossSigned?: boolean;
   readonly annotations?: Readonly<Record<string, string>>;
   readonly ownerReferences?: readonly object[];
 }
@@ -99,10 +99,12 @@ export async function reissue(
   const { chain, trust } = await pipeline.own(newRequestId(), wanted.principal, { id, hosts, csr, ttl: 0 });
   // Meanwhile the roots may have changed, or the Lease been lost.
   if (!active()) return;
-  const bridges = wanted.bridged ? trust.bridges.filter(({ notAfter }) => notAfter > clock()) : [];
+  const crossCertificates = wanted.crossSigned
+    ? trust.crossCertificates.filter(({ notAfter }) => notAfter > clock())
+    : [];
   const data = dataOf({
     [layout.key]: writePrivateKey(key),
-    [layout.chain]: [...chain, ...bridges.map(({ pem }) => pem)].join(''),
+    [layout.chain]: [...chain, ...crossCertificates.map(({ pem }) => pem)].join(''),
     [layout.roots]: trust.rootsPem,
   });
   const metadata = {

@@ -1,4 +1,4 @@
-import { type Estate, openHeld, sourcesOf } from '../../ca/context.js';
+import { type CaContext, openHeld, sourcesOf } from '../../ca/context.js';
 import type { Issuer } from '../../ca/issuers/issuer.js';
 import { type AuthorityRecord, rootsOf } from '../../ca/record.js';
 import type { KeyCertBundle } from '../../pki/bundle.js';
@@ -17,12 +17,12 @@ export interface Covered {
  * Gives the CAs on the chain in use and on those that we may move to. The latter's lists go out early, so that they
  * have reached every peer by the time of the switch.
  */
-export function coverageOf(estate: Estate): (record: AuthorityRecord, issuer: Issuer) => Promise<Covered[]> {
+export function coverageOf(context: CaContext): (record: AuthorityRecord, issuer: Issuer) => Promise<Covered[]> {
   let other: { epoch: number; bundle: KeyCertBundle } | undefined;
 
   async function otherBundle({ epoch, other: generation }: AuthorityRecord): Promise<KeyCertBundle | undefined> {
     if (!generation?.held) return undefined;
-    if (other?.epoch !== epoch) other = { epoch, bundle: await openHeld(estate, generation) };
+    if (other?.epoch !== epoch) other = { epoch, bundle: await openHeld(context, generation) };
     return other.bundle;
   }
 
@@ -33,11 +33,11 @@ export function coverageOf(estate: Estate): (record: AuthorityRecord, issuer: Is
       );
     }
     // Material that cannot be had is reported where it is loaded, and leaves only its own chain uncovered.
-    const supplies = await Promise.all(sourcesOf(estate).map((source) => source.supply?.().catch(() => undefined)));
+    const snapshots = await Promise.all(sourcesOf(context).map((source) => source.snapshot?.().catch(() => undefined)));
     const held = await otherBundle(record).catch(() => undefined);
     const chains = [
       issuer,
-      ...supplies.flatMap((supply) => supply?.issuer ?? []),
+      ...snapshots.flatMap((snapshot) => snapshot?.issuer ?? []),
       ...(held ? [{ path: held.path, signers: [held] }] : []),
     ];
     // An RA knows no chain before its upstream replies, but its roots are on every one.

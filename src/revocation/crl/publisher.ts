@@ -1,5 +1,5 @@
 import type { AuthorityView } from '../../ca/authority.js';
-import type { Estate } from '../../ca/context.js';
+import type { CaContext } from '../../ca/context.js';
 import type { Crl } from '../../pki/crl.js';
 import { CRL_SIGN } from '../../pki/extensions.js';
 import { formatTime } from '../../runtime/time.js';
@@ -26,17 +26,17 @@ export interface CrlPublisher {
 /** Envoy, once it has any list, refuses a chain in which some CA has none. A partial set would stop the mesh. */
 export class CoverageGap extends Error {}
 
-export async function crlPublisher(estate: Estate, sources: CrlSources): Promise<CrlPublisher> {
-  const { clock, maxTtl } = estate;
-  const records = storedCrls(estate.store);
-  const coverage = coverageOf(estate);
+export async function crlPublisher(context: CaContext, sources: CrlSources): Promise<CrlPublisher> {
+  const { clock, maxTtl } = context;
+  const records = storedCrls(context.store);
+  const coverage = coverageOf(context);
   let published: readonly StoredCrl[] = [];
   let relayed: readonly Crl[] = [];
   let wasBlank = false;
   let everPublished = (await records.list()).length > 0;
 
   /** An offline root may sign its lists ahead of time, and peers refuse one that is not valid yet. */
-  const inForce = (): Crl[] => relayed.filter(({ thisUpdate }) => thisUpdate <= clock() + estate.timing().clockSkew);
+  const inForce = (): Crl[] => relayed.filter(({ thisUpdate }) => thisUpdate <= clock() + context.timing().clockSkew);
 
   /** The list that `covered` should have now. An older list never replaces a newer one. */
   async function latest(
@@ -56,7 +56,7 @@ export async function crlPublisher(estate: Estate, sources: CrlSources): Promise
   }
 
   async function retire(stored: Versioned<StoredCrl>, { record }: AuthorityView): Promise<StoredCrl[]> {
-    const { dropAt = record.horizon + estate.timing().clockSkew } = stored.value;
+    const { dropAt = record.horizon + context.timing().clockSkew } = stored.value;
     if (dropAt < clock()) {
       await records.delete(stored);
       return [];

@@ -15,7 +15,7 @@ import { type Lane, phaseLane, timeline } from './timeline.js';
 export interface Status extends AuthorityView {
   readonly now: number;
   readonly maxTtl: number;
-  readonly obstacle?: string;
+  readonly notReadyReason?: string;
   readonly problems: readonly string[];
   /** Absent if it cannot be worked out just now. */
   readonly plan?: Plan;
@@ -75,7 +75,7 @@ function laneOf({ certificate, kind, role, signs }: Row, { record }: Status): La
 }
 
 export function statusPage(status: Status): Page {
-  const { record, issuer, now, maxTtl, obstacle, problems, plan, rates } = status;
+  const { record, issuer, now, maxTtl, notReadyReason, problems, plan, rates } = status;
   const rows = rowsOf(status);
   const { issued, refused } = rates.recent();
   const lanes = [...rows.map((row) => laneOf(row, status)), phaseLane(record, now)];
@@ -88,7 +88,7 @@ export function statusPage(status: Status): Page {
 <title>Castellan: ${record.trustDomain}</title>
 <style>${{ markup: STYLE }}</style>
 <header><h1>${record.trustDomain}</h1><span class="soft">Castellan, ${record.current.mode}</span>
-<strong class="${obstacle ? 'bad' : 'good'}">● ${obstacle ? `Not signing: ${obstacle}` : 'Signing'}</strong></header>
+<strong class="${notReadyReason ? 'bad' : 'good'}">● ${notReadyReason ? `Not signing: ${notReadyReason}` : 'Signing'}</strong></header>
 <main>
 <dl class="tiles">
 ${tile('Rotation', record.phase, nextStep(status))}

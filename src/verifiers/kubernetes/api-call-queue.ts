@@ -5,7 +5,7 @@ import { fairQueue } from '../../runtime/queue.js';
 import { SECOND } from '../../runtime/time.js';
 
 /** Runs a call to one API server when it is `line`'s turn. Throws only a `Refusal`. */
-export type Turns = <T>(
+export type ApiCallQueue = <T>(
   line: string,
   call: (signal: AbortSignal) => Promise<T>,
   cancelled?: () => boolean,
@@ -14,7 +14,10 @@ export type Turns = <T>(
 /** Istio's clients set no deadline, so this stands in for one. */
 const LONGEST_WAIT = 30 * SECOND;
 
-export function turnsAt(clusterId: string, limits: { concurrency: number; queue: number; timeout: number }): Turns {
+export function apiCallQueue(
+  clusterId: string,
+  limits: { concurrency: number; queue: number; timeout: number },
+): ApiCallQueue {
   const { concurrency, queue: capacity, timeout } = limits;
   const queue = fairQueue({ concurrency, capacity });
   const transient = (error: unknown): boolean => error instanceof KubernetesError && error.transient;

@@ -5,7 +5,7 @@ import { repeat } from '../../runtime/repeat.js';
 import { MINUTE } from '../../runtime/time.js';
 import { withLineage } from '../machine.js';
 import type { Caller, Credentials, VerifierContext } from '../verifier.js';
-import { orOutage, turnsAt } from './api-call-queue.js';
+import { apiCallQueue, orOutage } from './api-call-queue.js';
 import { nodeCheck } from './node-agent.js';
 import { postReview, rejected } from './review.js';
 import { reviewerOf } from './reviewer.js';
@@ -15,7 +15,7 @@ import type { Token } from './token.js';
 import { watchAccounts, watchPods } from './workloads.js';
 
 /** One cluster of the mesh. Each has its own queue, so one that is down delays no other. */
-export interface Member {
+export interface ClusterVerifier {
   /** Throws a `Refusal` unless this cluster vouches for the token. */
   verify(token: Token, from: Credentials): Promise<Caller>;
   /** Resolves once the first try at reading its keys and filling its indexes has ended, well or badly. */
@@ -24,7 +24,7 @@ export interface Member {
   close(): Promise<void>;
 }
 
-export interface Membership {
+export interface ClusterScope {
   readonly id: string;
   readonly namespaces?: readonly string[];
 }
@@ -32,12 +32,12 @@ export interface Membership {
 /** What the API server allows for clocks that differ. */
 const LEEWAY = MINUTE;
 
-export function openMember(
+export function openClusterVerifier(
   cluster: Cluster,
-  { id: clusterId, namespaces }: Membership,
+  { id: clusterId, namespaces }: ClusterScope,
   settings: KubernetesVerifierSettings,
   context: VerifierContext,
-): Member {
+): ClusterVerifier {
   const { audiences, trustedNodeAccounts } = settings;
   const { trustDomain, clock, problems } = context;
   const local = settings.mode === 'local';
@@ -46,11 +46,11 @@ export function openMember(
   const scope = { cluster, clusterId, admits: (namespace: string) => allowed?.has(namespace) ?? true };
 
   const keys = signingKeys(cluster);
-  const turns = turnsAt(clusterId, { ...settings, timeout: context.clusterOptions.timeout });
-  const review = reviewerOf(cluster, audiences, turns, clock);
+  const apiCalls = apiCallQueue(clusterId, { ...settings, timeout: context.clusterOptions.timeout });
+  const review = reviewerOf(cluster, audiences, apiCalls, clock);
   const pods = local || hasNodeAgents ? watchPods(scope, hasNodeAgents, context) : undefined;
   const accounts = local ? watchAccounts(scope, context) : undefined;
-  const checkNode = pods && nodeCheck(scope, pods, turns, trustDomain);
+  const checkNode = pods && nodeCheck(scope, pods, apiCalls, trustDomain);
 
   const keysTopic = `cluster ${clusterId} keys`;
   async function readKeys(): Promise<void> {

@@ -2,7 +2,7 @@ import { pages } from '../../kubernetes/list.js';
 import { apiPath } from '../../kubernetes/objects.js';
 import type { SpiffeId } from '../../pki/spiffe-id.js';
 import { Refusal } from '../../runtime/errors.js';
-import type { Turns } from './api-call-queue.js';
+import type { ApiCallQueue } from './api-call-queue.js';
 import type { Token } from './token.js';
 import { type Place, type Pod, type PodIndex, type PodObject, podOf, type Scope } from './workloads.js';
 
@@ -18,7 +18,12 @@ function denied(cause: string): Refusal {
 }
 
 /** The index can only say yes. It may lag behind a pod that has just started, so a no comes from the API server. */
-export function nodeCheck({ cluster, admits }: Scope, pods: PodIndex, turns: Turns, trustDomain: string): NodeCheck {
+export function nodeCheck(
+  { cluster, admits }: Scope,
+  pods: PodIndex,
+  apiCalls: ApiCallQueue,
+  trustDomain: string,
+): NodeCheck {
   async function nodeOf({ namespace, account, pod: bound, subject }: Token): Promise<string> {
     if (!bound) throw denied("the caller's token is not bound to a pod");
     const { name, uid } = bound;
@@ -29,7 +34,7 @@ export function nodeCheck({ cluster, admits }: Scope, pods: PodIndex, turns: Tur
     const indexed = pods.fresh() && nodeIn(pods.items.get(`${namespace}/${name}`));
     if (indexed) return indexed;
     const path = apiPath`/api/v1/namespaces/${namespace}/pods/${name}`;
-    const object = await turns(`${subject}/${name}`, (signal) => cluster.get<PodObject>(path, { signal }));
+    const object = await apiCalls(`${subject}/${name}`, (signal) => cluster.get<PodObject>(path, { signal }));
     const node = nodeIn(object && podOf(object));
     if (!node) throw denied(`the caller's pod ${namespace}/${name} is not running on any node`);
     return node;
@@ -45,7 +50,7 @@ export function nodeCheck({ cluster, admits }: Scope, pods: PodIndex, turns: Tur
 
     const path = apiPath`/api/v1/namespaces/${namespace}/pods`;
     const query = { fieldSelector: `spec.nodeName=${node},spec.serviceAccountName=${account}` };
-    const found = await turns(`node ${node}`, async (signal) => {
+    const found = await apiCalls(`node ${node}`, async (signal) => {
       for await (const { items } of pages<PodObject>(cluster, path, { query, signal })) {
         if (items.some((pod) => podOf(pod).place === place)) return true;
       }

@@ -3,12 +3,12 @@ import { inform } from '../../kubernetes/informer.js';
 import { fromKubeconfigText } from '../../kubernetes/kubeconfig.js';
 import { apiPath, type KubernetesObject } from '../../kubernetes/objects.js';
 import type { VerifierContext } from '../verifier.js';
-import type { Member } from './cluster-verifier.js';
+import type { ClusterVerifier } from './cluster-verifier.js';
 
 /** The clusters that Istio's remote secrets describe, which come and go while we run. */
 export interface RemoteSecrets {
-  members(): ReadonlyMap<string, { readonly member: Member }>;
-  /** Whether a cluster that is not among the members may have a Secret, which cannot be read or used. */
+  verifiers(): ReadonlyMap<string, { readonly verifier: ClusterVerifier }>;
+  /** Whether a cluster that is not among the verifiers may have a Secret, which cannot be read or used. */
   mayDescribe(id: string): boolean;
   readonly started: Promise<void>;
   /** Throws if the Secrets cannot be listed, or one cannot be used. */
@@ -20,14 +20,14 @@ export interface RemoteOptions {
   readonly namespace: string;
   /** Whether the settings already say how to reach this cluster. They win. */
   isConfigured(id: string): boolean;
-  open(cluster: Cluster, id: string): Member;
+  open(cluster: Cluster, id: string): ClusterVerifier;
 }
 
 interface Remote {
   /** In base64. */
   readonly kubeconfig: string;
   readonly cluster: Cluster;
-  readonly member: Member;
+  readonly verifier: ClusterVerifier;
 }
 
 /** Cluster IDs, each with its kubeconfig. */
@@ -44,14 +44,14 @@ export function followRemoteSecrets(home: Cluster, options: RemoteOptions, conte
   function drop(id: string): void {
     const remote = remotes.get(id);
     remotes.delete(id);
-    if (remote) closing = Promise.all([closing, remote.member.close().finally(remote.cluster.close)]);
+    if (remote) closing = Promise.all([closing, remote.verifier.close().finally(remote.cluster.close)]);
   }
 
   function adopt(id: string, secret: string, kubeconfig: string): void {
     const access = fromKubeconfigText(Buffer.from(kubeconfig, 'base64').toString(), `key ${id} of Secret ${secret}`);
     const cluster = connect(access, context.clusterOptions);
     drop(id);
-    remotes.set(id, { kubeconfig, cluster, member: options.open(cluster, id) });
+    remotes.set(id, { kubeconfig, cluster, verifier: options.open(cluster, id) });
     log.info({ cluster: id, secret, server: cluster.server }, 'remote cluster added');
   }
 
@@ -97,7 +97,7 @@ export function followRemoteSecrets(home: Cluster, options: RemoteOptions, conte
   );
 
   return {
-    members: () => remotes,
+    verifiers: () => remotes,
     mayDescribe: (id) => !secrets.fresh() || [...secrets.items.values()].some((data) => Object.hasOwn(data, id)),
     started: secrets.started,
     check() {

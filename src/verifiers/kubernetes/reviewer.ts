@@ -3,7 +3,7 @@ import type { Cluster } from '../../kubernetes/cluster.js';
 import { Refusal } from '../../runtime/errors.js';
 import { type Clock, SECOND } from '../../runtime/time.js';
 import type { Credentials } from '../verifier.js';
-import type { Turns } from './api-call-queue.js';
+import type { ApiCallQueue } from './api-call-queue.js';
 import { recentFailures } from './failures.js';
 import { rejected, review } from './review.js';
 import type { Token } from './token.js';
@@ -19,7 +19,12 @@ const FAILURES_PER_ADDRESS = 20;
  * but an acceptance never is. A genuine token waits in its account's line. Any other waits in its address's line and
  * spends that address's failure budget, so good callers behind the same gateway as a bad one lose nothing by it.
  */
-export function reviewerOf(cluster: Cluster, audiences: readonly string[], turns: Turns, clock: Clock): Reviewer {
+export function reviewerOf(
+  cluster: Cluster,
+  audiences: readonly string[],
+  apiCalls: ApiCallQueue,
+  clock: Clock,
+): Reviewer {
   const underWay = new Map<string, { readonly callers: Credentials[]; readonly done: Promise<void> }>();
   const badTokens = recentFailures(WINDOW, clock);
   const badAddresses = recentFailures(WINDOW, clock);
@@ -59,7 +64,7 @@ export function reviewerOf(cluster: Cluster, audiences: readonly string[], turns
     if (!genuine) checkBudget(from.address);
     const callers = [from];
     const allGone = (): boolean => callers.every((caller) => caller.cancelled?.());
-    const done = turns(genuine ? token.subject : from.address, ask, allGone).finally(() => underWay.delete(key));
+    const done = apiCalls(genuine ? token.subject : from.address, ask, allGone).finally(() => underWay.delete(key));
     underWay.set(key, { callers, done });
     return done;
   };

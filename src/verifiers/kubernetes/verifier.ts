@@ -5,7 +5,7 @@ import { building } from '../../runtime/cleanup.js';
 import { Refusal } from '../../runtime/errors.js';
 import { SECOND } from '../../runtime/time.js';
 import type { Verifier, VerifierContext } from '../verifier.js';
-import { type Member, type Membership, openMember, quote } from './cluster-verifier.js';
+import { type ClusterScope, type ClusterVerifier, openClusterVerifier, quote } from './cluster-verifier.js';
 import { followRemoteSecrets } from './remote-secrets.js';
 import type { KubernetesVerifierSettings } from './settings.js';
 import { readToken } from './token.js';
@@ -20,11 +20,11 @@ export function kubernetesVerifier(settings: KubernetesVerifierSettings, context
     const ids = new Map(
       [own, ...settings.clusters].flatMap(({ id, aliases }) => [id, ...aliases].map((name) => [name, id] as const)),
     );
-    const configured = new Map<string, Member>();
-    function add(cluster: Cluster, membership: Membership): void {
-      const member = openMember(cluster, membership, settings, context);
-      cleanup.add(member.close);
-      configured.set(membership.id, member);
+    const configured = new Map<string, ClusterVerifier>();
+    function add(cluster: Cluster, scope: ClusterScope): void {
+      const verifier = openClusterVerifier(cluster, scope, settings, context);
+      cleanup.add(verifier.close);
+      configured.set(scope.id, verifier);
     }
 
     const home = await context.kubernetes();
@@ -43,18 +43,24 @@ export function kubernetesVerifier(settings: KubernetesVerifierSettings, context
           namespace: settings.remoteSecrets.namespace ?? home.namespace,
           isConfigured: (id) => configured.has(id) || (ids.get(id) ?? id) !== id,
           open: (cluster, id) =>
-            openMember(cluster, settings.clusters.find((entry) => entry.id === id) ?? { id }, settings, context),
+            openClusterVerifier(
+              cluster,
+              settings.clusters.find((entry) => entry.id === id) ?? { id },
+              settings,
+              context,
+            ),
         },
         context,
       );
     cleanup.add(() => secrets?.close());
 
-    const find = (id: string): Member | undefined => configured.get(id) ?? secrets?.members().get(id)?.member;
+    const find = (id: string): ClusterVerifier | undefined =>
+      configured.get(id) ?? secrets?.verifiers().get(id)?.verifier;
 
-    function memberFor(name: string): Member {
+    function verifierFor(name: string): ClusterVerifier {
       const id = ids.get(name) ?? name;
-      const member = find(id);
-      if (member) return member;
+      const verifier = find(id);
+      if (verifier) return verifier;
       if (secrets?.mayDescribe(id)) {
         throw new Refusal(
           'unavailable',
@@ -62,13 +68,13 @@ export function kubernetesVerifier(settings: KubernetesVerifierSettings, context
           "the cluster's remote secret cannot be used just now",
         );
       }
-      const known = [...configured.keys(), ...(secrets?.members().keys() ?? [])];
+      const known = [...configured.keys(), ...(secrets?.verifiers().keys() ?? [])];
       throw new Refusal('unauthenticated', 'cluster_unknown', `there is no cluster ${quote(name)} here`, {
         cause: `the known clusters are ${known.join(', ')}`,
       });
     }
 
-    const started = Promise.all([secrets?.started, ...[...configured.values()].map((member) => member.started)]);
+    const started = Promise.all([secrets?.started, ...[...configured.values()].map((verifier) => verifier.started)]);
     await Promise.race([started, sleep(WARM_UP, undefined, { ref: false })]);
 
     return {
@@ -76,7 +82,7 @@ export function kubernetesVerifier(settings: KubernetesVerifierSettings, context
       async verify(credentials) {
         const token = credentials.token && readToken(credentials.token);
         if (!token) return undefined;
-        return memberFor(credentials.header('clusterid') || own.id).verify(token, credentials);
+        return verifierFor(credentials.header('clusterid') || own.id).verify(token, credentials);
       },
       backEndOf(credentials) {
         const name = credentials.header('clusterid') || own.id;
@@ -86,8 +92,8 @@ export function kubernetesVerifier(settings: KubernetesVerifierSettings, context
       async check() {
         await secrets?.started;
         secrets?.check();
-        for (const member of configured.values()) await member.check();
-        for (const { member } of secrets?.members().values() ?? []) await member.check();
+        for (const verifier of configured.values()) await verifier.check();
+        for (const { verifier } of secrets?.verifiers().values() ?? []) await verifier.check();
       },
       close: cleanup.run,
     };

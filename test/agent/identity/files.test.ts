@@ -2,9 +2,9 @@ import { execFileSync } from 'node:child_process';
 import { readdirSync, readFileSync, realpathSync, rmSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test, vi } from 'vitest';
-import { openHome } from '../../../src/agent/identity/directory.js';
+import { openIdentityDirectory } from '../../../src/agent/identity/directory.js';
 import { replaceFiles } from '../../../src/agent/identity/files.js';
-import { PRIVATE, resolveAccess } from '../../../src/agent/permissions.js';
+import { PRIVATE, resolvePermissions } from '../../../src/agent/permissions.js';
 import { scratch } from '../../support/directory.js';
 
 // Each call that changes the disk is counted, and from a chosen one on they all fail, as if the process had died.
@@ -22,7 +22,7 @@ const NAMES = ['key.pem', 'cert-chain.pem', 'root-cert.pem'];
 const write = (directory: string, content: string) =>
   replaceFiles(
     directory,
-    NAMES.map((name) => ({ name, content, access: PRIVATE })),
+    NAMES.map((name) => ({ name, content, permissions: PRIVATE })),
   );
 
 function contents(directory: string) {
@@ -93,20 +93,24 @@ test('a reader that has resolved ..data keeps its set through one replacement', 
 
 test('a strict umask does not shut out the group that was named', async () => {
   const directory = join(scratch(), 'a', 'b');
-  const access = await resolveAccess({ group: process.getgid() }, 0o640);
+  const permissions = await resolvePermissions({ group: process.getgid() }, 0o640);
   const umask = process.umask(0o077);
-  await replaceFiles(directory, [{ name: 'key.pem', content: '', access }]).finally(() => process.umask(umask));
+  await replaceFiles(directory, [{ name: 'key.pem', content: '', permissions }]).finally(() => process.umask(umask));
   const modes = ['..', '.', '..data', 'key.pem'].map((name) => statSync(join(directory, name)).mode & 0o777);
   expect(modes).toEqual([0o755, 0o755, 0o755, 0o640]);
 });
 
 test('owners go by name or number, and an unknown one is named', async () => {
-  expect(await resolveAccess({ owner: 'root', group: '12', mode: 0o440 }, 0)).toEqual({ uid: 0, gid: 12, mode: 0o440 });
-  await expect(resolveAccess({ owner: 'no-such-user' }, 0)).rejects.toThrow('cannot find the user "no-such-user"');
+  expect(await resolvePermissions({ owner: 'root', group: '12', mode: 0o440 }, 0)).toEqual({
+    uid: 0,
+    gid: 12,
+    mode: 0o440,
+  });
+  await expect(resolvePermissions({ owner: 'no-such-user' }, 0)).rejects.toThrow('cannot find the user "no-such-user"');
 });
 
 test('the next key stays the same until it is in use or of the wrong kind', async () => {
-  const home = await openHome(scratch());
+  const home = await openIdentityDirectory(scratch());
   const first = await home.nextKey('P-256');
   expect((await home.nextKey('P-256')).equals(first)).toBe(true);
   expect((await home.nextKey('P-256', first)).equals(first)).toBe(false);

@@ -59,12 +59,12 @@ describe('with a KMS root', () => {
     kms.fail('Sign', 'DisabledException');
     await after(3 * DAY);
     expect(core.problems.current().get('issuer')).toMatch(/cannot renew the issuer .* is disabled/);
-    expect([await hoursOfLeaf(), authority.obstacle()]).toEqual([24, undefined]);
+    expect([await hoursOfLeaf(), authority.notReadyReason()]).toEqual([24, undefined]);
     await after(20 * HOUR);
     expect(await hoursOfLeaf()).toBe(4);
     await after(5 * HOUR);
     await expect(hoursOfLeaf()).rejects.toMatchObject({ kind: 'unavailable' });
-    expect(authority.obstacle()).toBeDefined();
+    expect(authority.notReadyReason()).toBeDefined();
     kms.heal();
     await after(MINUTE);
     expect([await hoursOfLeaf(), core.problems.current().size]).toEqual([24, 0]);
@@ -93,9 +93,9 @@ describe('with a KMS root', () => {
     expect(kms.calls.slice(before)).toEqual(['Sign']);
     kms.fail('Sign', 'DisabledException', 1);
     await expect(authority.issue(REQUEST)).rejects.toMatchObject({ kind: 'unavailable' });
-    expect(authority.obstacle()).toBe('the signer is failing');
+    expect(authority.notReadyReason()).toBe('the signer is failing');
     await after(0);
-    expect(authority.obstacle()).toBeUndefined();
+    expect(authority.notReadyReason()).toBeUndefined();
   });
 
   it('hands out no issuer that was made while the clock was ahead', async () => {

@@ -23,7 +23,7 @@ const inDirectory = (ca, files = {}) => ({ mode: 'intermediate', directory: scra
 const order = () => ({ id: WEB, hosts: [], csr, lineage: newLineage(), ttl: DAY });
 
 /** One store and one clock. Each `open` is another process. */
-function site() {
+function ca() {
   const [dataDir, clock] = [scratch(), movableClock()];
   const open = (authority, settings = {}) => openTestCore({ dataDir, authority, ...settings }, { clock });
   async function step({ rotation }) {
@@ -80,14 +80,14 @@ test('settings under which every new root would be due for rotation at once are 
 });
 
 test('an emergency keeps the root of the rotation under way only when it is asked to', async () => {
-  const core = await site().open({ ...inDirectory(OLD), next: inDirectory(NEW) });
+  const core = await ca().open({ ...inDirectory(OLD), next: inDirectory(NEW) });
   await core.rotation.start();
   await expect(emergency(core)).rejects.toThrow('--keep-new');
   expect((await emergency(core, true)).record.current.roots).toMatchObject([{ pem: NEW.root }]);
 });
 
 test('a replica that cannot sign under the root that an emergency left does not go on under the stolen one', async () => {
-  const { clock, open } = site();
+  const { clock, open } = ca();
   const signer = await startSigner(clock, OLD);
   writeFileSync(signer.roots, OLD.root + NEW.root);
   const core = await open(signer.intermediate);
@@ -104,7 +104,7 @@ test('a replica that cannot sign under the root that an emergency left does not 
 });
 
 test('a rotation can be aborted, and looked at, when the new material has gone bad', async () => {
-  const { open, step } = site();
+  const { open, step } = ca();
   const settings = { ...inDirectory(OLD), next: inDirectory(NEW) };
   const core = await open(settings);
   await core.rotation.start();
@@ -117,7 +117,7 @@ test('a rotation can be aborted, and looked at, when the new material has gone b
 });
 
 test('bad material under authority.next is named when the rotation to it falls due', async () => {
-  const { clock, open } = site();
+  const { clock, open } = ca();
   const core = await open({ ...inDirectory(OLD), next: inDirectory(NEW, { 'ca-key.pem': '' }) });
   await requireRecord(core);
   clock.advance(90 * DAY);
@@ -125,7 +125,7 @@ test('bad material under authority.next is named when the rotation to it falls d
 });
 
 test('a restart while authority.next cannot be read does not bring the retired root back', async () => {
-  const { open, step } = site();
+  const { open, step } = ca();
   const settings = { ...inDirectory(OLD), next: inDirectory(NEW, { 'root-cert.pem': NEW.root + OLD.root }) };
   const core = await open(settings);
   await core.rotation.start();
@@ -137,21 +137,21 @@ test('a restart while authority.next cannot be read does not bring the retired r
 });
 
 test('settings that have lost their mode never move an intermediate to a self-signed root', async () => {
-  const { clock, open } = site();
+  const { clock, open } = ca();
   await openAuthority(await open(inDirectory(OLD)));
   clock.advance(90 * DAY);
   expect((await (await open({})).rotation.step()).record.phase).toBe('stable');
 });
 
 test('there is no switch to a key that the settings no longer call for', async () => {
-  const { open, step } = site();
+  const { open, step } = ca();
   const authority = inDirectory(OLD);
   await (await open({ ...authority, next: { mode: 'self-signed' } })).rotation.start();
   await expect(step(await open(authority))).rejects.toThrow('neither authority nor authority.next');
 });
 
 test('the wait of an aborted rotation does not hold up the next', async () => {
-  const { open, step } = site();
+  const { open, step } = ca();
   const slow = await open({}, { rotation: { minWait: '1y' } });
   await openAuthority(slow);
   await slow.rotation.start();
@@ -162,14 +162,14 @@ test('the wait of an aborted rotation does not hold up the next', async () => {
 });
 
 test('the alarm is raised when a join token holds the switch up until the root has expired', async () => {
-  const core = await site().open({ ...inDirectory(OLD), next: inDirectory(NEW) });
+  const core = await ca().open({ ...inDirectory(OLD), next: inDirectory(NEW) });
   await tokenOf(core, 200 * DAY);
   const { record } = await core.rotation.start();
   expect((await core.rotation.plan(record)).alarm).toContain('castellan token revoke');
 });
 
 test('a start under a supplied root that has expired calls for a person, and names the way out', async () => {
-  const { clock, open } = site();
+  const { clock, open } = ca();
   const settings = inDirectory(OLD);
   await openAuthority(await open(settings));
   clock.advance(101 * DAY);

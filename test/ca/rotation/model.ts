@@ -79,16 +79,16 @@ export async function runSchedule(seed: number, sabotage: Sabotage = {}) {
     const authority = { mode: 'self-signed', signing: seed % 4 === 0 ? 'delegated' : 'direct' };
     const core = await openTestCore({ ...SETTINGS, dataDir, authority }, { clock: () => now + self.ahead });
     const link = linkTo(core.store, distort);
-    return Object.assign(self, { link, estate: { ...core, store: link }, close: core.close });
+    return Object.assign(self, { link, caContext: { ...core, store: link }, close: core.close });
   }
 
   const replicas = [];
   for (let n = 0; n < 3; n++) {
     const replica = await actor(sabotage.replica);
-    replicas.push(Object.assign(replica, { authority: await openAuthority(replica.estate) }));
+    replicas.push(Object.assign(replica, { authority: await openAuthority(replica.caContext) }));
   }
   const job = await actor(sabotage.job);
-  const rotation = rotationOf(job.estate, job.estate.config.rotation);
+  const rotation = rotationOf(job.caContext, job.caContext.config.rotation);
 
   async function issue() {
     const { authority, link } = random.pick(replicas);
@@ -96,7 +96,7 @@ export async function runSchedule(seed: number, sabotage: Sabotage = {}) {
     try {
       leaves.push(leafOf(await authority.issue({ id: WEB, hosts: [], csr, lineage: newLineage(), ttl })));
       count(link.fault ? 'issued while cut off' : 'issued');
-      const { epoch } = JSON.parse((await job.estate.store.list('authority'))[0].value);
+      const { epoch } = JSON.parse((await job.caContext.store.list('authority'))[0].value);
       if (authority.view().record.epoch < epoch) count('issued while stale');
     } catch (error) {
       if (!(error instanceof Refusal)) throw error;
@@ -129,7 +129,7 @@ export async function runSchedule(seed: number, sabotage: Sabotage = {}) {
   async function restart() {
     const replica = random.pick(replicas);
     replica.link.fault = undefined;
-    replica.authority = await openAuthority(replica.estate);
+    replica.authority = await openAuthority(replica.caContext);
   }
 
   function cutOffOrHeal() {

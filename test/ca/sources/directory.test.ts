@@ -77,12 +77,12 @@ test('a root file caught between two of its blocks is not taken for a change', a
   const whole = { ...cacerts(first), 'root-cert.pem': root.cert + otherRoot };
   const directory = scratch(whole);
   const source = directorySource({ directory }, async (bundle) => localIssuer(bundle), testContext());
-  const supply = await source.supply();
+  const supply = await source.snapshot();
   writeFiles(directory, { 'root-cert.pem': root.cert });
-  expect(await source.supply()).toBe(supply);
+  expect(await source.snapshot()).toBe(supply);
   writeFiles(directory, whole);
-  expect(await source.supply()).toBe(supply);
-  expect(await source.supply()).toBe(supply);
+  expect(await source.snapshot()).toBe(supply);
+  expect(await source.snapshot()).toBe(supply);
 });
 
 test('a directory that disappears leaves the CA signing', async () => {
