@@ -10,7 +10,7 @@ import { largeIndex, largeLedger, memory, startUp } from './endure.js';
 import { startMesh } from './mesh.js';
 import { printVerdicts } from './report.js';
 
-// npm run bench [-- CASE...]. See docs/benchmarks.md.
+// npm run bench [-- CASE...]. See docs/internals/benchmarks.md.
 
 let meshStarted = false;
 const mesh = lazy(() => {

@@ -63,7 +63,7 @@ describe.each([
   });
 
   test("the library's documented example runs, and fits the published types", async () => {
-    const [, example] = /```js\n(.*?)```/s.exec(readFileSync(join(CHECKOUT, 'docs/library.md'), 'utf8'));
+    const [, example] = /```js\n(.*?)```/s.exec(readFileSync(join(CHECKOUT, 'docs/reference/library.md'), 'utf8'));
     writeFiles(cwd, { 'example.js': example, 'typed.ts': example });
     expect(await mustRun(process.execPath, ['example.js'], { cwd })).toContain(
       'spiffe://cluster.local/jobs/nightly until',

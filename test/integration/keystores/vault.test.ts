@@ -15,7 +15,7 @@ import { replicasOf } from '../../support/keystores.js';
 import { servesWithKeyIn } from '../../support/outside-key.js';
 import { startVault, type TestVault } from '../../support/vault.js';
 
-const manual = readFileSync(new URL('../../../docs/key-stores.md', import.meta.url), 'utf8');
+const manual = readFileSync(new URL('../../../docs/reference/key-stores.md', import.meta.url), 'utf8');
 const [POLICY, DESTROYING] = [...manual.matchAll(/```hcl\n(.*?)```/gs)].map(([, hcl]) => hcl);
 
 let vault: TestVault;
