@@ -1,4 +1,5 @@
-import { NeedsOperator, orUnavailable, Refusal } from '../runtime/errors.js';
+import { orUnavailable, refusal } from '../protocol/reasons.js';
+import { NeedsOperator } from '../runtime/errors.js';
 import { singleFlight } from '../runtime/once.js';
 import { formatTime, wholeSeconds } from '../runtime/time.js';
 import { type CaContext, ensureRecord, sourcesOf, updateRecord } from './context.js';
@@ -98,7 +99,7 @@ export async function openAuthority(context: CaContext): Promise<Authority> {
     const { issuer, trust } = from;
     const notAfter = wholeSeconds(Math.min(now + ttl, issuer?.notAfter ?? 0, limit));
     if (!issuer || notAfter <= now) {
-      throw new Refusal('unavailable', 'ca_not_ready', 'the CA cannot sign just now', { cause: notReadyReason() });
+      throw refusal('ca_not_ready', 'the CA cannot sign just now', { cause: notReadyReason() });
     }
     const anchors = anchorsAt(trust, now);
     const issued = await orUnavailable('signer_unavailable', 'the certificate could not be signed', () =>
@@ -151,7 +152,7 @@ export async function openAuthority(context: CaContext): Promise<Authority> {
       // An upstream granted more than was asked. The leaf may go out only if this same epoch comes to cover it.
       await cover(grant.notAfter);
       if (view.trust === grant.trust && view.record.horizon >= grant.notAfter) return grant;
-      throw new Refusal('unavailable', 'horizon_exceeded', "the certificate's lifetime could not be recorded");
+      throw refusal('horizon_exceeded', "the certificate's lifetime could not be recorded");
     },
     issueServing: (request) => sign(request, view, clock(), Infinity),
     followRecord: sync,

@@ -10,6 +10,7 @@ import {
 } from '@grpc/grpc-js';
 import { type IstioCertificateResponse, IstioCertificateServiceClient } from '../generated/istio/v1/auth/ca.js';
 import { REASON_TRAILER, STATUS_OF } from '../protocol/grpc-status.js';
+import { refusal } from '../protocol/reasons.js';
 import { formatAddress, parseAddress } from '../runtime/address.js';
 import { Refusal, type RefusalKind } from '../runtime/errors.js';
 import { SECOND } from '../runtime/time.js';
@@ -118,7 +119,7 @@ export function createClient(settings: ClientSettings): Client {
       );
       const chain = certChain.slice(0, -1);
       if (chain.length > 0) return { chain, roots: certChain.at(-1) ?? '' };
-      throw new Refusal('internal', 'reply_invalid', `${settings.server} replied without both a leaf and a root`);
+      throw refusal('reply_invalid', `${settings.server} replied without both a leaf and a root`);
     },
     close: () => grpc.close(),
   };

@@ -1,6 +1,7 @@
 import { credentials, Metadata } from '@grpc/grpc-js';
 import { type GetRootsResponse, TrustClient } from '../generated/castellan/v1/trust.js';
 import { readCertificates, writeCertificates } from '../pki/certificate.js';
+import { refusal } from '../protocol/reasons.js';
 import { formatAddress, parseAddress } from '../runtime/address.js';
 import { Refusal } from '../runtime/errors.js';
 import { type ClientSettings, channelOptions, unary } from './client.js';
@@ -23,14 +24,13 @@ export async function fetchPinnedRoots(
     .catch((cause: unknown) => {
       // The CA shows its roots to all. Anyone may be at this address, so a refusal must not pass for the CA's verdict.
       if (!(cause instanceof Refusal) || !['unauthenticated', 'denied', 'invalid'].includes(cause.kind)) throw cause;
-      throw new Refusal('unavailable', 'unreachable', `${server} does not show its roots, as the CA would`, { cause });
+      throw refusal('unreachable', `${server} does not show its roots, as the CA would`, { cause });
     })
     .finally(() => grpc.close());
 
   const pinned = [...roots, ...formerRoots].flatMap(readCertificates).filter(({ caId }) => pins.includes(caId));
   if (pinned.length > 0) return writeCertificates(pinned);
-  throw new Refusal(
-    'unauthenticated',
+  throw refusal(
     'ca_unknown',
     `${server} is not the CA that made this token, or no longer has its root; the token was not sent`,
   );

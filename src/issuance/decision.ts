@@ -1,6 +1,7 @@
 import { randomUUID } from 'node:crypto';
 import type { Audit } from '../audit/log.js';
 import type { Grant } from '../ca/authority.js';
+import { refusal } from '../protocol/reasons.js';
 import { explain, Refusal } from '../runtime/errors.js';
 
 /** What is known about a request so far. */
@@ -34,12 +35,10 @@ export async function decide(
   try {
     grant = await work(facts);
   } catch (cause) {
-    const refusal =
-      cause instanceof Refusal
-        ? cause
-        : new Refusal('internal', 'internal_error', 'the CA failed unexpectedly', { cause });
-    report({ facts, refusal, elapsed: performance.now() - began });
-    throw refusal;
+    const refused =
+      cause instanceof Refusal ? cause : refusal('internal_error', 'the CA failed unexpectedly', { cause });
+    report({ facts, refusal: refused, elapsed: performance.now() - began });
+    throw refused;
   }
   report({ facts, grant, elapsed: performance.now() - began });
   return grant;

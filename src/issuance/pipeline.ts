@@ -3,7 +3,7 @@ import type { Approved } from '../ca/issuers/issuer.js';
 import { readCsr, type VerifiedCsr } from '../pki/csr.js';
 import { PkiError } from '../pki/error.js';
 import { newLineage } from '../pki/serial.js';
-import { orUnavailable, Refusal } from '../runtime/errors.js';
+import { orUnavailable, refusal } from '../protocol/reasons.js';
 import { lull } from '../runtime/lull.js';
 import type { Queue } from '../runtime/queue.js';
 import type { LedgerEntry } from '../store/ledger.js';
@@ -104,8 +104,6 @@ function parseCsr(pem: string): VerifiedCsr {
   try {
     return readCsr(pem);
   } catch (error) {
-    throw error instanceof PkiError
-      ? new Refusal('invalid', 'csr_invalid', `the CSR is refused: ${error.message}`)
-      : error;
+    throw error instanceof PkiError ? refusal('csr_invalid', `the CSR is refused: ${error.message}`) : error;
   }
 }

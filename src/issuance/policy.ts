@@ -2,8 +2,9 @@ import type { Approved } from '../ca/issuers/issuer.js';
 import type { VerifiedCsr } from '../pki/csr.js';
 import { newLineage } from '../pki/serial.js';
 import { parseSpiffeId, type SpiffeId, trustDomainOf } from '../pki/spiffe-id.js';
+import { refusal } from '../protocol/reasons.js';
 import type { Revocations } from '../revocation/revocations.js';
-import { explain, Refusal } from '../runtime/errors.js';
+import { explain } from '../runtime/errors.js';
 import type { Caller } from '../verifiers/verifier.js';
 import { dnsNamesOf, type Rule } from './rules.js';
 
@@ -41,15 +42,15 @@ export function createPolicy(options: PolicyOptions): Policy {
     try {
       id = parseSpiffeId(text);
     } catch (error) {
-      throw new Refusal('denied', 'identity_invalid', 'the identity is not a valid SPIFFE ID', {
+      throw refusal('identity_invalid', 'the identity is not a valid SPIFFE ID', {
         cause: explain(error),
       });
     }
     if (trustDomainOf(id) !== trustDomain) {
-      throw new Refusal('denied', 'foreign_trust_domain', `the identity is outside trust domain ${trustDomain}`);
+      throw refusal('foreign_trust_domain', `the identity is outside trust domain ${trustDomain}`);
     }
-    if (id === server.id) throw new Refusal('denied', 'identity_reserved', "that identity is the CA's own");
-    if (revocations?.has(id)) throw new Refusal('denied', 'revoked', 'the identity has been revoked');
+    if (id === server.id) throw refusal('identity_reserved', "that identity is the CA's own");
+    if (revocations?.has(id)) throw refusal('revoked', 'the identity has been revoked');
     return id;
   }
 
@@ -64,16 +65,15 @@ export function createPolicy(options: PolicyOptions): Policy {
 
   return {
     async identityFor(caller, impersonate) {
-      if (revocations?.has(caller.id)) throw new Refusal('denied', 'revoked', "the caller's identity has been revoked");
+      if (revocations?.has(caller.id)) throw refusal('revoked', "the caller's identity has been revoked");
       const id = issuable(impersonate ?? caller.id);
       if (id === caller.id || ruleFor(caller.id)?.mayActFor.some((pattern) => pattern.match(id))) return id;
-      if (!caller.mayActFor)
-        throw new Refusal('denied', 'impersonation_denied', 'this caller may not ask for another identity');
+      if (!caller.mayActFor) throw refusal('impersonation_denied', 'this caller may not ask for another identity');
       await caller.mayActFor(id);
       return id;
     },
     approve({ caller, id, csr, lineage, ttl, certSigner }) {
-      if (revocations?.has(lineage)) throw new Refusal('denied', 'revoked', 'this machine has been revoked');
+      if (revocations?.has(lineage)) throw refusal('revoked', 'this machine has been revoked');
       const rule = ruleFor(id);
       checkKey(csr, rule);
       // A caller's attributes and lineage say nothing about an identity that it acts for.
@@ -93,5 +93,5 @@ export function createPolicy(options: PolicyOptions): Policy {
 
 function checkKey({ keyType, keyFamily }: VerifiedCsr, rule: Rule | undefined): void {
   if (!rule?.keyTypes || rule.keyTypes.some((type) => type === keyType || type === keyFamily)) return;
-  throw new Refusal('denied', 'key_type_denied', `the key is ${keyType}; policy allows ${rule.keyTypes.join(', ')}`);
+  throw refusal('key_type_denied', `the key is ${keyType}; policy allows ${rule.keyTypes.join(', ')}`);
 }

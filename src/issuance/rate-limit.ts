@@ -1,4 +1,4 @@
-import { Refusal } from '../runtime/errors.js';
+import { refusal } from '../protocol/reasons.js';
 import type { Clock } from '../runtime/time.js';
 import { allowance, type Rate } from '../runtime/token-bucket.js';
 
@@ -8,7 +8,6 @@ export type RateLimit = (id: string) => void;
 export function rateLimit(limit: Rate, clock: Clock): RateLimit {
   const allows = allowance(limit, clock);
   return (id) => {
-    if (!allows(id))
-      throw new Refusal('overloaded', 'rate_limited', `an identity may make ${limit.rate} requests a second`);
+    if (!allows(id)) throw refusal('rate_limited', `an identity may make ${limit.rate} requests a second`);
   };
 }

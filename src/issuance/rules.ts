@@ -3,8 +3,9 @@ import { z } from 'zod';
 import { parseHostName } from '../pki/names.js';
 import { KEY_TYPES } from '../pki/signer.js';
 import { idPattern, parseIdPattern } from '../protocol/id-pattern.js';
+import { refusal } from '../protocol/reasons.js';
 import { parseTemplate, type Template } from '../protocol/template.js';
-import { explain, Refusal } from '../runtime/errors.js';
+import { explain } from '../runtime/errors.js';
 import { duration, parsed } from '../runtime/settings.js';
 import { formatDuration } from '../runtime/time.js';
 
@@ -48,10 +49,10 @@ export function dnsNamesOf(
   try {
     names = templates.map((template) => parseDnsName(template.fill(values, isLabel)));
   } catch (cause) {
-    throw new Refusal('denied', 'dns_name_invalid', 'policy cannot make a DNS name for this identity', { cause });
+    throw refusal('dns_name_invalid', 'policy cannot make a DNS name for this identity', { cause });
   }
   const taken = names.find((name) => reserved.some((own) => overlap(name, own)));
-  if (taken) throw new Refusal('denied', 'dns_name_reserved', `${taken} would let its holder pose as the CA`);
+  if (taken) throw refusal('dns_name_reserved', `${taken} would let its holder pose as the CA`);
   return [...new Set(names)];
 }
 

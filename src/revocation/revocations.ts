@@ -1,8 +1,8 @@
 import { z } from 'zod';
 import type { Lineage } from '../pki/serial.js';
 import type { SpiffeId } from '../pki/spiffe-id.js';
+import { refusal } from '../protocol/reasons.js';
 import type { Context } from '../runtime/context.js';
-import { Refusal } from '../runtime/errors.js';
 import { repeat, type Stop } from '../runtime/repeat.js';
 import { SECOND } from '../runtime/time.js';
 import { recordsOf } from '../store/records.js';
@@ -100,7 +100,7 @@ export async function followRevocations(
     longestTtl() {
       const left = current ? Infinity : readAt + SLACK * maxTtl - clock();
       if (left >= SECOND) return left;
-      throw new Refusal('unavailable', 'revocations_unavailable', 'the CA cannot tell who is revoked just now');
+      throw refusal('revocations_unavailable', 'the CA cannot tell who is revoked just now');
     },
     stop: repeat(SECOND, async () => {
       current = (await problems.watch('revocations', read)) ?? false;

@@ -36,12 +36,3 @@ export function explain(error: unknown): string {
   const own = error instanceof AggregateError && !error.message ? error.errors.map(explain).join('; ') : error.message;
   return error.cause === undefined ? own : `${own}: ${explain(error.cause)}`;
 }
-
-/** Runs a call to a dependency, so that its failure reads as an outage and never as the caller's fault. */
-export async function orUnavailable<T>(reason: string, message: string, call: () => Promise<T>): Promise<T> {
-  try {
-    return await call();
-  } catch (cause) {
-    throw cause instanceof Refusal ? cause : new Refusal('unavailable', reason, message, { cause });
-  }
-}

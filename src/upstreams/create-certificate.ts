@@ -2,6 +2,7 @@ import { readFile } from 'node:fs/promises';
 import { z } from 'zod';
 import type { CertificateCall, Client } from '../client/client.js';
 import { readCertificates, writeCertificates } from '../pki/certificate.js';
+import { refusal } from '../protocol/reasons.js';
 import { namesRequired, requiredNamesOf } from '../protocol/required-names.js';
 import { formatAddress } from '../runtime/address.js';
 import { Refusal } from '../runtime/errors.js';
@@ -75,11 +76,11 @@ function ownOf(cause: Refusal, { id, hosts }: LeafRequest): Error {
   if (requiredNamesOf(cause)) return namesRequired({ uris: [id], hosts });
   switch (cause.kind) {
     case 'denied':
-      return new Refusal('denied', 'upstream_denied', 'the upstream CA refused the request', { cause });
+      return refusal('upstream_denied', 'the upstream CA refused the request', { cause });
     case 'invalid':
-      return new Refusal('invalid', 'upstream_invalid', 'the upstream CA cannot use the request', { cause });
+      return refusal('upstream_invalid', 'the upstream CA cannot use the request', { cause });
     case 'overloaded':
-      return new Refusal('overloaded', 'upstream_overloaded', 'the upstream CA is overloaded', { cause });
+      return refusal('upstream_overloaded', 'the upstream CA is overloaded', { cause });
     case 'unauthenticated':
       return new Error('the upstream does not accept upstream.token, or does not let it ask for others', { cause });
     default:

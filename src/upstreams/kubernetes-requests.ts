@@ -3,8 +3,9 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { Call, Method } from '../kubernetes/cluster.js';
 import type { KubernetesContext } from '../kubernetes/context.js';
 import { hasStatus, KubernetesError } from '../kubernetes/error.js';
+import { refusal } from '../protocol/reasons.js';
 import type { Context } from '../runtime/context.js';
-import { explain, Refusal } from '../runtime/errors.js';
+import { explain } from '../runtime/errors.js';
 import { CallTimeout, outsideCalls } from '../runtime/outside.js';
 import { SECOND } from '../runtime/time.js';
 
@@ -69,7 +70,7 @@ export function signingRequests(
         const cause = `${name} for ${signerName} is ${type}: ${[reason, message].filter(Boolean).join(': ')}`;
         if (status === 'True' && type === 'Failed') throw new Error(cause);
         if (status === 'True' && type === 'Denied')
-          throw new Refusal('denied', 'upstream_denied', 'the upstream CA refused the request', { cause });
+          throw refusal('upstream_denied', 'the upstream CA refused the request', { cause });
       }
       if (certificate) return Buffer.from(certificate, 'base64').toString();
       if (mustApprove && !conditions.some(({ type }) => type === APPROVED.type)) {

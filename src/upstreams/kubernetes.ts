@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import type { KubernetesContext } from '../kubernetes/context.js';
+import { refusal } from '../protocol/reasons.js';
 import type { Context } from '../runtime/context.js';
-import { Refusal } from '../runtime/errors.js';
 import { duration } from '../runtime/settings.js';
 import { MINUTE, SECOND } from '../runtime/time.js';
 import { signingRequests } from './kubernetes-requests.js';
@@ -47,10 +47,9 @@ export function kubernetesUpstream(
 
   function signerFor(certSigner: string | undefined): string {
     if (certSigner === undefined) return signerName;
-    if (!signerDomain)
-      throw new Refusal('denied', 'cert_signer_denied', 'this CA takes no CertSigner, as it has no signerDomain');
+    if (!signerDomain) throw refusal('cert_signer_denied', 'this CA takes no CertSigner, as it has no signerDomain');
     if (!CERT_SIGNER.test(certSigner))
-      throw new Refusal('invalid', 'cert_signer_invalid', 'CertSigner must be a lower-case name, without its domain');
+      throw refusal('cert_signer_invalid', 'CertSigner must be a lower-case name, without its domain');
     return `${signerDomain}/${certSigner}`;
   }
 

@@ -1,7 +1,8 @@
 import { isIP } from 'node:net';
 import { z } from 'zod';
+import { refusal } from '../protocol/reasons.js';
 import type { Context } from '../runtime/context.js';
-import { explain, Refusal } from '../runtime/errors.js';
+import { explain } from '../runtime/errors.js';
 import { SECOND } from '../runtime/time.js';
 import { openVault } from '../vault/client.js';
 import { VaultError } from '../vault/http.js';
@@ -29,7 +30,7 @@ export function vaultUpstream(settings: Settings, context: Context): Upstream {
     const body = { ...fields, ttl: `${Math.ceil(ttl / SECOND)}s`, exclude_cn_from_sans: true };
     const reply = await vault.write(`${mount}/${path}`, body).catch((cause: unknown) => {
       if (!(cause instanceof VaultError && cause.status === 400)) throw cause;
-      throw new Refusal('denied', 'upstream_denied', 'the upstream CA refused the request', { cause });
+      throw refusal('upstream_denied', 'the upstream CA refused the request', { cause });
     });
     const { data } = signed.safeParse(reply);
     if (!data) throw new Error(`Vault's reply has no certificate; check that ${mount} is a PKI secrets engine`);

@@ -3,8 +3,9 @@ import { BOOLEAN, DerReader, INTEGER, OCTET_STRING, OID, SEQUENCE, SET, tagged }
 import { PkiError } from '../pki/error.js';
 import { CLIENT_AUTH, DIGITAL_SIGNATURE, readExtensions, SERVER_AUTH } from '../pki/extensions.js';
 import type { Names } from '../pki/name-constraints.js';
+import { refusal } from '../protocol/reasons.js';
 import { namesRequired } from '../protocol/required-names.js';
-import { Refusal } from '../runtime/errors.js';
+import type { Refusal } from '../runtime/errors.js';
 import { strayName, uncarriedName } from './names.js';
 
 // Attribute types and extensions, as the content of their OIDs.
@@ -37,7 +38,7 @@ export function vetCsr(csr: VerifiedCsr, approved: Names, { copiesNames }: { cop
 }
 
 function refuse(cause: string): Refusal {
-  return new Refusal('invalid', 'csr_not_forwardable', `the CSR cannot go to the upstream CA: ${cause}`);
+  return refusal('csr_not_forwardable', `the CSR cannot go to the upstream CA: ${cause}`);
 }
 
 function readRequest({ der }: VerifiedCsr): Vetted & { names: Names } {

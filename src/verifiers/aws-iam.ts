@@ -1,6 +1,6 @@
 import { z } from 'zod';
 import { AWS_IAM_PREFIX, boundHeaders } from '../protocol/aws-tokens.js';
-import { Refusal } from '../runtime/errors.js';
+import { refusal } from '../protocol/reasons.js';
 import { requestText, secureOrigin } from '../runtime/http-text.js';
 import { parsed } from '../runtime/settings.js';
 import { identityFrom, idTemplate, notAllowed } from './identity.js';
@@ -66,10 +66,10 @@ export function awsIamVerifier(settings: z.output<typeof awsIamSettings>, contex
     async verify({ token }) {
       if (!token?.startsWith(AWS_IAM_PREFIX)) return undefined;
       const [, keyHash, encoded] = /^([0-9a-f]{64})\.([\w-]+)$/.exec(token.slice(AWS_IAM_PREFIX.length)) ?? [];
-      if (!keyHash || !encoded) throw new Refusal('unauthenticated', 'token_malformed', 'the token is cut short');
+      if (!keyHash || !encoded) throw refusal('token_malformed', 'the token is cut short');
       const url = vetPresigned(Buffer.from(encoded, 'base64url').toString(), endpoints, context.clock());
 
-      if (calls >= MAX_CALLS) throw new Refusal('overloaded', 'sts_busy', 'too many callers are waiting for AWS STS');
+      if (calls >= MAX_CALLS) throw refusal('sts_busy', 'too many callers are waiting for AWS STS');
       calls++;
       const { Arn, UserId } = await askSts(url, boundHeaders(audience, keyHash)).finally(() => calls--);
       const principal = parseCaller(Arn);
@@ -78,7 +78,7 @@ export function awsIamVerifier(settings: z.output<typeof awsIamSettings>, contex
       const attributes = { ...principal, uniqueId: UserId.replace(/:.*/, '') };
       return enrolling({ id: idOf(attributes), principal: `aws-iam:${Arn}`, attributes }, context, (csr) => {
         if (csr.keyHash === keyHash) return;
-        throw new Refusal('unauthenticated', 'key_mismatch', 'the AWS request was signed for another key');
+        throw refusal('key_mismatch', 'the AWS request was signed for another key');
       });
     },
   };

@@ -4,7 +4,8 @@ import { z } from 'zod';
 import { readCertificates } from '../pki/certificate.js';
 import { describeKey } from '../pki/signer.js';
 import { AWS_INSTANCE_PREFIX } from '../protocol/aws-tokens.js';
-import { explain, Refusal, UsageError } from '../runtime/errors.js';
+import { refusal } from '../protocol/reasons.js';
+import { explain, UsageError } from '../runtime/errors.js';
 import { duration, path } from '../runtime/settings.js';
 import { identityFrom, idTemplate, notAllowed } from './identity.js';
 import { enrollingOnce } from './machine.js';
@@ -55,7 +56,7 @@ export async function awsInstanceVerifier(
       if (!keys.some(signed.isSignedBy)) throw new Error(`it is not signed by the certificate of ${document.region}`);
       return document;
     } catch (cause) {
-      throw new Refusal('unauthenticated', 'document_invalid', 'the identity document is not valid here', { cause });
+      throw refusal('document_invalid', 'the identity document is not valid here', { cause });
     }
   }
 
@@ -67,7 +68,7 @@ export async function awsInstanceVerifier(
       const { accountId, region, availabilityZone, instanceId, imageId, pendingTime } = document;
       if (!accounts.includes(accountId)) throw notAllowed(`account ${accountId}`);
       if (context.clock() - pendingTime > maxAge) {
-        throw new Refusal('unauthenticated', 'document_expired', 'the instance was started too long ago to enrol');
+        throw refusal('document_expired', 'the instance was started too long ago to enrol');
       }
       const attributes = { account: accountId, region, zone: availabilityZone, instanceId, imageId };
       const principal = `aws-instance:${accountId}/${region}/${instanceId}`;

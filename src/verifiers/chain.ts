@@ -1,3 +1,4 @@
+import { refusal } from '../protocol/reasons.js';
 import { Refusal } from '../runtime/errors.js';
 import type { Caller, Credentials, Verifier } from './verifier.js';
 
@@ -15,13 +16,9 @@ export interface Verified {
  */
 export async function verifyCaller(verifiers: readonly Verifier[], credentials: Credentials): Promise<Verified> {
   if ((credentials.token?.length ?? 0) > MAX_CREDENTIAL_BYTES) {
-    throw new Refusal(
-      'unauthenticated',
-      'credential_too_large',
-      `a credential is at most ${MAX_CREDENTIAL_BYTES} bytes`,
-    );
+    throw refusal('credential_too_large', `a credential is at most ${MAX_CREDENTIAL_BYTES} bytes`);
   }
-  let refusal: Refusal | undefined;
+  let reported: Refusal | undefined;
   for (const verifier of verifiers) {
     try {
       const caller = await verifier.verify(credentials);
@@ -30,14 +27,14 @@ export async function verifyCaller(verifiers: readonly Verifier[], credentials: 
       const failure =
         cause instanceof Refusal
           ? cause
-          : new Refusal('unavailable', 'verifier_unavailable', 'the credential cannot be checked just now', { cause });
-      if (!refusal || (isFinal(refusal) && !isFinal(failure))) refusal = failure;
+          : refusal('verifier_unavailable', 'the credential cannot be checked just now', { cause });
+      if (!reported || (isFinal(reported) && !isFinal(failure))) reported = failure;
     }
   }
-  if (refusal) throw refusal;
+  if (reported) throw reported;
   throw credentials.token === undefined
-    ? new Refusal('unauthenticated', 'credential_missing', 'send a bearer token or a client certificate')
-    : new Refusal('unauthenticated', 'credential_unknown', 'no verifier knows this token');
+    ? refusal('credential_missing', 'send a bearer token or a client certificate')
+    : refusal('credential_unknown', 'no verifier knows this token');
 }
 
 function isFinal({ kind }: Refusal): boolean {

@@ -6,7 +6,8 @@ import { buildPath } from '../pki/path.js';
 import { lineageOfSerial } from '../pki/serial.js';
 import { parseSpiffeId, type SpiffeId } from '../pki/spiffe-id.js';
 import { idPattern } from '../protocol/id-pattern.js';
-import { orUnavailable, Refusal, UsageError } from '../runtime/errors.js';
+import { orUnavailable, refusal } from '../protocol/reasons.js';
+import { UsageError } from '../runtime/errors.js';
 import { duration } from '../runtime/settings.js';
 import { formatTime } from '../runtime/time.js';
 import type { Caller, Verifier, VerifierContext } from './verifier.js';
@@ -25,8 +26,6 @@ interface Presented {
   readonly lapsed: boolean;
 }
 
-const refuse = (reason: string, message: string, cause?: unknown): Refusal =>
-  new Refusal('unauthenticated', reason, message, { cause });
 const fromStore = <T>(call: () => Promise<T>): Promise<T> =>
   orUnavailable('store_unavailable', 'the enrolment cannot be checked just now', call);
 
@@ -69,14 +68,16 @@ export function clientCertificateVerifier(
     // one. Neither has the machine's latest key.
     if (lapsed && !(holdsLatestKey && gracePeriod > 0 && clock() <= leaf.notAfter + gracePeriod)) {
       const why = holdsLatestKey ? 'the grace period is over' : "its key is not an enrolled machine's latest";
-      throw refuse('certificate_expired', 'the client certificate has lapsed; enrol again', `${leaf.serial}: ${why}`);
+      throw refusal('certificate_expired', 'the client certificate has lapsed; enrol again', {
+        cause: `${leaf.serial}: ${why}`,
+      });
     }
 
     const caller = { id, principal: `${lapsed ? 'lapsed-' : ''}certificate:${leaf.serial}`, lineageFor: () => lineage };
     // A machine that was forgotten and enrolled anew has the same lineage, but not its earlier certificates.
     if (!record || !machine || !(holdsLatestKey || (entry?.issuedAt ?? leaf.notBefore) >= machine.enrolledAt)) {
       if (ids.some((pattern) => pattern.match(id))) return { ...caller, attributes: {} };
-      throw refuse('not_enrolled', 'only an enrolled machine or a listed ID may renew by certificate', id);
+      throw refusal('not_enrolled', 'only an enrolled machine or a listed ID may renew by certificate', { cause: id });
     }
     return {
       ...caller,
@@ -88,7 +89,7 @@ export function clientCertificateVerifier(
           async () => (await machines.put(lineage, renewed, record.version)) ?? machines.get(lineage),
         );
         if (stored?.value.enrolledAt !== machine.enrolledAt)
-          throw refuse('not_enrolled', 'the enrolment has ended', id);
+          throw refusal('not_enrolled', 'the enrolment has ended', { cause: id });
         if (lapsed) {
           log.warn({ id, serial: leaf.serial, notAfter: formatTime(leaf.notAfter) }, 'renewing in the grace period');
         }
@@ -105,7 +106,7 @@ export function clientCertificateVerifier(
       try {
         presented = read(der, rest);
       } catch (cause) {
-        throw refuse('certificate_invalid', 'the client certificate is not valid here', cause);
+        throw refusal('certificate_invalid', 'the client certificate is not valid here', { cause });
       }
       return fromStore(() => callerOf(presented));
     },

@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { Refusal } from '../runtime/errors.js';
+import { refusal } from '../protocol/reasons.js';
 import { fetchText, secureUrl } from '../runtime/http-text.js';
 import { identityFrom, idTemplate, notAllowed } from './identity.js';
 import { enrolling, enrollingOnce } from './machine.js';
@@ -47,11 +47,7 @@ export async function gcpVerifier(settings: z.output<typeof gcpSettings>, contex
       if (!payload) return undefined;
       const claims = instanceClaims.safeParse(payload).data;
       if (!claims) {
-        throw new Refusal(
-          'unauthenticated',
-          'token_invalid',
-          'the token names no instance; ask for it with format=full',
-        );
+        throw refusal('token_invalid', 'the token names no instance; ask for it with format=full');
       }
       const { project_id: project, zone, instance_id: instanceId, instance_name } = claims.google.compute_engine;
       const email = (claims.email_verified && claims.email) || '';

@@ -1,7 +1,8 @@
 import type { z } from 'zod';
 import { isPathSegment, parseSpiffeId, type SpiffeId } from '../pki/spiffe-id.js';
+import { refusal } from '../protocol/reasons.js';
 import { parseTemplate, type Template } from '../protocol/template.js';
-import { Refusal, UsageError } from '../runtime/errors.js';
+import { type Refusal, UsageError } from '../runtime/errors.js';
 import { parsed } from '../runtime/settings.js';
 
 const parseIdTemplate = (text: string): Template => parseTemplate(text, '/', parseSpiffeId);
@@ -31,12 +32,12 @@ export function identityFrom(
     try {
       return parseSpiffeId(template.fill(attributes, isPathSegment));
     } catch (cause) {
-      throw new Refusal('denied', 'identity_invalid', 'no SPIFFE ID can be made from this credential', { cause });
+      throw refusal('identity_invalid', 'no SPIFFE ID can be made from this credential', { cause });
     }
   };
 }
 
 /** For a genuine credential that the verifier's allowlist does not cover. */
 export function notAllowed(who: string): Refusal {
-  return new Refusal('denied', 'not_allowed', `${who} is not allowed here`);
+  return refusal('not_allowed', `${who} is not allowed here`);
 }

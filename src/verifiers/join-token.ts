@@ -4,12 +4,11 @@ import { digestOf, isExposed, joinTokens, type StoredToken } from '../enrolment/
 import type { VerifiedCsr } from '../pki/csr.js';
 import { lineageFrom } from '../pki/serial.js';
 import { looksLikeJoinToken, parseJoinToken } from '../protocol/join-token.js';
-import { orUnavailable, Refusal } from '../runtime/errors.js';
+import { orUnavailable, refusal } from '../protocol/reasons.js';
 import type { Verifier, VerifierContext } from './verifier.js';
 
 export const joinTokenSettings = z.strictObject({ type: z.literal('join-token') });
 
-const refuse = (reason: string, message: string): Refusal => new Refusal('unauthenticated', reason, message);
 const fromStore = <T>(call: () => Promise<T>): Promise<T> =>
   orUnavailable('store_unavailable', 'the join token cannot be checked just now', call);
 
@@ -18,17 +17,17 @@ export function joinTokenVerifier({ store, clock, trust }: VerifierContext): Ver
   const tokens = joinTokens(store);
 
   function usable(token: StoredToken | undefined, digest: string | undefined): StoredToken {
-    if (!token || token.sha256 !== digest) throw refuse('token_unknown', 'this join token is not known here');
-    if (token.revoked) throw refuse('token_revoked', 'the join token has been revoked');
+    if (!token || token.sha256 !== digest) throw refusal('token_unknown', 'this join token is not known here');
+    if (token.revoked) throw refusal('token_revoked', 'the join token has been revoked');
     if (isExposed(token, trust()))
-      throw refuse('token_revoked', 'the join token was made before an emergency rotation; make a new one');
-    if (clock() >= token.expiresAt) throw refuse('token_expired', 'the join token has expired');
+      throw refusal('token_revoked', 'the join token was made before an emergency rotation; make a new one');
+    if (clock() >= token.expiresAt) throw refusal('token_expired', 'the join token has expired');
     return token;
   }
 
   function spend(token: StoredToken, { keyHash }: VerifiedCsr): StoredToken {
     if (token.spentBy.includes(keyHash)) return token;
-    if (token.spentBy.length >= token.uses) throw refuse('token_spent', 'the join token has been used');
+    if (token.spentBy.length >= token.uses) throw refusal('token_spent', 'the join token has been used');
     return { ...token, spentBy: [...token.spentBy, keyHash] };
   }
 
@@ -37,7 +36,7 @@ export function joinTokenVerifier({ store, clock, trust }: VerifierContext): Ver
     async verify({ token: text }) {
       if (text === undefined || !looksLikeJoinToken(text)) return undefined;
       const token = parseJoinToken(text);
-      if (!token) throw refuse('token_malformed', 'the join token is cut short or mistyped');
+      if (!token) throw refusal('token_malformed', 'the join token is cut short or mistyped');
       const { name } = token;
       const digest = digestOf(token);
       const { id } = usable((await fromStore(() => tokens.get(name)))?.value, digest);

@@ -1,6 +1,7 @@
 import { createLocalJWKSet, errors, type JWTVerifyGetKey } from 'jose';
+import { refusal } from '../protocol/reasons.js';
 import type { Context } from '../runtime/context.js';
-import { Refusal } from '../runtime/errors.js';
+import type { Refusal } from '../runtime/errors.js';
 import { singleFlight } from '../runtime/once.js';
 import { DAY, MINUTE, SECOND } from '../runtime/time.js';
 
@@ -47,7 +48,7 @@ export function keySet(
   });
 
   const outage = (): Refusal =>
-    new Refusal('unavailable', 'keys_unavailable', "the issuer's keys cannot be had just now", {
+    refusal('keys_unavailable', "the issuer's keys cannot be had just now", {
       cause: last?.failure,
     });
 

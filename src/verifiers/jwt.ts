@@ -1,4 +1,5 @@
 import { decodeJwt, errors, type JWTPayload, type JWTVerifyOptions, jwtVerify } from 'jose';
+import { refusal } from '../protocol/reasons.js';
 import type { Context } from '../runtime/context.js';
 import { explain, Refusal } from '../runtime/errors.js';
 import { type KeySet, keySet } from './jwks.js';
@@ -48,15 +49,14 @@ export function jwtReader({ issuer, audiences, download }: JwtIssuer, context: C
 
   function refusalOf(error: unknown): Refusal {
     if (error instanceof Refusal) return error;
-    if (error instanceof errors.JWTExpired)
-      return new Refusal('unauthenticated', 'token_expired', 'the token has expired');
+    if (error instanceof errors.JWTExpired) return refusal('token_expired', 'the token has expired');
     if (error instanceof errors.JWTClaimValidationFailed && error.claim === 'aud') {
       const cause = `expected one of ${JSON.stringify(audiences)}, received ${JSON.stringify(error.payload.aud)}`;
-      return new Refusal('unauthenticated', 'audience_mismatch', 'the token is meant for another audience', { cause });
+      return refusal('audience_mismatch', 'the token is meant for another audience', { cause });
     }
     // jose's own cause holds the claims.
     const cause = error instanceof errors.JOSEError ? error.message : explain(error);
-    return new Refusal('unauthenticated', 'token_invalid', 'the token is not valid', { cause });
+    return refusal('token_invalid', 'the token is not valid', { cause });
   }
 
   return {

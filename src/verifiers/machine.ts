@@ -1,7 +1,8 @@
 import { type Enrolment, enrolments, newEnrolment } from '../enrolment/enrolments.js';
 import type { VerifiedCsr } from '../pki/csr.js';
 import { lineageFrom } from '../pki/serial.js';
-import { orUnavailable, Refusal } from '../runtime/errors.js';
+import { orUnavailable, refusal } from '../protocol/reasons.js';
+import type { Refusal } from '../runtime/errors.js';
 import type { Caller, VerifierContext } from './verifier.js';
 
 type Machine = Pick<Caller, 'id' | 'principal' | 'attributes'>;
@@ -10,8 +11,7 @@ type Surroundings = Pick<VerifierContext, 'store' | 'clock'>;
 const fromStore = <T>(call: () => Promise<T>): Promise<T> =>
   orUnavailable('store_unavailable', 'the enrolment cannot be recorded just now', call);
 const alreadyEnrolled = (): Refusal =>
-  new Refusal(
-    'unauthenticated',
+  refusal(
     'already_enrolled',
     'this machine has enrolled with another key; renew by certificate, or have it released with `castellan machines forget`',
   );

@@ -1,7 +1,7 @@
 import { readFile } from 'node:fs/promises';
 import { z } from 'zod';
 import { readCertificates, writeCertificates } from '../pki/certificate.js';
-import { Refusal } from '../runtime/errors.js';
+import { refusal } from '../protocol/reasons.js';
 import { fetchText, parseSecureUrl, secureUrl } from '../runtime/http-text.js';
 import { path } from '../runtime/settings.js';
 import { identityFrom, idTemplate, notAllowed } from './identity.js';
@@ -50,11 +50,11 @@ export async function oidcVerifier(settings: Settings, context: VerifierContext)
       const payload = await tokens.read(token);
       if (!payload) return undefined;
       const { sub } = payload;
-      if (typeof sub !== 'string') throw new Refusal('unauthenticated', 'token_invalid', 'the subject is not text');
+      if (typeof sub !== 'string') throw refusal('token_invalid', 'the subject is not text');
       if (!listed(sub)) throw notAllowed(`subject ${sub}`);
       // Or the default ID would be made of two claims that the issuer never meant for this.
       if (!settings.id && !SERVICE_ACCOUNT.test(sub)) {
-        throw new Refusal('denied', 'identity_invalid', "the subject is not a service account's, and no id is set");
+        throw refusal('identity_invalid', "the subject is not a service account's, and no id is set");
       }
 
       const texts = Object.entries(payload).filter((claim): claim is [string, string] => typeof claim[1] === 'string');

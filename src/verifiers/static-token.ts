@@ -1,7 +1,8 @@
 import { createHash } from 'node:crypto';
 import { z } from 'zod';
 import { trustDomainOf } from '../pki/spiffe-id.js';
-import { Refusal, UsageError } from '../runtime/errors.js';
+import { refusal } from '../protocol/reasons.js';
+import { UsageError } from '../runtime/errors.js';
 import { spiffeId } from '../runtime/settings.js';
 import type { Caller, Verifier, VerifierContext } from './verifier.js';
 
@@ -43,8 +44,7 @@ export function staticTokenVerifier(
       if (!token) return undefined;
       const caller = find(token);
       if (caller || !find(`${token}\n`)) return caller;
-      throw new Refusal(
-        'unauthenticated',
+      throw refusal(
         'digest_mistaken',
         "this token's digest was taken with a line break after it; make it again with `printf %s TOKEN | sha256sum`",
       );

@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import { boundHeaders, GET_CALLER_IDENTITY } from '../protocol/aws-tokens.js';
-import { orUnavailable, Refusal } from '../runtime/errors.js';
+import { orUnavailable, refusal } from '../protocol/reasons.js';
+import type { Refusal } from '../runtime/errors.js';
 import { requestText } from '../runtime/http-text.js';
 import { MINUTE, SECOND } from '../runtime/time.js';
 
@@ -14,7 +15,7 @@ const LONGEST = 15 * MINUTE;
 const SKEW = 5 * MINUTE;
 
 const invalid = (cause: string): Refusal =>
-  new Refusal('unauthenticated', 'token_invalid', 'the signed AWS request is not valid here', { cause });
+  refusal('token_invalid', 'the signed AWS request is not valid here', { cause });
 
 /**
  * The URL to call for a caller's presigned GetCallerIdentity. It is made anew from one of `endpoints` and the known
@@ -40,8 +41,7 @@ export function vetPresigned(text: string, endpoints: readonly string[], now: nu
   if (!(signedAt <= now + SKEW)) throw invalid('its date is unreadable or in the future');
   if (!(lifetime >= 0 && lifetime <= LONGEST)) throw invalid('it must expire within 15 minutes');
   // STS itself pays no heed to X-Amz-Expires.
-  if (now > signedAt + lifetime)
-    throw new Refusal('unauthenticated', 'token_expired', 'the signed AWS request has expired');
+  if (now > signedAt + lifetime) throw refusal('token_expired', 'the signed AWS request has expired');
   return new URL(`/?${query}`, endpoint);
 }
 

@@ -1,3 +1,4 @@
+import { refusal } from '../../protocol/reasons.js';
 import { explain, Refusal } from '../../runtime/errors.js';
 
 /** Makes a call to each address of the CA in turn until one answers. */
@@ -25,6 +26,6 @@ export function failover(servers: readonly string[]): Failover {
       }
     }
     if (failures.length === 1 || failures.every(isFinal)) throw failures[0];
-    throw new Refusal('unavailable', 'unreachable', failures.map(explain).join('; '));
+    throw refusal('unreachable', failures.map(explain).join('; '));
   };
 }

@@ -2,8 +2,9 @@ import { createBundle, type KeyCertBundle } from '../../pki/bundle.js';
 import { createIssuingCa } from '../../pki/ca-certificate.js';
 import { levelsLeft } from '../../pki/path.js';
 import { generateKey, localSigner, type Signer } from '../../pki/signer.js';
+import { refusal } from '../../protocol/reasons.js';
 import type { Context } from '../../runtime/context.js';
-import { Refusal, UsageError } from '../../runtime/errors.js';
+import { UsageError } from '../../runtime/errors.js';
 import { formatTime, SECOND } from '../../runtime/time.js';
 import type { Issuer } from './issuer.js';
 import { localIssuer } from './local-issuer.js';
@@ -55,7 +56,7 @@ export async function renewingIssuer(
     async issue(order) {
       if (!early()) return issuer.issue(order);
       const cause = `the clock has gone back, and the delegated issuer is not valid until ${formatTime(validFrom)}`;
-      throw new Refusal('unavailable', 'ca_not_ready', 'the CA cannot sign just now', { cause });
+      throw refusal('ca_not_ready', 'the CA cannot sign just now', { cause });
     },
     async refresh() {
       if (clock() < renewAt && !early()) return;

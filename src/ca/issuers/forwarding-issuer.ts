@@ -8,6 +8,7 @@ import type { Path } from '../../pki/path.js';
 import { writePem } from '../../pki/pem.js';
 import { generateKey, localSigner } from '../../pki/signer.js';
 import type { SpiffeId } from '../../pki/spiffe-id.js';
+import { refusal } from '../../protocol/reasons.js';
 import { requiredNamesOf } from '../../protocol/required-names.js';
 import type { Context } from '../../runtime/context.js';
 import { Refusal } from '../../runtime/errors.js';
@@ -41,7 +42,7 @@ async function forward(upstream: Upstream, order: Omit<Order, 'lineage'>, contex
   const reply = await upstream.signLeaf(request).catch((error: unknown) => {
     throw error instanceof Refusal
       ? new Refusal(error.kind, error.reason, error.message + whose + hint, { cause: error.cause })
-      : new Refusal('unavailable', 'upstream_unavailable', `the upstream CA did not sign${hint}`, { cause: error });
+      : refusal('upstream_unavailable', `the upstream CA did not sign${hint}`, { cause: error });
   });
 
   let path: Path;
@@ -50,7 +51,7 @@ async function forward(upstream: Upstream, order: Omit<Order, 'lineage'>, contex
   } catch (cause) {
     if (!(cause instanceof PkiError)) throw cause;
     const message = `the upstream CA's certificate is refused${whose}`;
-    throw new Refusal('unavailable', 'upstream_reply_invalid', message, { cause });
+    throw refusal('upstream_reply_invalid', message, { cause });
   }
   const [leaf, issuer = leaf] = path;
   return {

@@ -4,7 +4,7 @@ import { keyIdOf, leafSigner } from '../../pki/leaf.js';
 import { checkNameConstraints } from '../../pki/name-constraints.js';
 import { writePem } from '../../pki/pem.js';
 import { newSerial } from '../../pki/serial.js';
-import { Refusal } from '../../runtime/errors.js';
+import { refusal } from '../../protocol/reasons.js';
 import { MINUTE } from '../../runtime/time.js';
 import type { Issuer, Order } from './issuer.js';
 
@@ -35,7 +35,7 @@ export function localIssuer(bundle: KeyCertBundle): Issuer {
         return { chain: [writePem('CERTIFICATE', leaf), ...intermediates], serial, notAfter, issuerKeyId };
       } catch (cause) {
         working = false;
-        throw new Refusal('unavailable', 'signer_unavailable', 'the CA key cannot be used just now', { cause });
+        throw refusal('signer_unavailable', 'the CA key cannot be used just now', { cause });
       }
     },
     async refresh() {
@@ -50,6 +50,6 @@ function checkNames({ path }: KeyCertBundle, { id, hosts }: Order): void {
   try {
     checkNameConstraints(path, { uris: [id], hosts });
   } catch (error) {
-    throw error instanceof PkiError ? new Refusal('denied', 'name_constrained', error.message) : error;
+    throw error instanceof PkiError ? refusal('name_constrained', error.message) : error;
   }
 }

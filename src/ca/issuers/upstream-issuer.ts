@@ -2,8 +2,8 @@ import type { KeyCertBundle } from '../../pki/bundle.js';
 import { createCaCsr, intermediateName } from '../../pki/ca-csr.js';
 import type { Certificate } from '../../pki/certificate.js';
 import type { Signer } from '../../pki/signer.js';
+import { refusal } from '../../protocol/reasons.js';
 import type { Context } from '../../runtime/context.js';
-import { Refusal } from '../../runtime/errors.js';
 import { singleFlight } from '../../runtime/once.js';
 import { SECOND, wholeSeconds } from '../../runtime/time.js';
 import type { Upstream } from '../../upstreams/upstream.js';
@@ -65,7 +65,7 @@ export function upstreamIssuer(upstream: Upstream, context: UpstreamIssuerContex
     anchors = trusted;
     const obtained = await obtain();
     if (chainsTo(obtained, trusted)) return obtained;
-    throw new Refusal('unavailable', 'ca_not_ready', 'the roots changed while the intermediate was being signed');
+    throw refusal('ca_not_ready', 'the roots changed while the intermediate was being signed');
   }
 
   return {

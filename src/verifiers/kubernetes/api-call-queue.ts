@@ -1,5 +1,5 @@
 import { KubernetesError } from '../../kubernetes/error.js';
-import { orUnavailable, Refusal } from '../../runtime/errors.js';
+import { orUnavailable, refusal } from '../../protocol/reasons.js';
 import { outsideCalls } from '../../runtime/outside.js';
 import { fairQueue } from '../../runtime/queue.js';
 import { SECOND } from '../../runtime/time.js';
@@ -27,7 +27,7 @@ export function apiCallQueue(
     const deadline = performance.now() + LONGEST_WAIT;
     const task = () => {
       if (performance.now() < deadline) return attempt(call);
-      throw new Refusal('overloaded', 'queue_timeout', `cluster ${clusterId} is answering too slowly; try again`);
+      throw refusal('queue_timeout', `cluster ${clusterId} is answering too slowly; try again`);
     };
     return orOutage(clusterId, () => queue.run(line, () => cancelled?.() ?? false, task));
   };

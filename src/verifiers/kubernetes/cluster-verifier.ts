@@ -1,6 +1,6 @@
 import type { Cluster } from '../../kubernetes/cluster.js';
 import { parseSpiffeId } from '../../pki/spiffe-id.js';
-import { Refusal } from '../../runtime/errors.js';
+import { refusal } from '../../protocol/reasons.js';
 import { repeat } from '../../runtime/repeat.js';
 import { MINUTE } from '../../runtime/time.js';
 import { withLineage } from '../machine.js';
@@ -96,7 +96,7 @@ export function openClusterVerifier(
       if (!(genuine && isKnownGood(token))) await review(token, genuine, from);
       if (!scope.admits(token.namespace)) {
         const message = `namespace ${token.namespace} of cluster ${clusterId} may not have certificates`;
-        throw new Refusal('denied', 'namespace_denied', message);
+        throw refusal('namespace_denied', message);
       }
       return callerOf(token);
     },
@@ -119,10 +119,10 @@ export function openClusterVerifier(
 function refuseAtSight(token: Token, audiences: readonly string[], now: number): void {
   if (!token.audiences.some((audience) => audiences.includes(audience))) {
     const cause = `expected one of ${quote(audiences)}, received ${quote(token.audiences)}`;
-    throw new Refusal('unauthenticated', 'audience_mismatch', 'the token is meant for another audience', { cause });
+    throw refusal('audience_mismatch', 'the token is meant for another audience', { cause });
   }
   if (token.expiry !== undefined && now > token.expiry + LEEWAY) {
-    throw new Refusal('unauthenticated', 'token_expired', 'the token has expired');
+    throw refusal('token_expired', 'the token has expired');
   }
 }
 

@@ -1,7 +1,8 @@
 import { pages } from '../../kubernetes/list.js';
 import { apiPath } from '../../kubernetes/objects.js';
 import type { SpiffeId } from '../../pki/spiffe-id.js';
-import { Refusal } from '../../runtime/errors.js';
+import { refusal } from '../../protocol/reasons.js';
+import type { Refusal } from '../../runtime/errors.js';
 import type { ApiCallQueue } from './api-call-queue.js';
 import type { Token } from './token.js';
 import { type Place, type Pod, type PodIndex, type PodObject, podOf, type Scope } from './workloads.js';
@@ -14,7 +15,7 @@ const WORKLOAD = /^spiffe:\/\/([^/]+)\/ns\/([a-z0-9-]{1,63})\/sa\/([a-z0-9.-]{1,
 /** The caller is not told why, since that would show it what runs elsewhere. */
 function denied(cause: string): Refusal {
   const message = 'a node agent may ask only for the identity of a pod on its own node';
-  return new Refusal('denied', 'impersonation_denied', message, { cause });
+  return refusal('impersonation_denied', message, { cause });
 }
 
 /** The index can only say yes. It may lag behind a pod that has just started, so a no comes from the API server. */

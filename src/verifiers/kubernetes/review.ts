@@ -1,6 +1,7 @@
 import type { Cluster } from '../../kubernetes/cluster.js';
 import { KubernetesError } from '../../kubernetes/error.js';
-import { Refusal } from '../../runtime/errors.js';
+import { refusal } from '../../protocol/reasons.js';
+import type { Refusal } from '../../runtime/errors.js';
 import type { Token } from './token.js';
 
 interface ReviewStatus {
@@ -20,7 +21,7 @@ const OUTAGE = /etcdserver|rpc error|deadline exceeded|context canceled|timed ou
 const QUOTED = /"[^"]*"|\S+\/\S+/g;
 
 export function rejected(cause: string): Refusal {
-  return new Refusal('unauthenticated', 'token_invalid', 'the cluster does not accept the token', { cause });
+  return refusal('token_invalid', 'the cluster does not accept the token', { cause });
 }
 
 export async function postReview(

@@ -1,5 +1,6 @@
 import { createHash } from 'node:crypto';
 import type { Cluster } from '../../kubernetes/cluster.js';
+import { refusal } from '../../protocol/reasons.js';
 import { Refusal } from '../../runtime/errors.js';
 import { type Clock, SECOND } from '../../runtime/time.js';
 import type { Credentials } from '../verifier.js';
@@ -31,11 +32,7 @@ export function reviewerOf(
 
   function checkBudget(address: string): void {
     if (badAddresses.count(address) < FAILURES_PER_ADDRESS) return;
-    throw new Refusal(
-      'overloaded',
-      'too_many_failures',
-      'too many bad tokens came from this address; try again shortly',
-    );
+    throw refusal('too_many_failures', 'too many bad tokens came from this address; try again shortly');
   }
 
   return async (token, genuine, from) => {

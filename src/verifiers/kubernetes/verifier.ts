@@ -1,8 +1,8 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { type Cluster, connect } from '../../kubernetes/cluster.js';
 import { fromKubeconfigFile } from '../../kubernetes/kubeconfig.js';
+import { refusal } from '../../protocol/reasons.js';
 import { building } from '../../runtime/cleanup.js';
-import { Refusal } from '../../runtime/errors.js';
 import { SECOND } from '../../runtime/time.js';
 import type { Verifier, VerifierContext } from '../verifier.js';
 import { type ClusterScope, type ClusterVerifier, openClusterVerifier, quote } from './cluster-verifier.js';
@@ -62,14 +62,10 @@ export function kubernetesVerifier(settings: KubernetesVerifierSettings, context
       const verifier = find(id);
       if (verifier) return verifier;
       if (secrets?.mayDescribe(id)) {
-        throw new Refusal(
-          'unavailable',
-          'kubernetes_unavailable',
-          "the cluster's remote secret cannot be used just now",
-        );
+        throw refusal('kubernetes_unavailable', "the cluster's remote secret cannot be used just now");
       }
       const known = [...configured.keys(), ...(secrets?.verifiers().keys() ?? [])];
-      throw new Refusal('unauthenticated', 'cluster_unknown', `there is no cluster ${quote(name)} here`, {
+      throw refusal('cluster_unknown', `there is no cluster ${quote(name)} here`, {
         cause: `the known clusters are ${known.join(', ')}`,
       });
     }
