@@ -1,0 +1,72 @@
+import { type Certificate, readCertificates } from '../pki/certificate.js';
+import { createCsr } from '../pki/create-csr.js';
+import { readCsr } from '../pki/csr.js';
+import { PkiError } from '../pki/error.js';
+import { buildPath } from '../pki/path.js';
+import { newLineage } from '../pki/serial.js';
+import { generateKey, localSigner } from '../pki/signer.js';
+import type { SpiffeId } from '../pki/spiffe-id.js';
+import { type Clock, formatTime, MINUTE, wholeSeconds } from '../runtime/time.js';
+import type { Issuer } from './issuers/issuer.js';
+import { redate } from './trial-dates.js';
+import { type Credentials, handshakeFault } from './trial-handshake.js';
+
+export interface Trial {
+  /** Exactly the trust bundle that would be served. */
+  readonly roots: readonly Certificate[];
+  /** Those of `roots` that leaves may chain to. */
+  readonly anchors: readonly Certificate[];
+  /** The names of the trial leaf. */
+  readonly id: SpiffeId;
+  readonly hosts: readonly string[];
+  readonly clock: Clock;
+}
+
+const DATE_FAULTS = ['CERT_HAS_EXPIRED', 'CERT_NOT_YET_VALID'];
+
+/** What lies behind OpenSSL's codes, for the faults that path building does not find first. */
+const CAUSES: Record<string, string> = {
+  INVALID_PURPOSE:
+    'a CA in the chain is not for TLS; have it issued again with no extended key usage or Netscape certificate type, or with serverAuth and clientAuth',
+  UNABLE_TO_GET_ISSUER_CERT_LOCALLY:
+    "no issuer is found in the trust bundle; check that each authority key identifier matches its issuer's key identifier and serial number",
+  CERT_SIGNATURE_FAILURE:
+    'two CAs have one name and cannot be told apart; give each its own name, or a subject key identifier',
+};
+const ANY_CAUSE =
+  '`openssl verify -purpose sslclient -CAfile ROOTS -untrusted CHAIN CERTIFICATE` names the CA at fault; have that one issued again';
+
+/**
+ * Has `issuer` sign a short leaf for a throwaway key, and completes a mutual TLS handshake with it in memory. Throws a
+ * `PkiError` if peers would refuse the leaf. If `issuer` does not sign, its own error is passed on.
+ */
+export async function tryIssuer(issuer: Issuer, { roots, anchors, id, hosts, clock }: Trial): Promise<void> {
+  const key = await generateKey('P-256');
+  const csr = readCsr(await createCsr(localSigner(key), { uris: [id], hosts }));
+  const now = clock();
+  const notAfter = wholeSeconds(Math.min(now + MINUTE, issuer.notAfter));
+  if (notAfter <= now) throw new PkiError(`the CA's chain expired at ${formatTime(notAfter)}; renew or replace it`);
+  const issued = await issuer.issue({ id, hosts, csr, lineage: newLineage(), now, notAfter, anchors });
+
+  const chain = readCertificates(issued.chain.join(''));
+  const [leaf, ...intermediates] = chain;
+  // An upstream's clock may be a little ahead of ours.
+  const at = Math.max(now, leaf.notBefore);
+  try {
+    buildPath(leaf, { intermediates, roots: anchors, at });
+  } catch (error) {
+    if (!(error instanceof PkiError)) throw error;
+    throw new PkiError(`peers would refuse a trial leaf: ${error.message}; correct or replace that CA certificate`);
+  }
+  const fault = await faultAt({ key, chain, roots }, at);
+  if (fault) {
+    const failure = `a trial leaf from "${leaf.issuerName}" fails a mutual TLS handshake (${fault})`;
+    throw new PkiError(`${failure}: ${CAUSES[fault] ?? ANY_CAUSE}`);
+  }
+}
+
+/** OpenSSL cannot be given our clock, and reports only its last objection, so one about dates may hide another. */
+async function faultAt(credentials: Credentials, at: number): Promise<string | undefined> {
+  const fault = await handshakeFault(credentials);
+  return fault && DATE_FAULTS.includes(fault) ? handshakeFault(await redate(credentials, at)) : fault;
+}
