@@ -8,6 +8,7 @@ import { building, type Cleanup } from '../runtime/cleanup.js';
 import { explain, UsageError } from '../runtime/errors.js';
 import type { Log } from '../runtime/log.js';
 import { trackProblems } from '../runtime/problems.js';
+import { repeat, type Scheduler } from '../runtime/repeat.js';
 import type { Clock } from '../runtime/time.js';
 import { startHttp } from '../server/http.js';
 import type { AgentContext } from './context.js';
@@ -43,13 +44,18 @@ interface Parts {
 }
 
 /** Wires where the identity comes from (the CA, or mounted files) to where it goes (sockets, and a reload command). */
-export function startAgent(settings: AgentSettings, log: Log, clock: Clock = Date.now): Promise<RunningAgent> {
+export function startAgent(
+  settings: AgentSettings,
+  log: Log,
+  clock: Clock = Date.now,
+  scheduler: Scheduler = repeat,
+): Promise<RunningAgent> {
   return building(async (cleanup) => {
     const conflict = conflictIn(settings);
     if (conflict) throw new UsageError(conflict);
     const { out, mounted, gateways = {}, reload } = settings;
     const stopping = new AbortController();
-    const context = { clock, log, problems: trackProblems(log), signal: stopping.signal };
+    const context = { clock, repeat: scheduler, log, problems: trackProblems(log), signal: stopping.signal };
     const identity = newFeed<Svid>();
     const federated = newFeed<FederatedRoots>();
     let giveUp: Parts['giveUp'] = () => {};

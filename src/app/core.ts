@@ -14,6 +14,7 @@ import type { KeyCertBundle } from '../pki/bundle.js';
 import { building } from '../runtime/cleanup.js';
 import { createLog, type Log } from '../runtime/log.js';
 import { trackProblems } from '../runtime/problems.js';
+import { repeat, type Scheduler } from '../runtime/repeat.js';
 import { type Clock, MINUTE } from '../runtime/time.js';
 import type { Ledger } from '../store/ledger.js';
 import { openStorage } from '../store/registry.js';
@@ -26,6 +27,8 @@ export interface Extensions {
   /** Takes the place of `keystore`. */
   readonly keystore?: KeyStore;
   readonly clock?: Clock;
+  /** Runs the background work. By default, timers do. */
+  readonly scheduler?: Scheduler;
   readonly log?: Log;
 }
 
@@ -40,8 +43,13 @@ export interface Core extends CaContext, KubernetesContext {
 export function openCore(config: Config, extensions: Extensions = {}): Promise<Core> {
   return building(async (cleanup) => {
     const { trustDomain, dataDir, authority, certificates, rotation } = config;
-    const { clock = Date.now, log = createLog(config.log.level), keystore: ownKeystore } = extensions;
-    const context = { trustDomain, clock, log, problems: trackProblems(log) };
+    const {
+      clock = Date.now,
+      scheduler = repeat,
+      log = createLog(config.log.level),
+      keystore: ownKeystore,
+    } = extensions;
+    const context = { trustDomain, clock, repeat: scheduler, log, problems: trackProblems(log) };
     const surroundings = { ...context, ...kubernetesContext(config.kubernetes, clock, cleanup), dataDir };
 
     const { store, ledger } = await openStorage(config.store, surroundings);

@@ -66,11 +66,11 @@ async function serveOurBundle({ listen, certificate: files }: EndpointSettings, 
 }
 
 /** A peer that is down delays neither the start nor any other peer. */
-async function follow(peer: Peer, { core: { clock, problems }, cleanup }: Parts): Promise<void> {
+async function follow(peer: Peer, { core: { clock, repeat, problems }, cleanup }: Parts): Promise<void> {
   // Before any agent can ask, or it would be told that the peer is no longer trusted.
   await peer.load();
   let failures = 0;
-  const stop = schedule(clock, 0, async () => {
+  const stop = schedule({ clock, repeat }, 0, async () => {
     const inStore = (task: () => Promise<void>) => problems.watch(`federation-store ${peer.trustDomain}`, task);
     await inStore(peer.load);
     const fetched = await problems.watch(`federation ${peer.trustDomain}`, () => peer.fetch().then(() => true));

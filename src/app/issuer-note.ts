@@ -1,7 +1,6 @@
 import type { Authority } from '../ca/authority.js';
 import { issuerNoter } from '../ca/issuers/issuer-notes.js';
 import type { Cleanup } from '../runtime/cleanup.js';
-import { repeat } from '../runtime/repeat.js';
 import { SECOND } from '../runtime/time.js';
 import type { Core } from './core.js';
 
@@ -9,7 +8,7 @@ const TOPIC = 'issuer-note';
 
 /** Keeps a note in the store of how long this replica's delegated issuer lasts, for `castellan status`. */
 export async function keepIssuerNote(core: Core, authority: Authority, cleanup: Cleanup): Promise<void> {
-  const { problems } = core;
+  const { repeat, problems } = core;
   const note = issuerNoter(core);
   function update(): Promise<void> {
     const { issuer } = authority.view();

@@ -3,7 +3,6 @@ import { ensureRecord } from '../ca/context.js';
 import type { Config } from '../config/schema.js';
 import { formatAddress } from '../runtime/address.js';
 import { building, type Cleanup } from '../runtime/cleanup.js';
-import { repeat } from '../runtime/repeat.js';
 import { withoutLeaps } from '../runtime/steady-clock.js';
 import { MINUTE, SECOND } from '../runtime/time.js';
 import { describeAuthority } from '../server/authority-metrics.js';
@@ -101,7 +100,7 @@ export function serve(config: Config, extensions: Extensions = {}, outputs?: Wor
 
 /** Opens the CA, and starts the work that keeps it and its store up to date. */
 async function startAuthority(core: Core, metrics: Metrics, cleanup: Cleanup): Promise<Services> {
-  const { config, clock, problems } = core;
+  const { config, clock, repeat, problems } = core;
   const every: Services['every'] = (interval, topic, task) =>
     cleanup.add(repeat(interval, () => problems.watch(topic, task)));
 

@@ -1,5 +1,4 @@
 import type { Context } from '../runtime/context.js';
-import { repeat } from '../runtime/repeat.js';
 import { SECOND } from '../runtime/time.js';
 import { allowance } from '../runtime/token-bucket.js';
 import { openAuditOutput } from './output.js';
@@ -32,7 +31,10 @@ const MAX_TALLIES = 50;
  * One JSON line for each event. Anyone can cause a refusal, and must not be able to fill the disk that way, so a
  * flood of refusals is counted and summed up once a second. A certificate always has its line.
  */
-export function openAudit(file: string | undefined, { clock, problems }: Pick<Context, 'clock' | 'problems'>): Audit {
+export function openAudit(
+  file: string | undefined,
+  { clock, repeat, problems }: Pick<Context, 'clock' | 'repeat' | 'problems'>,
+): Audit {
   const output = openAuditOutput(file, problems);
   const [sourceAllows, totalAllows] = [allowance(REFUSALS_PER_SOURCE, clock), allowance(REFUSALS_IN_ALL, clock)];
   const tallies = new Map<string, Tally>();

@@ -3,7 +3,7 @@ import type { Lineage } from '../pki/serial.js';
 import type { SpiffeId } from '../pki/spiffe-id.js';
 import { refusal } from '../protocol/reasons.js';
 import type { Context } from '../runtime/context.js';
-import { repeat, type Stop } from '../runtime/repeat.js';
+import type { Stop } from '../runtime/repeat.js';
 import { SECOND } from '../runtime/time.js';
 import { recordsOf } from '../store/records.js';
 import type { Store } from '../store/store.js';
@@ -74,7 +74,7 @@ const SLACK = 1.1;
  * good read: a revocation that it has missed then costs almost nothing.
  */
 export async function followRevocations(
-  { store, clock, problems }: Pick<Context, 'clock' | 'problems'> & { readonly store: Store },
+  { store, clock, repeat, problems }: Pick<Context, 'clock' | 'repeat' | 'problems'> & { readonly store: Store },
   maxTtl: number,
 ): Promise<Revocations & { readonly stop: Stop }> {
   let revoked = new Set<string>();

@@ -4,7 +4,9 @@ import type { Extensions } from '../../src/app/core.js';
 import type { Settings } from '../../src/config/schema.js';
 import { createLog } from '../../src/runtime/log.js';
 import { trackProblems } from '../../src/runtime/problems.js';
+import { repeat } from '../../src/runtime/repeat.js';
 import { scratch } from './directory.js';
+import { testScheduler } from './scheduler.js';
 
 // The CA in the test's own process, where its clock can be moved.
 
@@ -22,7 +24,7 @@ export function movableClock() {
 
 export function testContext(clock: () => number = Date.now) {
   const log = createLog('silent');
-  return { trustDomain: 'cluster.local', clock, log, problems: trackProblems(log) };
+  return { trustDomain: 'cluster.local', clock, repeat, log, problems: trackProblems(log) };
 }
 
 async function configOf(settings: Record<string, unknown>) {
@@ -49,12 +51,15 @@ export async function startEmbedded(settings: Record<string, unknown> = {}, exte
     import('./castellan.js'),
   ]);
   const config = await configOf(settings);
-  const ca = await serve(config, extensions);
+  const scheduler = (extensions.scheduler as ReturnType<typeof testScheduler>) ?? testScheduler();
+  const ca = await serve(config, { ...extensions, scheduler });
   opened.push(ca.stop);
   return {
     ...ca,
     ...callerOf(ca.address, ca.httpAddress),
     config,
+    /** Runs the server's background work now. */
+    tick: scheduler.tick,
     audit: () => jsonLines(readFileSync(config.audit.file ?? '', 'utf8')),
   };
 }

@@ -29,7 +29,10 @@ export interface Federated {
 }
 
 /** Asks the CA for them as often as it says. The last answer is kept on disk, for a start while the CA is down. */
-export async function followFederation(parts: Federated, { clock, problems, signal }: AgentContext): Promise<Stop> {
+export async function followFederation(
+  parts: Federated,
+  { clock, repeat, problems, signal }: AgentContext,
+): Promise<Stop> {
   const { enrolment, directory, identity, federated } = parts;
   let published = JSON.stringify({ bundles: {} });
   let saved = published;
@@ -47,7 +50,7 @@ export async function followFederation(parts: Federated, { clock, problems, sign
     publish(saved);
   });
 
-  return schedule(clock, 0, async () => {
+  return schedule({ clock, repeat }, 0, async () => {
     const held = identity.get();
     if (!held) return 0;
     try {

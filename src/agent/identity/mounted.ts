@@ -4,7 +4,7 @@ import { join } from 'node:path';
 import { type Svid, svidOf } from '../../client/svid.js';
 import { readCertificates, writeCertificates } from '../../pki/certificate.js';
 import { readPrivateKey } from '../../pki/signer.js';
-import { repeat, type Stop } from '../../runtime/repeat.js';
+import type { Stop } from '../../runtime/repeat.js';
 import { SECOND } from '../../runtime/time.js';
 import type { AgentContext } from '../context.js';
 import type { Material } from '../xds/secrets.js';
@@ -31,7 +31,10 @@ export function asSvid({ key, chain, roots }: Material): Svid {
 }
 
 /** Serves files that something else writes. While they are missing, cut short or mismatched, the last good set stays. */
-export async function followMount<T extends Material>(mount: Mount<T>, { log, problems }: AgentContext): Promise<Stop> {
+export async function followMount<T extends Material>(
+  mount: Mount<T>,
+  { repeat, log, problems }: AgentContext,
+): Promise<Stop> {
   const { directory, feed, accept } = mount;
   let seen: string | undefined;
   let served: string | undefined;

@@ -1,6 +1,6 @@
 import { spawn } from 'node:child_process';
 import { once } from 'node:events';
-import { repeat, type Stop } from '../../runtime/repeat.js';
+import type { Stop } from '../../runtime/repeat.js';
 import { TICK } from '../../runtime/schedule.js';
 import { formatDuration } from '../../runtime/time.js';
 import type { AgentContext } from '../context.js';
@@ -17,7 +17,7 @@ export function reloadOnChange(settings: ReloadSettings, feed: Feed<unknown>, co
   let loaded: unknown;
   let retry: { of: unknown; failures: number; at: number } | undefined;
 
-  return repeat(TICK, async () => {
+  return context.repeat(TICK, async () => {
     const current = feed.get();
     if (retry?.of !== current) retry = undefined;
     if (current === loaded || (retry && performance.now() < retry.at)) return;

@@ -1,6 +1,6 @@
 import type { Svid } from '../../client/svid.js';
 import { UsageError } from '../../runtime/errors.js';
-import { repeat, type Stop } from '../../runtime/repeat.js';
+import type { Stop } from '../../runtime/repeat.js';
 import { schedule } from '../../runtime/schedule.js';
 import { formatTime, SECOND } from '../../runtime/time.js';
 import type { AgentContext } from '../context.js';
@@ -19,7 +19,7 @@ export interface Renewal {
 
 /** Enrols if need be, and from then on renews at about half life. */
 export function keepEnrolled({ enrolment, resumed, publish, giveUp }: Renewal, context: AgentContext): Stop {
-  const { clock, log, problems, signal } = context;
+  const { clock, repeat, log, problems, signal } = context;
   let held = resumed;
   let failures = 0;
   let urgent = false;
@@ -61,6 +61,6 @@ export function keepEnrolled({ enrolment, resumed, publish, giveUp }: Renewal, c
   // An expired certificate still gets us a new one, but is of no use to a workload.
   if (held && held.chain[0].notAfter > clock()) publish(held);
   const delay = held ? announce('resumed', held, timeToRenewalOnResume(held.chain[0], clock())) : 0;
-  const stops = [schedule(clock, delay, renew, () => urgent), repeat(2 * SECOND, noticeNewRoots)];
+  const stops = [schedule(context, delay, renew, () => urgent), repeat(2 * SECOND, noticeNewRoots)];
   return async () => void (await Promise.all(stops.map((stop) => stop())));
 }

@@ -2,7 +2,7 @@ import type { Authority } from '../../ca/authority.js';
 import type { Trust } from '../../ca/trust.js';
 import { newCleanup } from '../../runtime/cleanup.js';
 import { lazy } from '../../runtime/once.js';
-import { repeat, type Stop } from '../../runtime/repeat.js';
+import type { Stop } from '../../runtime/repeat.js';
 import { SECOND } from '../../runtime/time.js';
 import { citadelController } from './citadel-secrets.js';
 import { configMapController, type Publication } from './config-maps.js';
@@ -29,7 +29,7 @@ const TICK = SECOND / 2;
 
 /** Stands for election, and runs the controllers for as long as it leads. Nothing else in the server waits for it. */
 export function standForLeader(settings: ControllerSettings, parts: LeaderParts): Candidate {
-  const { cluster, authority, problems, log } = parts;
+  const { cluster, authority, repeat, problems, log } = parts;
   const lease = leaseOf(cluster, LEASE, settings.leaseDuration);
   // Once the mesh is known to be ours, a strange root in a ConfigMap is only damage to repair.
   const meshIsOurs = lazy(() => refuseForeignMesh(cluster, settings, authority));
@@ -75,7 +75,7 @@ export function standForLeader(settings: ControllerSettings, parts: LeaderParts)
 /** Each has a loop of its own, so that a long backfill of Secrets keeps no new namespace waiting for its roots. */
 function runControllers(settings: ControllerSettings, parts: LeaderParts, leading: () => boolean): Stop {
   const { rootConfigMap, istiodTls, citadelSecrets } = settings;
-  const { authority, problems } = parts;
+  const { authority, repeat, problems } = parts;
   const cleanup = newCleanup();
   let ended = false;
   const active = (): boolean => !ended && leading();
