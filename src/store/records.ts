@@ -21,8 +21,12 @@ export interface Records<T> {
   delete(record: Versioned<T>): Promise<boolean>;
 }
 
-/** Stored with every record. Raise it with any change that an earlier release would misread or drop. */
-const FORMAT = 1;
+/**
+ * Turns a record's fields in one format into those of the next. Each kind starts at format 1, and gains a step with
+ * any change that an earlier release would misread or drop. Released steps are never edited.
+ */
+export type Upgrade = (fields: Record<string, unknown>) => Record<string, unknown>;
+
 const MAX_ATTEMPTS = 100;
 
 /** Between the records of one kind and the text that is stored. */
@@ -31,15 +35,20 @@ export interface Codec<T> {
   decode(name: string, text: string): T;
 }
 
-export function codecOf<T extends object>(kind: string, schema: z.ZodType<T>): Codec<T> {
+export function codecOf<T extends object>(
+  kind: string,
+  schema: z.ZodType<T>,
+  upgrades: readonly Upgrade[] = [],
+): Codec<T> {
+  const latest = 1 + upgrades.length;
   return {
-    encode: (value) => JSON.stringify({ format: FORMAT, ...value }),
+    encode: (value) => JSON.stringify({ format: latest, ...value }),
     decode(name, text) {
       try {
         const { format, ...fields } = JSON.parse(text);
-        if (format !== FORMAT)
-          throw new Error(`it has format ${format}, and this release reads ${FORMAT}; upgrade Castellan`);
-        return schema.parse(fields);
+        if (!Number.isInteger(format) || format < 1 || format > latest)
+          throw new Error(`it has format ${format}, and this release reads ${latest}; upgrade Castellan`);
+        return schema.parse(upgrades.slice(format - 1).reduce((older, upgrade) => upgrade(older), fields));
       } catch (error) {
         const cause = error instanceof z.ZodError ? z.prettifyError(error) : error;
         throw new Error(`cannot read the stored record ${kind}/${name}`, { cause });
@@ -48,8 +57,13 @@ export function codecOf<T extends object>(kind: string, schema: z.ZodType<T>): C
   };
 }
 
-export function recordsOf<T extends object>(store: Store, kind: string, schema: z.ZodType<T>): Records<T> {
-  const codec = codecOf(kind, schema);
+export function recordsOf<T extends object>(
+  store: Store,
+  kind: string,
+  schema: z.ZodType<T>,
+  upgrades?: readonly Upgrade[],
+): Records<T> {
+  const codec = codecOf(kind, schema, upgrades);
   const decode = ({ name, value, version }: StoredValue): Versioned<T> => ({
     name,
     value: codec.decode(name, value),

@@ -29,6 +29,23 @@ test('a record in a newer format is refused, and is not overwritten', async () =
   expect((await store.get('counter', 'a')).version).toBe(version);
 });
 
+test("a kind's upgrade steps bring each earlier format up to date, and leave other kinds at theirs", async () => {
+  const { store, records } = await counters();
+  const steps = [({ count }) => ({ total: count }), (fields) => ({ ...fields, unit: 'each' })];
+  const tallies = recordsOf(store, 'tally', z.strictObject({ total: z.int(), unit: z.string() }), steps);
+  await store.put('tally', 'first', '{"format":1,"count":1}');
+  await store.put('tally', 'second', '{"format":2,"total":2}');
+  expect((await tallies.list()).map(({ value }) => value)).toEqual([
+    { total: 1, unit: 'each' },
+    { total: 2, unit: 'each' },
+  ]);
+
+  await tallies.update('first', (tally) => ({ ...tally, total: 5 }));
+  await records.put('a', { count: 1 });
+  expect((await store.get('tally', 'first')).value).toBe('{"format":3,"total":5,"unit":"each"}');
+  expect((await store.get('counter', 'a')).value).toBe('{"format":1,"count":1}');
+});
+
 test.each(['{"format":1,"count":"one"}', '{"format":1,"cou', 'null'])(
   'the damaged record %s is an error, and not a missing record',
   async (value) => {
