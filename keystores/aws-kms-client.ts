@@ -1,4 +1,3 @@
-import { setTimeout as sleep } from 'node:timers/promises';
 import { KMS } from '@aws-sdk/client-kms';
 import type { BoundedCall } from './keystore.js';
 
@@ -59,29 +58,23 @@ export function connectKms({ region, endpoint, call }: KmsOptions): Kms {
   const api = new KMS({ region, endpoint, maxAttempts: 1 });
   const laggingUntil = new Map<string, number>();
 
-  function sender(attempts: number): Send {
+  function sender(idempotent: boolean): Send {
     return (action, resource, request) => {
       const lagging = performance.now() < (laggingUntil.get(resource) ?? 0);
-      const transient = (error: unknown): boolean =>
-        isPassing(error) || (lagging && LAGGING.includes((error as Error).name));
-      return call((abortSignal) => request(api, { abortSignal }), { attempts, transient }).catch((cause: unknown) => {
+      function transient(error: unknown): boolean {
+        const { name } = error as Error;
+        return idempotent ? isPassing(error) || (lagging && LAGGING.includes(name)) : name === THROTTLED;
+      }
+      const limits = { attempts: ATTEMPTS, idempotent, transient };
+      return call((abortSignal) => request(api, { abortSignal }), limits).catch((cause: unknown) => {
         throw describeFailure(action, resource, cause);
       });
     };
   }
 
   return {
-    send: sender(ATTEMPTS),
-    async sendOnce(action, resource, request) {
-      for (let made = 1; ; made++) {
-        try {
-          return await sender(1)(action, resource, request);
-        } catch (error) {
-          if (made === ATTEMPTS || !isKmsError(error, THROTTLED)) throw error;
-        }
-        await sleep(made * 500 * Math.random());
-      }
-    },
+    send: sender(true),
+    sendOnce: sender(false),
     expectLag(...resources) {
       for (const resource of resources) laggingUntil.set(resource, performance.now() + LAG);
     },

@@ -32,7 +32,7 @@ export interface KeyStoreNeeds {
 /** Makes a call that leaves the process, with a timeout, a few retries and a limit on how many run at once. */
 export type BoundedCall = <T>(
   task: (signal: AbortSignal) => Promise<T>,
-  limits?: { attempts?: number; timeout?: number; transient?: (error: unknown) => boolean },
+  limits?: { attempts?: number; timeout?: number; idempotent?: boolean; transient?: (error: unknown) => boolean },
 ) => Promise<T>;
 
 /** Tells the operator of something that is left for them to do. */

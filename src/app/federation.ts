@@ -5,6 +5,7 @@ import type { EndpointSettings, FederationSettings } from '../federation/setting
 import type { FederationServer } from '../generated/castellan/v1/federation.js';
 import { type Certificate, writeCertificates } from '../pki/certificate.js';
 import { formatAddress } from '../runtime/address.js';
+import { backoff } from '../runtime/backoff.js';
 import { schedule } from '../runtime/schedule.js';
 import { MINUTE, SECOND } from '../runtime/time.js';
 import type { ServingCertificate } from '../server/serving-certificate.js';
@@ -76,8 +77,8 @@ async function follow(peer: Peer, { core: { clock, repeat, problems }, cleanup }
     const fetched = await problems.watch(`federation ${peer.trustDomain}`, () => peer.fetch().then(() => true));
     if (fetched) await inStore(peer.save);
     failures = fetched ? 0 : failures + 1;
-    const wait = fetched ? peer.interval() : Math.min(peer.interval(), MINUTE, (SECOND / 2) * 2 ** failures);
-    return wait * (1 - Math.random() / 10);
+    if (fetched) return peer.interval() * (1 - Math.random() / 10);
+    return backoff(failures, SECOND, Math.min(peer.interval(), MINUTE), 0.1);
   });
   cleanup.add(stop);
 }

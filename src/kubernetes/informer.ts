@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { backoff } from '../runtime/backoff.js';
 import type { Context } from '../runtime/context.js';
 import { SECOND } from '../runtime/time.js';
 import type { Call, Cluster, Query } from './cluster.js';
@@ -110,7 +111,7 @@ export function inform<O extends KubernetesObject, T>(
   }
 
   async function follow(started: () => void): Promise<void> {
-    for (let pause = FIRST_PAUSE; !signal.aborted; pause = Math.min(2 * pause, LONGEST_PAUSE)) {
+    for (let failures = 1; !signal.aborted; failures++) {
       let watchedAt = Number.POSITIVE_INFINITY;
       try {
         if (version === undefined) {
@@ -127,8 +128,8 @@ export function inform<O extends KubernetesObject, T>(
         if (!hasStatus(error, 410) && !signal.aborted) problems.report(topic, error);
         started();
       }
-      if (performance.now() - watchedAt > LONGEST_PAUSE) pause = FIRST_PAUSE / 2;
-      else await sleep(pause * (0.5 + Math.random() / 2), undefined, { signal }).catch(() => {});
+      if (performance.now() - watchedAt > LONGEST_PAUSE) failures = 0;
+      else await sleep(backoff(failures, FIRST_PAUSE, LONGEST_PAUSE), undefined, { signal }).catch(() => {});
     }
   }
 

@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { backoff } from './backoff.js';
 import { formatDuration, SECOND } from './time.js';
 
 export interface CallLimits {
@@ -8,11 +9,13 @@ export interface CallLimits {
   readonly concurrency?: number;
   /** The longest pause before the second attempt. It doubles for each one after that. */
   readonly pause?: number;
-  /** Whether a failure may pass by itself. By default only a timeout is tried again. */
+  /** False for a call that must not take effect twice. Otherwise one that times out is tried again. */
+  readonly idempotent?: boolean;
+  /** Whether some other failure may pass by itself. */
   readonly transient?: (error: unknown) => boolean;
 }
 
-/** Makes one call. `task` should stop when `signal` aborts. One that must not happen twice sets `attempts: 1`. */
+/** Makes one call. `task` should stop when `signal` aborts. */
 export type OutsideCall = <T>(
   task: (signal: AbortSignal) => Promise<T>,
   limits?: Omit<CallLimits, 'concurrency'>,
@@ -67,15 +70,14 @@ export function outsideCalls(name: string, shared: CallLimits = {}): OutsideCall
   }
 
   return async (task, own) => {
-    const { timeout, attempts, pause, transient } = { ...DEFAULTS, ...shared, ...own };
+    const { timeout, attempts, pause, transient, idempotent = true } = { ...DEFAULTS, ...shared, ...own };
     for (let made = 1; ; made++) {
       try {
         return await attempt(task, timeout);
       } catch (error) {
-        if (made >= attempts || !(error instanceof CallTimeout || transient(error))) throw error;
+        if (made >= attempts || !(error instanceof CallTimeout ? idempotent : transient(error))) throw error;
       }
-      // With jitter, so that replicas that were throttled together do not come back together.
-      await sleep(pause * 2 ** (made - 1) * (0.5 + Math.random() / 2));
+      await sleep(backoff(made, pause));
     }
   };
 }

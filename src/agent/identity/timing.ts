@@ -1,3 +1,4 @@
+import { backoff as exponential } from '../../runtime/backoff.js';
 import { MINUTE, SECOND } from '../../runtime/time.js';
 
 interface Validity {
@@ -22,5 +23,5 @@ export function timeToRenewalOnResume({ notBefore, notAfter }: Validity, now: nu
 /** Doubles with each failure, up to a minute or a tenth of the certificate's lifetime, less up to half at random. */
 export function backoff(failures: number, held?: Validity): number {
   const longest = held ? Math.max(SECOND / 2, (held.notAfter - held.notBefore) / 10) : Infinity;
-  return Math.min((SECOND / 4) * 2 ** failures, longest, MINUTE) * (1 - Math.random() / 2);
+  return exponential(failures, SECOND / 2, Math.min(longest, MINUTE));
 }

@@ -1,6 +1,7 @@
 import type { Cluster } from '../../kubernetes/cluster.js';
 import { KubernetesError } from '../../kubernetes/error.js';
 import type { Informer } from '../../kubernetes/informer.js';
+import { backoff } from '../../runtime/backoff.js';
 import type { Context } from '../../runtime/context.js';
 import { SECOND } from '../../runtime/time.js';
 
@@ -40,15 +41,15 @@ const LONGEST_PAUSE = 60 * SECOND;
 /** A repair that keeps being needed is made less and less often, whether it fails or another writer undoes it. */
 export function controllerOf(plan: Plan, { active }: ControllerContext): Controller {
   const { topic, informers } = plan;
-  const tried = new Map<string, { pause: number; retryAt: number; error?: unknown }>();
+  const tried = new Map<string, { attempts: number; retryAt: number; error?: unknown }>();
   let basis: unknown;
 
   async function attempt(key: string, repair: () => Promise<void>): Promise<void> {
-    const pause = Math.min(2 * (tried.get(key)?.pause ?? FIRST_PAUSE / 2), LONGEST_PAUSE);
+    const attempts = (tried.get(key)?.attempts ?? 0) + 1;
     const error = await repair().catch((failure: unknown) => failure);
     // An outage is no fault of this object's, and the wait for it must not outlast it by much.
-    const outage = error instanceof KubernetesError && error.transient;
-    tried.set(key, { pause, retryAt: performance.now() + (outage ? Math.min(pause, OUTAGE_PAUSE) : pause), error });
+    const longest = error instanceof KubernetesError && error.transient ? OUTAGE_PAUSE : LONGEST_PAUSE;
+    tried.set(key, { attempts, retryAt: performance.now() + backoff(attempts, FIRST_PAUSE, longest, 0), error });
   }
 
   return {
