@@ -6,6 +6,7 @@ import { readCertificates, writeCertificates } from '../../pki/certificate.js';
 import { readPrivateKey } from '../../pki/signer.js';
 import type { Stop } from '../../runtime/repeat.js';
 import { SECOND } from '../../runtime/time.js';
+import { watched } from '../../runtime/watched-files.js';
 import type { AgentContext } from '../context.js';
 import type { Material } from '../xds/secrets.js';
 import { SVID_FILES } from './directory.js';
@@ -36,23 +37,16 @@ export async function followMount<T extends Material>(
   { repeat, log, problems }: AgentContext,
 ): Promise<Stop> {
   const { directory, feed, accept } = mount;
-  let seen: string | undefined;
-  let served: string | undefined;
 
-  async function load(): Promise<void> {
-    const texts = await readTexts(directory);
-    const previous = seen;
-    seen = JSON.stringify(texts);
-    // A file that is being written can be whole PEM and yet lack a certificate, so a change must stand for two looks.
-    if (seen === served || (served !== undefined && seen !== previous)) return;
+  function serve(texts: Texts): void {
     const material = accept(materialOf(texts));
     const lost = (['chain', 'roots'] as const).find((part) => feed.get()?.[part].length && !material[part].length);
     if (lost) throw new Error(`the file with the ${lost} has gone`);
     feed.set(material);
-    served = seen;
     log.info({ directory, serial: material.chain[0]?.serial }, 'loaded mounted files');
   }
 
+  const load = watched(() => readTexts(directory), serve);
   const look = (): Promise<void> =>
     problems.watch(`files ${directory}`, () =>
       load().catch((cause: unknown) => {
