@@ -1,5 +1,4 @@
 import { readFileSync } from 'node:fs';
-import type { RequestOptions } from 'node:https';
 import type { PeerCertificate } from 'node:tls';
 import { type Certificate, parseCertificate, readCertificates, writeCertificates } from '../pki/certificate.js';
 import { UsageError } from '../runtime/errors.js';
@@ -27,7 +26,7 @@ export async function fetchBundle(
   const bySpiffeId = peer.profile === 'https_spiffe';
   if (roots ? roots.length === 0 : bySpiffeId)
     throw new Error(`there are no roots to authenticate ${peer.url} by; supply its bundle in a file`);
-  const request: TextRequest & Pick<RequestOptions, 'agent' | 'checkServerIdentity'> = {
+  const request: TextRequest = {
     ca: roots && writeCertificates(roots),
     // A pooled connection or a resumed session would skip the check of who is at the other end.
     agent: false,

@@ -1,8 +1,9 @@
-import type { ClientRequest, IncomingMessage } from 'node:http';
-import { request as httpsRequest } from 'node:https';
+import { constants } from 'node:buffer';
+import type { IncomingMessage } from 'node:http';
 import { createInterface } from 'node:readline';
-import { urlToHttpOptions } from 'node:url';
-import { type Clock, formatDuration } from '../runtime/time.js';
+import { withDeadline } from '../runtime/deadline.js';
+import { readBody, send } from '../runtime/http.js';
+import type { Clock } from '../runtime/time.js';
 import type { Access } from './access.js';
 import { hasStatus, KubernetesError } from './error.js';
 import type { Status } from './objects.js';
@@ -46,11 +47,17 @@ type Read<T> = (response: IncomingMessage) => Promise<T>;
 
 export function connect(access: Access, options: ClusterOptions): Cluster {
   const { server } = access;
-  const { hostname, port } = urlToHttpOptions(server);
   const prefix = server.pathname.replace(/\/$/, '');
   const sessions = sessionsOf(access, options.clock);
 
-  function send(method: Method, path: string, call: Call, { agent, authorization }: Session): ClientRequest {
+  function ask(
+    method: Method,
+    path: string,
+    call: Call,
+    session: Session,
+    signal: AbortSignal,
+  ): Promise<IncomingMessage> {
+    const { agent, authorization } = session;
     const query = Object.entries(call.query ?? {}).filter((pair): pair is [string, string] => pair[1] !== undefined);
     const body = call.body === undefined ? undefined : JSON.stringify(call.body);
     const headers = {
@@ -64,41 +71,21 @@ export function connect(access: Access, options: ClusterOptions): Cluster {
       ...call.headers,
     };
     const target = `${prefix}${path}${query.length > 0 ? `?${new URLSearchParams(query)}` : ''}`;
-    return httpsRequest({ hostname, port, method, path: target, headers, agent }).end(body);
+    return send(server.origin, { method, path: target, headers, agent, body, signal });
   }
 
   async function exchange<T>(method: Method, path: string, call: Call, read: Read<T>): Promise<T> {
-    const { timeout = options.timeout, signal } = call;
-    let request: ClientRequest | undefined;
     let status: number | undefined;
-    let abandoned = false;
-    let abandon = (_why: string): void => {};
-    const abandonment = new Promise<never>((_, reject) => {
-      abandon = (why) => {
-        abandoned = true;
-        reject(new Error(why));
-        request?.destroy();
-      };
-    });
-    const cancel = (): void => abandon('the call was cancelled');
-    const timer = setTimeout(() => abandon(`it took over ${formatDuration(timeout)}`), timeout);
-    if (signal?.aborted) cancel();
-    signal?.addEventListener('abort', cancel);
 
-    const ask = (session: Session): Promise<IncomingMessage> =>
-      new Promise((resolve, reject) => {
-        if (!abandoned) request = send(method, path, call, session).on('response', resolve).on('error', reject);
-      });
-
-    async function converse(): Promise<T> {
+    async function converse(signal: AbortSignal): Promise<T> {
       const session = await sessions.current();
-      let response = await ask(session);
+      let response = await ask(method, path, call, session, signal);
       if (response.statusCode === 401) {
         // Our token may have been replaced since we last read it.
         const renewed = await sessions.refresh().catch(() => session);
         if (renewed.authorization !== session.authorization || renewed.agent !== session.agent) {
           response.resume();
-          response = await ask(renewed);
+          response = await ask(method, path, call, renewed, signal);
         }
       }
       status = response.statusCode ?? 0;
@@ -108,14 +95,11 @@ export function connect(access: Access, options: ClusterOptions): Cluster {
     }
 
     try {
-      // Raced, because a credential plugin cannot be told to stop.
-      return await Promise.race([abandonment, converse()]);
+      return await withDeadline(call.timeout ?? options.timeout, converse, call.signal);
     } catch (cause) {
       if (cause instanceof KubernetesError) throw cause;
       throw new KubernetesError(`${method} ${path} failed at ${server.origin}`, undefined, undefined, { cause });
     } finally {
-      clearTimeout(timer);
-      signal?.removeEventListener('abort', cancel);
       options.count?.(method, path, status);
     }
   }
@@ -143,14 +127,7 @@ export function connect(access: Access, options: ClusterOptions): Cluster {
 }
 
 async function json<T>(response: IncomingMessage): Promise<T> {
-  const chunks: Buffer[] = [];
-  await new Promise((ended, failed) =>
-    response
-      .on('data', (chunk) => chunks.push(chunk))
-      .on('end', ended)
-      .on('error', failed),
-  );
-  return parse(Buffer.concat(chunks).toString());
+  return parse(await readBody(response, constants.MAX_STRING_LENGTH));
 }
 
 function parse<T>(body: string): T {

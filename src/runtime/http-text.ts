@@ -1,16 +1,11 @@
-import { request as httpRequest, type IncomingMessage } from 'node:http';
-import { request as httpsRequest } from 'node:https';
 import { isIPv4 } from 'node:net';
 import type { z } from 'zod';
+import { withDeadline } from './deadline.js';
+import { type HttpRequest, readBody, send } from './http.js';
 import { parsed } from './settings.js';
 import { SECOND } from './time.js';
 
-export interface TextRequest {
-  readonly method?: 'GET' | 'PUT';
-  readonly headers?: Readonly<Record<string, string>>;
-  /** PEM. Takes the place of the system's roots. */
-  readonly ca?: string;
-}
+export type TextRequest = Omit<HttpRequest, 'signal'>;
 
 export interface TextReply {
   readonly status: number;
@@ -20,28 +15,14 @@ export interface TextReply {
 const TIMEOUT = 5 * SECOND;
 const MAX_REPLY_BYTES = 256 * 1024;
 
-/** One small HTTP exchange, bounded in time and size. It follows no redirect, and no error holds the URL's query. */
-export async function requestText(url: URL, options: TextRequest = {}): Promise<TextReply> {
-  const signal = AbortSignal.timeout(TIMEOUT);
-  const send = url.protocol === 'https:' ? httpsRequest : httpRequest;
-  try {
-    const reply = await new Promise<IncomingMessage>((resolve, reject) => {
-      send(url, { ...options, signal }, resolve)
-        .on('error', reject)
-        .end();
-    });
-    const chunks: Buffer[] = [];
-    let size = 0;
-    for await (const chunk of reply) {
-      size += chunk.length;
-      if (size > MAX_REPLY_BYTES) throw new Error(`the reply is over ${MAX_REPLY_BYTES} bytes`);
-      chunks.push(chunk);
-    }
-    return { status: reply.statusCode ?? 0, body: Buffer.concat(chunks).toString() };
-  } catch (error) {
-    const cause = signal.aborted ? `no answer within ${TIMEOUT / SECOND}s` : error;
+/** One small HTTP exchange, bounded in time and size. No error holds the URL's query. */
+export function requestText(url: URL, options: TextRequest = {}): Promise<TextReply> {
+  return withDeadline(TIMEOUT, async (signal) => {
+    const response = await send(url, { ...options, signal });
+    return { status: response.statusCode ?? 0, body: await readBody(response, MAX_REPLY_BYTES) };
+  }).catch((cause: unknown) => {
     throw new Error(`cannot read ${url.origin}${url.pathname}`, { cause });
-  }
+  });
 }
 
 /** The body of a 200 reply. Any other status is an error. */

@@ -1,9 +1,9 @@
-import { once } from 'node:events';
 import { readFileSync } from 'node:fs';
 import * as http from 'node:http';
 import * as https from 'node:https';
 import { z } from 'zod';
 import { readCertificates, writeCertificates } from '../pki/certificate.js';
+import { readBody, send } from '../runtime/http.js';
 import { isNetworkError, outsideCalls } from '../runtime/outside.js';
 import type { VaultSettings } from './settings.js';
 
@@ -43,9 +43,9 @@ function isTransient(error: unknown): boolean {
   return error instanceof VaultError ? [412, 429, 500, 502, 503, 504].includes(error.status) : isNetworkError(error);
 }
 
-/** Vault's HTTP API. A redirect is not followed, since the token would go with it. */
+/** Vault's HTTP API. */
 export function vaultHttp({ address, caFile, namespace, timeout }: VaultSettings): VaultHttp {
-  const { Agent, request } = address.startsWith('https:') ? https : http;
+  const { Agent } = address.startsWith('https:') ? https : http;
   const agent = new Agent({ keepAlive: true });
   const call = outsideCalls(`Vault at ${address}`, { timeout, transient: isTransient });
 
@@ -57,11 +57,10 @@ export function vaultHttp({ address, caFile, namespace, timeout }: VaultSettings
       ...(namespace && { 'x-vault-namespace': namespace }),
     };
     const ca = caFile && readRoots(caFile);
-    const outgoing = request(`${address}/v1/${path}`, { method, headers, agent, ca, signal });
-    outgoing.on('error', () => {}).end(body && JSON.stringify(body));
-    const [response] = (await once(outgoing, 'response')) as [http.IncomingMessage];
+    const options = { method, headers, agent, ca, signal, body: body && JSON.stringify(body) };
+    const response = await send(`${address}/v1/${path}`, options);
     const status = response.statusCode ?? 0;
-    const json = await readJson(response);
+    const json = jsonOf(await readBody(response, MAX_REPLY));
     if (status === 204) return {};
     const reply = replySchema.safeParse(json);
     if (status === 200 && reply.success) return reply.data;
@@ -89,12 +88,7 @@ function readRoots(file: string): string {
 }
 
 /** Gives undefined for what is not JSON, such as a proxy's error page. */
-async function readJson(response: http.IncomingMessage): Promise<unknown> {
-  let text = '';
-  for await (const chunk of response.setEncoding('utf8')) {
-    text += chunk;
-    if (text.length > MAX_REPLY) throw new Error('its reply is longer than 1 MiB');
-  }
+function jsonOf(text: string): unknown {
   try {
     return JSON.parse(text);
   } catch {
