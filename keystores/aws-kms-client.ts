@@ -23,7 +23,7 @@ export interface Kms {
 }
 
 const THROTTLED = 'ThrottlingException';
-const PASSING = [THROTTLED, 'KMSInternalException', 'DependencyTimeoutException', 'KeyUnavailableException'];
+const TRANSIENT = [THROTTLED, 'KMSInternalException', 'DependencyTimeoutException', 'KeyUnavailableException'];
 const LAGGING = ['NotFoundException', 'KMSInvalidStateException', 'AccessDeniedException'];
 const ATTEMPTS = 5;
 const LAG = 60_000;
@@ -33,12 +33,15 @@ export function isKmsError(error: unknown, ...names: string[]): boolean {
   return error instanceof Error && error.cause instanceof Error && names.includes(error.cause.name);
 }
 
-function isPassing(error: unknown): boolean {
+function isTransient(error: unknown): boolean {
   const { name, syscall, code, $metadata } = error as NodeJS.ErrnoException & {
     $metadata?: { httpStatusCode?: number };
   };
   return (
-    PASSING.includes(name) || syscall !== undefined || code === 'ECONNRESET' || ($metadata?.httpStatusCode ?? 0) >= 500
+    TRANSIENT.includes(name) ||
+    syscall !== undefined ||
+    code === 'ECONNRESET' ||
+    ($metadata?.httpStatusCode ?? 0) >= 500
   );
 }
 
@@ -63,7 +66,7 @@ export function connectKms({ region, endpoint, call }: KmsOptions): Kms {
       const lagging = performance.now() < (laggingUntil.get(resource) ?? 0);
       function transient(error: unknown): boolean {
         const { name } = error as Error;
-        return idempotent ? isPassing(error) || (lagging && LAGGING.includes(name)) : name === THROTTLED;
+        return idempotent ? isTransient(error) || (lagging && LAGGING.includes(name)) : name === THROTTLED;
       }
       const limits = { attempts: ATTEMPTS, idempotent, transient };
       return call((abortSignal) => request(api, { abortSignal }), limits).catch((cause: unknown) => {

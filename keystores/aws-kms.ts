@@ -27,7 +27,7 @@ const DESCRIBED_AT_ONCE = 8;
 const DELETION_WAIT_DAYS = 30;
 
 const descriptionOf = (name: string): string => `Castellan CA key ${name}`;
-const isDoomed = ({ KeyState }: KeyMetadata): boolean => /^Pending(Replica)?Deletion$/.test(KeyState ?? '');
+const isPendingDeletion = ({ KeyState }: KeyMetadata): boolean => /^Pending(Replica)?Deletion$/.test(KeyState ?? '');
 
 /** Keys in AWS KMS. A reference is a key's ARN; an ID, an alias or an alias's ARN opens one too. */
 export function awsKmsKeyStore({ claims, warn, ...options }: AwsKmsOptions): KeyStore {
@@ -97,18 +97,18 @@ export function awsKmsKeyStore({ claims, warn, ...options }: AwsKmsOptions): Key
     }
     if (key.KeyUsage !== 'SIGN_VERIFY') throw new Error(`KMS key ${key.Arn} is for ${key.KeyUsage}, not SIGN_VERIFY`);
     if (key.KeyState === 'Enabled') return key.Arn;
-    const remedy = isDoomed(key) ? 'cancel its deletion and enable it' : 'enable it';
+    const remedy = isPendingDeletion(key) ? 'cancel its deletion and enable it' : 'enable it';
     throw new Error(`KMS key ${key.Arn} is ${key.KeyState}; ${remedy}`);
   }
 
   async function exists(reference: string): Promise<boolean> {
     const key = await describe(reference);
-    return key !== undefined && !isDoomed(key);
+    return key !== undefined && !isPendingDeletion(key);
   }
 
   async function destroy(reference: string): Promise<void> {
     const key = await describe(reference);
-    if (!key || isDoomed(key)) return;
+    if (!key || isPendingDeletion(key)) return;
     try {
       await kms.send('ScheduleKeyDeletion', reference, (api, http) =>
         api.scheduleKeyDeletion({ KeyId: key.KeyId, PendingWindowInDays: DELETION_WAIT_DAYS }, http),

@@ -1,6 +1,6 @@
 import type { Context } from '../runtime/context.js';
 import { SECOND } from '../runtime/time.js';
-import { allowance } from '../runtime/token-bucket.js';
+import { tokenBuckets } from '../runtime/token-bucket.js';
 import { openAuditOutput } from './output.js';
 
 /** One line of the audit log. `audit` says what kind of event it is. */
@@ -36,7 +36,7 @@ export function openAudit(
   { clock, repeat, problems }: Pick<Context, 'clock' | 'repeat' | 'problems'>,
 ): Audit {
   const output = openAuditOutput(file, problems);
-  const [sourceAllows, totalAllows] = [allowance(REFUSALS_PER_SOURCE, clock), allowance(REFUSALS_IN_ALL, clock)];
+  const [sourceAllows, totalAllows] = [tokenBuckets(REFUSALS_PER_SOURCE, clock), tokenBuckets(REFUSALS_IN_ALL, clock)];
   const tallies = new Map<string, Tally>();
   let batch = '';
 

@@ -77,7 +77,7 @@ export function connect(access: Access, options: ClusterOptions): Cluster {
   async function exchange<T>(method: Method, path: string, call: Call, read: Read<T>): Promise<T> {
     let status: number | undefined;
 
-    async function converse(signal: AbortSignal): Promise<T> {
+    async function authenticated(signal: AbortSignal): Promise<T> {
       const session = await sessions.current();
       let response = await ask(method, path, call, session, signal);
       if (response.statusCode === 401) {
@@ -95,7 +95,7 @@ export function connect(access: Access, options: ClusterOptions): Cluster {
     }
 
     try {
-      return await withDeadline(call.timeout ?? options.timeout, converse, call.signal);
+      return await withDeadline(call.timeout ?? options.timeout, authenticated, call.signal);
     } catch (cause) {
       if (cause instanceof KubernetesError) throw cause;
       throw new KubernetesError(`${method} ${path} failed at ${server.origin}`, undefined, undefined, { cause });

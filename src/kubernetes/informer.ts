@@ -38,7 +38,7 @@ type WatchEvent<O> =
 
 /** The server ends each watch after this long, which is the only sign of life that a quiet collection gives. */
 const WATCH = 30 * SECOND;
-const SILENCE = WATCH + 10 * SECOND;
+const WATCH_DEADLINE = WATCH + 10 * SECOND;
 /** What a resumed watch is given to deliver its backlog, or to say that it cannot. */
 const CATCH_UP = SECOND;
 const FIRST_PAUSE = SECOND / 4;
@@ -56,7 +56,7 @@ export function inform<O extends KubernetesObject, T>(
   let version: string | undefined;
   // These two are on the monotonic clock.
   let trustedFrom = Number.POSITIVE_INFINITY;
-  let heardAt = 0;
+  let lastContact = 0;
 
   const accepting = (kind: string): Call['headers'] =>
     metadataOnly ? { accept: `application/json;as=${kind};g=meta.k8s.io;v=v1` } : undefined;
@@ -68,9 +68,9 @@ export function inform<O extends KubernetesObject, T>(
     if (now !== undefined || before !== undefined) onChange?.(key, now, before);
   }
 
-  function heard(delay: number): void {
-    heardAt = performance.now();
-    trustedFrom = Math.min(trustedFrom, heardAt + delay);
+  function noteContact(delay: number): void {
+    lastContact = performance.now();
+    trustedFrom = Math.min(trustedFrom, lastContact + delay);
   }
 
   async function relist(): Promise<void> {
@@ -94,10 +94,10 @@ export function inform<O extends KubernetesObject, T>(
   function watch(): Promise<void> {
     const terms = { watch: 'true', allowWatchBookmarks: 'true', timeoutSeconds: String(WATCH / SECOND) };
     const headers = accepting('PartialObjectMetadata');
-    const call = { query: { ...query, ...terms, resourceVersion: version }, headers, signal, timeout: SILENCE };
+    const call = { query: { ...query, ...terms, resourceVersion: version }, headers, signal, timeout: WATCH_DEADLINE };
     return cluster.stream<WatchEvent<O>>(path, call, {
       opened() {
-        heard(CATCH_UP);
+        noteContact(CATCH_UP);
         problems.clear(topic);
       },
       item({ type, object }) {
@@ -116,7 +116,7 @@ export function inform<O extends KubernetesObject, T>(
       try {
         if (version === undefined) {
           await relist();
-          heard(0);
+          noteContact(0);
           started();
         }
         watchedAt = performance.now();
@@ -138,7 +138,7 @@ export function inform<O extends KubernetesObject, T>(
     items,
     fresh() {
       const now = performance.now();
-      return now >= trustedFrom && now - heardAt < SILENCE && !signal.aborted;
+      return now >= trustedFrom && now - lastContact < WATCH_DEADLINE && !signal.aborted;
     },
     started: new Promise((started) => {
       following = follow(started);

@@ -3,7 +3,7 @@ import { backoff } from './backoff.js';
 import { formatDuration, SECOND } from './time.js';
 
 export interface CallLimits {
-  /** For one attempt. Its wait for a turn may take as long again. */
+  /** For one attempt. Its wait for a free slot may take as long again. */
   readonly timeout?: number;
   readonly attempts?: number;
   readonly concurrency?: number;
@@ -59,11 +59,11 @@ export function outsideCalls(name: string, shared: CallLimits = {}): OutsideCall
       });
     } finally {
       clearTimeout(timer);
-      if (!waiting.delete(start)) passTurn();
+      if (!waiting.delete(start)) releaseSlot();
     }
   }
 
-  function passTurn(): void {
+  function releaseSlot(): void {
     free++;
     const [next] = waiting;
     if (next && waiting.delete(next)) next();

@@ -3,10 +3,10 @@ import { Refusal } from './errors.js';
 /** Bounds how much work runs at once, and how much may wait. */
 export interface Queue {
   /**
-   * Runs `task` when it is `key`'s turn and, within that key, `part`'s. Throws if there is no room, or if the caller
-   * has gone by then.
+   * Runs `task`, serving keys round-robin and, within a key, subkeys. Throws if there is no room, or if the caller has
+   * gone by then.
    */
-  run<T>(key: string, cancelled: () => boolean, task: () => Promise<T>, part?: string): Promise<T>;
+  run<T>(key: string, cancelled: () => boolean, task: () => Promise<T>, subkey?: string): Promise<T>;
   waiting(): number;
 }
 
@@ -23,21 +23,21 @@ interface Waiter {
   refuse(refusal: Refusal): void;
 }
 
-/** Those who wait under one key. */
-interface Line {
+/** The waiters of one key, which fair queuing calls a flow. */
+interface Flow {
   readonly key: string;
-  /** In the order of their turns. None is empty. */
-  readonly parts: Map<string, Waiter[]>;
+  /** In round-robin order. None is empty. */
+  readonly subflows: Map<string, Waiter[]>;
   length: number;
 }
 
 const full = (): Refusal => new Refusal('overloaded', 'queue_full', 'the CA is busy; try again shortly');
 const gone = (): Refusal => new Refusal('unavailable', 'cancelled', 'the caller stopped waiting');
 
-/** Keys take turns, and when the queue is full the longest line gives way, so one caller cannot crowd out the rest. */
+/** Fair queuing. A full queue drops from the longest flow, so one caller cannot crowd out the rest. */
 export function fairQueue({ concurrency, capacity, share = concurrency }: QueueLimits): Queue {
-  /** In the order of their turns. None is empty. */
-  const lines = new Map<string, Line>();
+  /** In round-robin order. None is empty. */
+  const flows = new Map<string, Flow>();
   const runningBy = new Map<string, number>();
   let running = 0;
   let waiting = 0;
@@ -52,38 +52,38 @@ export function fairQueue({ concurrency, capacity, share = concurrency }: QueueL
     else runningBy.set(key, own);
   }
 
-  /** Makes `waiters` the whole of a part, which had `before` of them. */
-  function resize(line: Line, part: string, before: number, waiters: Waiter[]): void {
-    line.length += waiters.length - before;
+  /** Makes `waiters` the whole of a subflow, which had `before` of them. */
+  function resize(flow: Flow, subkey: string, before: number, waiters: Waiter[]): void {
+    flow.length += waiters.length - before;
     waiting += waiters.length - before;
-    if (waiters.length > 0) line.parts.set(part, waiters);
-    else line.parts.delete(part);
-    if (line.length > 0) lines.set(line.key, line);
-    else lines.delete(line.key);
+    if (waiters.length > 0) flow.subflows.set(subkey, waiters);
+    else flow.subflows.delete(subkey);
+    if (flow.length > 0) flows.set(flow.key, flow);
+    else flows.delete(flow.key);
   }
 
-  /** Takes the line's next waiter, and sends both its part and the line to the back. */
-  function takeFrom(line: Line): Waiter | undefined {
-    for (const [part, waiters] of line.parts) {
+  /** Takes the flow's next waiter, and sends both its subflow and the flow to the back. */
+  function dequeue(flow: Flow): Waiter | undefined {
+    for (const [subkey, waiters] of flow.subflows) {
       const waiter = waiters.shift();
-      line.parts.delete(part);
-      lines.delete(line.key);
-      resize(line, part, waiters.length + 1, waiters);
+      flow.subflows.delete(subkey);
+      flows.delete(flow.key);
+      resize(flow, subkey, waiters.length + 1, waiters);
       return waiter;
     }
     return undefined;
   }
 
-  /** A free place passes straight to the next in line, so that no newcomer slips in between. */
-  function passOn(): void {
-    for (const line of lines.values()) {
-      if (!mayBegin(line.key)) continue;
-      const waiter = takeFrom(line);
+  /** A free slot goes straight to the next waiter, so that no newcomer slips in between. */
+  function dispatch(): void {
+    for (const flow of flows.values()) {
+      if (!mayBegin(flow.key)) continue;
+      const waiter = dequeue(flow);
       if (waiter?.cancelled()) {
         waiter.refuse(gone());
         continue;
       }
-      count(line.key, 1);
+      count(flow.key, 1);
       waiter?.begin();
       return;
     }
@@ -92,54 +92,55 @@ export function fairQueue({ concurrency, capacity, share = concurrency }: QueueL
   /** It looks at every waiter, so a full queue does it only now and then. */
   function dropCancelled(): void {
     arrivalsUntilSweep = capacity / 16;
-    for (const line of lines.values()) {
-      for (const [part, waiters] of line.parts) {
+    for (const flow of flows.values()) {
+      for (const [subkey, waiters] of flow.subflows) {
         const staying: Waiter[] = [];
         for (const waiter of waiters) {
           if (waiter.cancelled()) waiter.refuse(gone());
           else staying.push(waiter);
         }
-        resize(line, part, waiters.length, staying);
+        resize(flow, subkey, waiters.length, staying);
       }
     }
   }
 
-  /** Refuses the last waiter of the longest part of the longest line, or the newcomer if that would be itself. */
-  function makeRoom(key: string, ownPart: string): void {
-    const own = lines.get(key);
-    let line = own;
+  /** Refuses the last waiter of the longest subflow of the longest flow, or the newcomer if that would be itself. */
+  function makeRoom(key: string, ownSubkey: string): void {
+    const own = flows.get(key);
+    let flow = own;
     let length = (own?.length ?? 0) + 1;
-    for (const other of lines.values()) if (other.length > length) [line, length] = [other, other.length];
+    for (const other of flows.values()) if (other.length > length) [flow, length] = [other, other.length];
 
     let longest: [string, Waiter[]] | undefined;
-    length = line === own ? (own?.parts.get(ownPart)?.length ?? 0) + 1 : 0;
-    for (const entry of line?.parts ?? []) if (entry[1].length > length) [longest, length] = [entry, entry[1].length];
-    if (!line || !longest) throw full();
-    const [part, waiters] = longest;
+    length = flow === own ? (own?.subflows.get(ownSubkey)?.length ?? 0) + 1 : 0;
+    for (const entry of flow?.subflows ?? [])
+      if (entry[1].length > length) [longest, length] = [entry, entry[1].length];
+    if (!flow || !longest) throw full();
+    const [subkey, waiters] = longest;
     waiters.pop()?.refuse(full());
-    resize(line, part, length, waiters);
+    resize(flow, subkey, length, waiters);
   }
 
-  function turn(key: string, part: string, cancelled: () => boolean): Promise<void> {
+  function enqueue(key: string, subkey: string, cancelled: () => boolean): Promise<void> {
     if (--arrivalsUntilSweep <= 0 && waiting >= capacity) dropCancelled();
-    if (waiting >= capacity) makeRoom(key, part);
+    if (waiting >= capacity) makeRoom(key, subkey);
     return new Promise((begin, refuse) => {
-      const line = lines.get(key) ?? { key, parts: new Map<string, Waiter[]>(), length: 0 };
-      const waiters = line.parts.get(part) ?? [];
-      resize(line, part, waiters.push({ cancelled, begin, refuse }) - 1, waiters);
+      const flow = flows.get(key) ?? { key, subflows: new Map<string, Waiter[]>(), length: 0 };
+      const waiters = flow.subflows.get(subkey) ?? [];
+      resize(flow, subkey, waiters.push({ cancelled, begin, refuse }) - 1, waiters);
     });
   }
 
   return {
-    async run(key, cancelled, task, part = '') {
+    async run(key, cancelled, task, subkey = '') {
       if (cancelled()) throw gone();
       if (mayBegin(key)) count(key, 1);
-      else await turn(key, part, cancelled);
+      else await enqueue(key, subkey, cancelled);
       try {
         return await task();
       } finally {
         count(key, -1);
-        passOn();
+        dispatch();
       }
     },
     waiting: () => waiting,

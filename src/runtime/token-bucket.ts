@@ -7,10 +7,10 @@ export interface Rate {
 }
 
 /** Counts one event against `key`, and says whether it was within the rate. */
-export type Allowance = (key: string) => boolean;
+export type RateLimiter = (key: string) => boolean;
 
 /** A token bucket for each key. A bucket that has filled again is forgotten, so memory follows recent callers only. */
-export function allowance({ rate, burst }: Rate, clock: Clock): Allowance {
+export function tokenBuckets({ rate, burst }: Rate, clock: Clock): RateLimiter {
   const buckets = new Map<string, { tokens: number; at: number }>();
   const level = ({ tokens, at }: { tokens: number; at: number }, now: number): number =>
     Math.min(burst, tokens + (Math.max(0, now - at) / SECOND) * rate);

@@ -3,7 +3,7 @@ import { looksLikeJoinToken } from '../protocol/join-token.js';
 import { Refusal } from '../runtime/errors.js';
 import { fairQueue, type Queue, type QueueLimits } from '../runtime/queue.js';
 import type { Clock } from '../runtime/time.js';
-import { allowance } from '../runtime/token-bucket.js';
+import { tokenBuckets } from '../runtime/token-bucket.js';
 import type { Verified } from './chain.js';
 import type { Credentials, Verifier } from './verifier.js';
 
@@ -35,7 +35,7 @@ export function throttled(
   backEndOf?: Verifier['backEndOf'],
 ): Throttle {
   const queues = new Map<string, Queue>();
-  const mayFail = allowance(FREE_FAILURES, clock);
+  const mayFail = tokenBuckets(FREE_FAILURES, clock);
 
   function queueFor(credentials: Credentials): Queue {
     const name = `${shapeOf(credentials.token)} ${backEndOf?.(credentials) ?? ''}`;

@@ -4,9 +4,9 @@ import { outsideCalls } from '../../runtime/outside.js';
 import { fairQueue } from '../../runtime/queue.js';
 import { SECOND } from '../../runtime/time.js';
 
-/** Runs a call to one API server when it is `line`'s turn. Throws only a `Refusal`. */
+/** Runs a call to one API server under fair queuing by `key`. Throws only a `Refusal`. */
 export type ApiCallQueue = <T>(
-  line: string,
+  key: string,
   call: (signal: AbortSignal) => Promise<T>,
   cancelled?: () => boolean,
 ) => Promise<T>;
@@ -23,13 +23,13 @@ export function apiCallQueue(
   const transient = (error: unknown): boolean => error instanceof KubernetesError && error.transient;
   const attempt = outsideCalls(`cluster ${clusterId}`, { concurrency, timeout, transient });
 
-  return (line, call, cancelled) => {
+  return (key, call, cancelled) => {
     const deadline = performance.now() + LONGEST_WAIT;
     const task = () => {
       if (performance.now() < deadline) return attempt(call);
       throw refusal('queue_timeout', `cluster ${clusterId} is answering too slowly; try again`);
     };
-    return orOutage(clusterId, () => queue.run(line, () => cancelled?.() ?? false, task));
+    return orOutage(clusterId, () => queue.run(key, () => cancelled?.() ?? false, task));
   };
 }
 
