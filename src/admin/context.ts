@@ -1,12 +1,27 @@
 import type { CaContext } from '../ca/context.js';
 import type { Rotation } from '../ca/rotation/rotate.js';
+import type { SourceSettings } from '../ca/sources/registry.js';
 import type { ControllerSettings } from '../istio/controllers/settings.js';
 import type { KubernetesContext } from '../kubernetes/context.js';
+import type { SpiffeId } from '../pki/spiffe-id.js';
 import type { Ledger } from '../store/ledger.js';
 
-/** What admin operations work on. Each takes the part of it that it uses. */
+/** The settings that admin operations read. */
+export interface AdminSettings {
+  readonly authority: SourceSettings & { readonly next?: SourceSettings };
+  readonly controllers: ControllerSettings;
+  readonly rotation: { readonly minWait: number };
+  readonly server: { readonly id: SpiffeId };
+  readonly store: { readonly type: string };
+  readonly verifiers: readonly { readonly type: string }[];
+}
+
+/** What admin operations work on. Each takes the part of it that it uses, returns data, and never prints. */
 export interface AdminContext extends CaContext, KubernetesContext {
-  readonly config: { readonly controllers: ControllerSettings };
+  readonly config: AdminSettings;
   readonly ledger?: Ledger;
   readonly rotation: Rotation;
 }
+
+/** The part of {@link AdminContext} with these fields. */
+export type Using<Field extends keyof AdminContext> = Pick<AdminContext, Field>;

@@ -1,4 +1,5 @@
-import { readRecord } from '../ca/context.js';
+import { type CaContext, readRecord } from '../ca/context.js';
+import { rootsOf } from '../ca/record.js';
 import {
   type FoundCa,
   findCaSecret,
@@ -8,13 +9,17 @@ import {
   SELF_SIGNED_SECRET,
   writeCaSecret,
 } from '../istio/ca-secret.js';
-import { type Exported, exportCa, writeCaDirectory } from '../istio/export.js';
-import { type Imported, importCa, readIstioCa, takeoverWarnings } from '../istio/import.js';
+import { exportCa, writeCaDirectory } from '../istio/export.js';
+import { importCa, readIstioCa, takeoverWarnings } from '../istio/import.js';
 import { meshRoots } from '../istio/root-config-map.js';
 import { isSelfSigned } from '../pki/certificate.js';
 import { rootOf } from '../pki/path.js';
 import { NeedsOperator, UsageError } from '../runtime/errors.js';
-import type { AdminContext } from './context.js';
+import { formatTime } from '../runtime/time.js';
+import { summarise } from './certificate-summary.js';
+import type { Using } from './context.js';
+
+type IstioContext = CaContext & Using<'config' | 'kubernetes'>;
 
 /** Where istiod's CA is, or is to go: a directory, or else a Secret. */
 export interface Place {
@@ -29,26 +34,29 @@ export interface ImportOptions extends Place {
   readonly ifNeeded?: boolean;
 }
 
-export interface ImportResult extends Imported {
-  readonly origin: string;
-  readonly warnings: readonly string[];
-}
-
 /** Takes over istiod's CA. Gives undefined if `ifNeeded` finds nothing to do. */
-export async function importIstio(core: AdminContext, options: ImportOptions): Promise<ImportResult | undefined> {
-  if (options.ifNeeded && (core.source.snapshot || (await readRecord(core)))) return undefined;
-  const found = await locate(core, options);
+export async function importIstio(context: IstioContext & Using<'rotation'>, options: ImportOptions) {
+  if (options.ifNeeded && (context.source.snapshot || (await readRecord(context)))) return undefined;
+  const found = await locate(context, options);
   if (!found) return undefined;
-  const bundle = readIstioCa(found, core);
-  const outcome = await importCa(core, bundle, options.leafTtl);
-  return { ...outcome, origin: found.origin, warnings: takeoverWarnings(found, bundle, core) };
+  const bundle = readIstioCa(found, context);
+  const { imported, record } = await importCa(context, bundle, options.leafTtl);
+  const warnings = takeoverWarnings(found, bundle, context);
+  const { step, dueAt } = await context.rotation.plan(record);
+  if (dueAt <= record.horizon) {
+    warnings.push(
+      `a rotation is due to ${step} before istiod's certificates have expired; hold it until istiod's CA is off`,
+    );
+  }
+  const roots = rootsOf(record.current).map(summarise);
+  return { imported, origin: found.origin, roots, horizon: formatTime(record.horizon), warnings };
 }
 
-async function locate(core: AdminContext, options: ImportOptions): Promise<FoundCa | undefined> {
-  const { istioNamespace, rootConfigMap } = core.config.controllers;
+async function locate(context: IstioContext, options: ImportOptions): Promise<FoundCa | undefined> {
+  const { istioNamespace, rootConfigMap } = context.config.controllers;
   const { directory, namespace = istioNamespace, secret, ifNeeded } = options;
   if (directory !== undefined) return readCaIn(directory);
-  const cluster = await core.kubernetes();
+  const cluster = await context.kubernetes();
   if (secret !== undefined) {
     const named = await readCaSecret(cluster, namespace, secret);
     if (named) return named;
@@ -64,7 +72,7 @@ async function locate(core: AdminContext, options: ImportOptions): Promise<Found
       `namespace ${namespace} has neither ${PLUGGED_SECRET} nor ${SELF_SIGNED_SECRET}${mesh}; say where its CA is with --namespace, --secret or --directory`,
     );
   }
-  const root = rootOf(readIstioCa(found, core).path);
+  const root = rootOf(readIstioCa(found, context).path);
   // istiod goes on with its own root if cacerts was made after it started.
   if (trusted.length > 0 && !trusted.some(({ caId }) => caId === root.caId)) {
     throw new NeedsOperator(
@@ -74,28 +82,23 @@ async function locate(core: AdminContext, options: ImportOptions): Promise<Found
   return found;
 }
 
-export interface ExportResult extends Omit<Exported, 'files'> {
-  readonly destination: string;
-  /** False if it held exactly this already. */
-  readonly written: boolean;
-}
-
-/** Gives the CA back to istiod. Our own copy stays as it is. */
-export async function exportIstio(
-  core: AdminContext,
-  options: Place & { readonly force?: boolean },
-): Promise<ExportResult> {
-  const { directory, namespace = core.config.controllers.istioNamespace, force = false } = options;
+/** Gives the CA back to istiod. Our own copy stays as it is. `written` is false if the place held this already. */
+export async function exportIstio(context: IstioContext, options: Place & { readonly force?: boolean }) {
+  const { directory, namespace = context.config.controllers.istioNamespace, force = false } = options;
   const { secret: name = PLUGGED_SECRET } = options;
-  const { files, signer, roots } = await exportCa(core);
+  const { files, signer, roots } = await exportCa(context);
   if (directory !== undefined) {
-    return { signer, roots, destination: directory, written: await writeCaDirectory(directory, files, force) };
+    return {
+      written: await writeCaDirectory(directory, files, force),
+      destination: directory,
+      roots: roots.map(summarise),
+    };
   }
   if (name === SELF_SIGNED_SECRET && (roots.length > 1 || !isSelfSigned(signer))) {
     throw new UsageError(
       `istiod reads one self-signed root from ${name}, and this CA has an intermediate or several roots; export to ${PLUGGED_SECRET}`,
     );
   }
-  const written = await writeCaSecret(await core.kubernetes(), { namespace, name, force }, files);
-  return { signer, roots, destination: `Secret ${namespace}/${name}`, written };
+  const written = await writeCaSecret(await context.kubernetes(), { namespace, name, force }, files);
+  return { written, destination: `Secret ${namespace}/${name}`, roots: roots.map(summarise) };
 }

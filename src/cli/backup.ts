@@ -1,13 +1,10 @@
 import { readFileSync } from 'node:fs';
 import { type Command, Option } from 'commander';
-import { readBackup, writeBackup } from '../admin/backup/backup-file.js';
-import { restore } from '../admin/backup/restore.js';
-import { requireRecord } from '../ca/context.js';
-import { AUTHORITY_NAME, authorityCodec, generationsOf, rootsOf } from '../ca/record.js';
+import { readBackup } from '../admin/backup/backup-file.js';
+import { backUp, restoreBackup } from '../admin/backups.js';
 import { UsageError } from '../runtime/errors.js';
-import { formatTime } from '../runtime/time.js';
 import { type JsonOption, jsonOption, withCore } from './options.js';
-import { report, summarise, table, when } from './output.js';
+import { note, report, table, when } from './output.js';
 
 interface FileOptions extends JsonOption {
   readonly passphraseFile?: string;
@@ -40,35 +37,17 @@ export function addBackup(program: Command): void {
     .addOption(jsonOption())
     .action((options: FileOptions & { out: string }, command: Command) =>
       withCore(command, async (core) => {
-        const passphrase = passphraseOf(options);
-        const { snapshot, certificates } = await writeBackup(core, options.out, passphrase);
-        const staying = snapshot.keys.filter(({ privateKey }) => !privateKey);
-        const supplied = generationsOf(authorityCodec.decode(AUTHORITY_NAME, snapshot.authority)).some(
-          ({ held }) => !held,
-        );
-        const result = {
-          file: options.out,
-          encrypted: passphrase !== undefined,
-          records: snapshot.records.length + 1,
-          keys: snapshot.keys.length - staying.length,
-          certificates,
-          leftOut: [
-            ...staying.map(({ reference, store }) => `key ${reference}, which cannot leave its ${store} key store`),
-            ...(supplied ? ['the CA files or the upstream that the configuration names'] : []),
-          ],
-        };
+        const { warnings, ...result } = await backUp(core, { file: options.out, passphrase: passphraseOf(options) });
         report(options, result, () =>
           table([
             ['File', `${result.file} (${result.encrypted ? 'encrypted' : 'NOT encrypted'})`],
             ['Records', String(result.records)],
             ['Private keys', String(result.keys)],
-            ['Certificates', String(certificates)],
+            ['Certificates', String(result.certificates)],
             ...result.leftOut.map((what) => ['Not in it', what]),
           ]),
         );
-        if (!result.encrypted && result.keys > 0) {
-          console.error('Warning: whoever reads this file has the CA key. To encrypt it, give --passphrase-file.');
-        }
+        note(warnings, 'Warning');
       }),
     );
 
@@ -82,30 +61,29 @@ export function addBackup(program: Command): void {
     .action(async (options: FileOptions & { from: string; ledger: boolean }, command: Command) => {
       const backup = await readBackup(options.from, passphraseOf(options));
       await withCore(command, async (core) => {
-        const restored = await restore(core, options.ledger ? backup : { ...backup, ledger: () => [] });
-        const record = await requireRecord(core);
-        const takenAt = formatTime(backup.snapshot.takenAt);
-        const roots = rootsOf(...generationsOf(record)).map(summarise);
-        const result = { changed: restored !== undefined, takenAt, ...restored, phase: record.phase, roots };
-        report(options, result, () => {
-          if (!restored) return ['This backup has been restored here already. Nothing was changed.'];
-          return [
-            ...table([
-              ['Taken', when(takenAt, core.clock())],
-              ['Records', String(restored.records)],
-              ['Keys', String(restored.keys)],
-              ['Certificates', String(restored.certificates)],
-              ['Join tokens', `${restored.revokedTokens} revoked, since they may have been used`],
-              ['Rotation', record.phase],
-              ...roots.map(({ subject, sha256 }) => ['Root', `${subject}; SHA-256 ${sha256}`]),
-            ]),
-            '',
-            `Nothing after ${takenAt} is in the backup. Before you start the server:`,
-            '- Repeat every `castellan revoke` and `castellan machines forget` since then.',
-            '- Check that these are the roots that your workloads trust, and that none was dropped in an emergency.',
-            '- Make sure that the old server cannot start again.',
-          ];
-        });
+        report(
+          options,
+          await restoreBackup(core, backup, options),
+          ({ changed, takenAt, phase, roots, ...restored }) => {
+            if (!changed) return ['This backup has been restored here already. Nothing was changed.'];
+            return [
+              ...table([
+                ['Taken', when(takenAt, core.clock())],
+                ['Records', String(restored.records)],
+                ['Keys', String(restored.keys)],
+                ['Certificates', String(restored.certificates)],
+                ['Join tokens', `${restored.revokedTokens} revoked, since they may have been used`],
+                ['Rotation', phase],
+                ...roots.map(({ subject, sha256 }) => ['Root', `${subject}; SHA-256 ${sha256}`]),
+              ]),
+              '',
+              `Nothing after ${takenAt} is in the backup. Before you start the server:`,
+              '- Repeat every `castellan revoke` and `castellan machines forget` since then.',
+              '- Check that these are the roots that your workloads trust, and that none was dropped in an emergency.',
+              '- Make sure that the old server cannot start again.',
+            ];
+          },
+        );
       });
     });
 }

@@ -1,6 +1,5 @@
 import { type Command, Option } from 'commander';
-import { requireRecord } from '../ca/context.js';
-import { spiffeBundleOf, trustOf } from '../ca/trust.js';
+import { trustBundle } from '../admin/bundle.js';
 import { type JsonOption, withCore } from './options.js';
 
 export function addBundle(program: Command): void {
@@ -13,9 +12,9 @@ export function addBundle(program: Command): void {
     .option('--json', 'the same as --format spiffe')
     .action(({ format, json }: JsonOption & { format: string }, command: Command) =>
       withCore(command, async (core) => {
-        const trust = trustOf(await requireRecord(core));
-        if (format === 'pem' && !json) process.stdout.write(trust.rootsPem);
-        else console.log(JSON.stringify(spiffeBundleOf(trust, core.config.rotation.minWait), null, 2));
+        const { pem, spiffe } = await trustBundle(core);
+        if (format === 'pem' && !json) process.stdout.write(pem);
+        else console.log(JSON.stringify(spiffe, null, 2));
       }),
     );
 }

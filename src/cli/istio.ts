@@ -1,11 +1,10 @@
 import { type Command, Option } from 'commander';
 import type { ImportOptions, Place } from '../admin/istio.js';
 import type { Core } from '../app/core.js';
-import { rootsOf } from '../ca/record.js';
 import { readDuration } from '../runtime/settings.js';
-import { DAY, formatTime } from '../runtime/time.js';
+import { DAY } from '../runtime/time.js';
 import { argument, type JsonOption, jsonOption, withCore } from './options.js';
-import { describeCertificate, report, summarise, table, when } from './output.js';
+import { describeCertificate, report, table, when } from './output.js';
 
 const filled = argument((text) => {
   if (text === '') throw new Error('must not be empty');
@@ -38,21 +37,10 @@ export function addImport(program: Command): void {
 
 async function runImport(core: Core, options: ImportOptions & JsonOption): Promise<void> {
   const { importIstio } = await import('../admin/istio.js');
-  const outcome = await importIstio(core, options);
-  if (!outcome) return report(options, { imported: false }, () => ['There is nothing to import.']);
-
-  const { imported, origin, record } = outcome;
-  const { step, dueAt } = await core.rotation.plan(record);
+  const result = await importIstio(core, options);
+  if (!result) return report(options, { imported: false }, () => ['There is nothing to import.']);
   const now = core.clock();
-  const soon = `a rotation is due to ${step} before istiod's certificates have expired; hold it until istiod's CA is off`;
-  const result = {
-    imported,
-    origin,
-    roots: rootsOf(record.current).map(summarise),
-    horizon: formatTime(record.horizon),
-    warnings: [...outcome.warnings, ...(dueAt <= record.horizon ? [soon] : [])],
-  };
-  report(options, result, ({ roots, horizon, warnings }) => [
+  report(options, result, ({ imported, origin, roots, horizon, warnings }) => [
     imported ? `Imported the CA from ${origin}.` : `The store already has the root of ${origin}.`,
     ...table([
       ...roots.map((root) => ['root', describeCertificate(root, now)]),
@@ -70,10 +58,9 @@ export function addExport(program: Command): void {
     .action((options: Place & JsonOption & { force?: boolean }, command: Command) =>
       withCore(command, async (core) => {
         const { exportIstio } = await import('../admin/istio.js');
-        const { written, destination, roots } = await exportIstio(core, options);
-        report(options, { written, destination, roots: roots.map(summarise) }, (result) => [
+        report(options, await exportIstio(core, options), ({ written, destination, roots }) => [
           written ? `Wrote the CA to ${destination}.` : `${destination} already holds this CA.`,
-          ...table(result.roots.map((root) => ['root', describeCertificate(root, core.clock())])),
+          ...table(roots.map((root) => ['root', describeCertificate(root, core.clock())])),
         ]);
       }),
     );

@@ -1,5 +1,5 @@
 import type { Command } from 'commander';
-import { migrate } from '../admin/backup/migrate.js';
+import { migrateCa } from '../admin/backups.js';
 import { openCore } from '../app/core.js';
 import { loadConfig } from '../config/load.js';
 import { createLog } from '../runtime/log.js';
@@ -20,11 +20,9 @@ export function addMigrate(program: Command): void {
         throw new Error(`the store in ${old.dataDir} is in use; stop its server, so that nothing is left behind`);
       }
       const source = await openCore(old, { log: createLog('warn') });
-      const counts = await withCore(command, (target) =>
-        migrate(options.ledger ? source : { ...source, ledger: undefined }, target),
-      ).finally(source.close);
-      report(options, { changed: counts !== undefined, ...counts }, () => {
-        if (!counts) return ['This CA has been migrated here already. Nothing was changed.'];
+      const result = await withCore(command, (target) => migrateCa(source, target, options)).finally(source.close);
+      report(options, result, ({ changed, ...counts }) => {
+        if (!changed) return ['This CA has been migrated here already. Nothing was changed.'];
         return [
           ...table([
             ['Records', String(counts.records)],

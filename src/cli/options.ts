@@ -2,9 +2,8 @@ import { type Command, InvalidArgumentError, Option } from 'commander';
 import { type Core, openCore } from '../app/core.js';
 import { loadConfig } from '../config/load.js';
 import type { Config } from '../config/schema.js';
-import { explain, UsageError } from '../runtime/errors.js';
+import { explain } from '../runtime/errors.js';
 import { createLog } from '../runtime/log.js';
-import type { Ledger } from '../store/ledger.js';
 
 export interface JsonOption {
   readonly json?: boolean;
@@ -47,11 +46,4 @@ export async function withCore<T>(command: Command, work: (core: Core) => Promis
   } finally {
     await core.close();
   }
-}
-
-export function ledgerOf({ ledger, config }: Core): Ledger {
-  if (ledger) return ledger;
-  throw new UsageError(
-    `the ${config.store.type} store keeps no ledger; search the audit log, or use the sqlite or postgres store`,
-  );
 }

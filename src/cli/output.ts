@@ -1,6 +1,5 @@
-import type { Certificate } from '../pki/certificate.js';
-import { describeKey } from '../pki/signer.js';
-import { formatDuration, formatTime } from '../runtime/time.js';
+import type { CertificateSummary } from '../admin/certificate-summary.js';
+import { formatDuration } from '../runtime/time.js';
 
 /** Text from a certificate or a caller must not be able to drive the terminal. */
 export function printable(text: string): string {
@@ -11,6 +10,11 @@ export function printable(text: string): string {
 export function report<T>({ json }: { json?: boolean }, result: T, lines: (result: T) => readonly string[]): void {
   const text = json ? JSON.stringify(result, null, 2) : lines(result).map(printable).join('\n');
   if (text !== '') console.log(text);
+}
+
+/** What the operator should know beside the result. It goes to standard error, so that scripts can read the result. */
+export function note(notes: readonly string[], label: 'Note' | 'Warning' = 'Note'): void {
+  for (const text of notes) console.error(printable(`${label}: ${text}.`));
 }
 
 /** Rows with their columns lined up. */
@@ -30,34 +34,6 @@ export function table(rows: readonly (readonly string[])[]): string[] {
 export function when(time: string, now: number): string {
   const gap = Date.parse(time) - now;
   return `${time} (${gap >= 0 ? `in ${formatDuration(gap)}` : `${formatDuration(-gap)} ago`})`;
-}
-
-export interface CertificateSummary {
-  readonly subject: string;
-  readonly serial: string;
-  readonly sha256: string;
-  readonly keyType: string;
-  readonly notBefore: string;
-  readonly notAfter: string;
-}
-
-export function summarise({
-  name,
-  serial,
-  fingerprint,
-  publicKey,
-  notBefore,
-  notAfter,
-}: Certificate): CertificateSummary {
-  const keyType = describeKey(publicKey);
-  return {
-    subject: name,
-    serial,
-    sha256: fingerprint,
-    keyType,
-    notBefore: formatTime(notBefore),
-    notAfter: formatTime(notAfter),
-  };
 }
 
 export function describeCertificate({ subject, keyType, notAfter }: CertificateSummary, now: number): string {

@@ -1,14 +1,11 @@
 import { type Command, Option } from 'commander';
+import { addRevocation, liftRevocation, listRevoked } from '../admin/revocations.js';
 import type { Core } from '../app/core.js';
-import { enrolments } from '../enrolment/enrolments.js';
 import { parseSerial } from '../pki/serial.js';
-import { parseSpiffeId, type SpiffeId, trustDomainOf } from '../pki/spiffe-id.js';
-import { listRevocations, type Revocation, revoke, undoRevocation } from '../revocation/revocations.js';
+import { parseSpiffeId, type SpiffeId } from '../pki/spiffe-id.js';
 import { UsageError } from '../runtime/errors.js';
-import { formatTime } from '../runtime/time.js';
-import { findLineage } from '../store/ledger.js';
 import { argument, type JsonOption, jsonOption, withCore } from './options.js';
-import { report, table } from './output.js';
+import { note, report, table } from './output.js';
 
 interface Options extends JsonOption {
   readonly id?: SpiffeId;
@@ -50,51 +47,29 @@ export function addRevoke(program: Command): void {
     .addOption(jsonOption())
     .action((options: Options, command: Command) => {
       if (options.list) return withCore(command, (core) => list(core, options));
-      const target = options.id ?? options.serial;
-      if (target === undefined) throw new UsageError('give --id, --serial or --list');
-      return withCore(command, (core) => (options.undo ? undo : add)(core, target, options));
+      const { id, serial, reason, force, undo } = options;
+      const target = id ? { id } : serial && { serial };
+      if (!target) throw new UsageError('give --id, --serial or --list');
+      return withCore(command, async (core) => {
+        if (undo)
+          return report(options, await liftRevocation(core, target), () => [`${id ?? serial} is no longer revoked.`]);
+        const { notes, ...entry } = await addRevocation(core, { ...target, reason, force });
+        note(notes);
+        report(options, entry, () => [`Revoked ${id ?? serial}. What has been issued stays valid until it expires.`]);
+      });
     });
 }
 
-function summarise({ by, target, lineage, reason, revokedAt }: Revocation) {
-  return { [by]: target, lineage, reason, revokedAt: formatTime(revokedAt) };
-}
-
-async function list({ store }: Core, options: Options): Promise<void> {
-  const entries = await listRevocations(store);
-  report(options, entries.map(summarise), () =>
+async function list(core: Core, options: Options): Promise<void> {
+  report(options, await listRevoked(core), (entries) =>
     table([
       ['BY', 'TARGET', 'REVOKED', 'REASON'],
-      ...entries.map(({ by, target, revokedAt, reason = '' }) => [by, target, formatTime(revokedAt), reason]),
+      ...entries.map(({ id, serial = '', revokedAt, reason = '' }) => [
+        id ? 'id' : 'serial',
+        id ?? serial,
+        revokedAt,
+        reason,
+      ]),
     ]),
   );
-}
-
-async function add(core: Core, target: string, options: Options): Promise<void> {
-  const { store, ledger, trustDomain, config, clock } = core;
-  const { id, serial, reason, force } = options;
-  if (id && trustDomainOf(id) !== trustDomain) throw new UsageError(`${id} is outside trust domain ${trustDomain}`);
-  if (id === config.server.id) throw new UsageError(`${id} is the CA's own identity, which no caller can have`);
-  if (serial && ledger && !force && (await ledger.find({ serial, limit: 1 })).length === 0) {
-    throw new Error(`the ledger has no certificate ${serial}; check the serial, or add --force to revoke it anyway`);
-  }
-  if (serial && !ledger && !force && config.authority.mode === 'ra') {
-    throw new Error(
-      "the upstream picks an RA's serials, and this store has no ledger to link one to its holder, who could go on renewing; revoke by --id",
-    );
-  }
-  const lineage = serial && (await findLineage(ledger, serial));
-  const entry = await revoke(store, { by: id ? 'id' : 'serial', target, lineage, reason, revokedAt: clock() });
-  if (lineage && !(await enrolments(store).get(lineage))) {
-    console.error(
-      'Note: its holder is not an enrolled machine. If it has a token that still works, revoke by --id too.',
-    );
-  }
-  report(options, summarise(entry), () => [`Revoked ${target}. What has been issued stays valid until it expires.`]);
-}
-
-async function undo({ store, ledger }: Core, target: string, options: Options): Promise<void> {
-  const { id, serial } = options;
-  await undoRevocation(store, { target, lineage: serial && (await findLineage(ledger, serial)) });
-  report(options, { id, serial, undone: true }, () => [`${target} is no longer revoked.`]);
 }

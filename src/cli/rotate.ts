@@ -1,13 +1,10 @@
 import type { Command } from 'commander';
-import type { Core } from '../app/core.js';
-import { requireRecord } from '../ca/context.js';
-import type { Outcome } from '../ca/rotation/rotate.js';
-import { vetSuccessor } from '../ca/rotation/successor.js';
+import { previewRotation, type RotationAction, type RotationResult, rotate, showRotation } from '../admin/rotation.js';
 import { NeedsOperator } from '../runtime/errors.js';
 import { type JsonOption, jsonOption, withCore } from './options.js';
 import { report } from './output.js';
 import { addEmergency } from './rotate-emergency.js';
-import { describeRotation, type RotationStatus, rotationStatus } from './rotate-status.js';
+import { describeRotation } from './rotate-status.js';
 
 const DONE = {
   start: 'Started a rotation: the new root is being handed out, and the old one still signs.',
@@ -17,90 +14,48 @@ const DONE = {
   emergency: 'Replaced the root.',
 };
 
-type Options = JsonOption & { dryRun?: boolean };
+const NOT_DONE = {
+  step: 'Nothing is due.',
+  start: 'A rotation is already under way.',
+  abort: 'There is no rotation to abort.',
+};
 
-/** Prints where things stand after `outcome`, and gives the alarm if there is one. */
-async function show(
-  core: Core,
-  { took, record }: Outcome,
-  options: Options,
-  otherwise?: string,
-): Promise<string | undefined> {
-  const status = await rotationStatus(core, record);
-  const headline = took ? DONE[took] : otherwise;
-  report(options, { took: took ?? null, ...status }, () => [
-    ...(headline ? [headline] : []),
-    ...describeRotation(status, core.clock()),
-  ]);
-  return status.alarm;
+function headlineOf({ took, would }: RotationResult, action: RotationAction): string {
+  if (would === undefined) return took ? DONE[took] : NOT_DONE[action];
+  return would ? `Would ${would}. Nothing was changed.` : 'Would do nothing.';
 }
 
 /** `--json` and `--dry-run` belong to `rotate`, and hold for its subcommands too. */
-function action(
-  work: (core: Core, options: Options) => Promise<unknown>,
-): (own: object, command: Command) => Promise<void> {
-  return async (_own, command) => void (await withCore(command, (core) => work(core, command.optsWithGlobals())));
-}
-
-async function dryRun(
-  core: Core,
-  options: Options,
-  would: (status: RotationStatus) => string | undefined,
-): Promise<string | undefined> {
-  const record = await requireRecord(core);
-  const status = await rotationStatus(core, record);
-  const step = would(status);
-  if (step === 'start') await vetSuccessor(core, record);
-  const headline = step ? `Would ${step}. Nothing was changed.` : 'Would do nothing.';
-  report(options, { took: null, would: step ?? null, ...status }, () => [
-    headline,
-    ...describeRotation(status, core.clock()),
-  ]);
-  return status.alarm;
+function taking(action: RotationAction): (own: object, command: Command) => Promise<void> {
+  return (_own, command) =>
+    withCore(command, async (core) => {
+      const options = command.optsWithGlobals<JsonOption & { dryRun?: boolean }>();
+      const result = await (options.dryRun ? previewRotation : rotate)(core, action);
+      report(options, result, () => [headlineOf(result, action), ...describeRotation(result, core.clock())]);
+      if (result.alarm && action !== 'abort') throw new NeedsOperator(result.alarm);
+    });
 }
 
 export function addRotate(program: Command): void {
-  const rotate = program
+  const parent = program
     .command('rotate')
     .description('take the step of a root rotation that is due, if one is; safe to run from cron')
     .option('--dry-run', 'say what would be done, and change nothing')
     .addOption(jsonOption())
-    .action(
-      action(async (core, options) => {
-        const alarm = options.dryRun
-          ? await dryRun(core, options, ({ next }) => (next.due ? next.step : undefined))
-          : await show(core, await core.rotation.step(), options, 'Nothing is due.');
-        if (alarm) throw new NeedsOperator(alarm);
-      }),
-    );
+    .action(taking('step'));
 
-  rotate
-    .command('start')
-    .description('start a rotation now, whatever the schedule says')
-    .action(
-      action(async (core, options) => {
-        const alarm = options.dryRun
-          ? await dryRun(core, options, ({ phase }) => (phase === 'stable' ? 'start' : undefined))
-          : await show(core, await core.rotation.start(), options, 'A rotation is already under way.');
-        if (alarm) throw new NeedsOperator(alarm);
-      }),
-    );
+  parent.command('start').description('start a rotation now, whatever the schedule says').action(taking('start'));
 
-  rotate
+  parent
     .command('status')
     .description('show the phase, the next step, and what it waits for')
-    .action(action(async (core, options) => show(core, { record: await requireRecord(core) }, options)));
-
-  rotate
-    .command('abort')
-    .description('go back to the old root, without a failed handshake')
-    .action(
-      action(async (core, options) =>
-        options.dryRun
-          ? dryRun(core, options, ({ phase, aborted }) => (phase === 'stable' || aborted ? undefined : 'abort'))
-          : show(core, await core.rotation.abort(), options, 'There is no rotation to abort.'),
+    .action((_own, command: Command) =>
+      withCore(command, async (core) =>
+        report(command.optsWithGlobals(), await showRotation(core), (status) => describeRotation(status, core.clock())),
       ),
     );
 
-  addEmergency(rotate);
+  parent.command('abort').description('go back to the old root, without a failed handshake').action(taking('abort'));
+
+  addEmergency(parent);
 }

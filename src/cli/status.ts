@@ -1,4 +1,5 @@
 import type { Command } from 'commander';
+import { summarise } from '../admin/certificate-summary.js';
 import type { Core } from '../app/core.js';
 import { requireRecord, sourcesOf } from '../ca/context.js';
 import { readIssuerNotes } from '../ca/issuers/issuer-notes.js';
@@ -8,7 +9,7 @@ import { type Certificate, readCertificates } from '../pki/certificate.js';
 import { explain } from '../runtime/errors.js';
 import { formatTime } from '../runtime/time.js';
 import { type JsonOption, jsonOption, withCore } from './options.js';
-import { describeCertificate, report, summarise, table, when } from './output.js';
+import { describeCertificate, report, table, when } from './output.js';
 
 export function addStatus(program: Command): void {
   program

@@ -17,7 +17,6 @@ const plugged = makeCa({}, makeCa({}, makeCa()));
 const INTERMEDIATE = { authority: { mode: 'intermediate' } };
 
 const importFiles = (core, files, leafTtl = DAY) => importIstio(core, { directory: scratch(files), leafTtl });
-const rootsOf = (outcome) => outcome.record.current.roots.map(({ pem }) => pem);
 
 /** A key store like a KMS: no key enters it or leaves it. */
 function sealedKeyStore() {
@@ -79,7 +78,9 @@ describe('import istio', () => {
   test('takes the root that istiod renewed, not the stale copy beside it, and keeps other roots', async () => {
     const [stale, other] = [istiodRoot({ name: 'istiod', key: root.key, days: 1 }), makeCa()];
     const files = { ...istioCaSecret(root), 'root-cert.pem': stale.cert + other.cert };
-    expect(rootsOf(await importFiles(await openTestCore(), files))).toEqual([root.cert, other.cert]);
+    const core = await openTestCore();
+    await importFiles(core, files);
+    expect((await readRecord(core)).current.roots.map(({ pem }) => pem)).toEqual([root.cert, other.cert]);
   });
 
   test("makes a rotation wait for istiod's leaves, and again from a later run", async () => {

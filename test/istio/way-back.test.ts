@@ -35,5 +35,5 @@ test.each([
   const svid = await agent.svid();
   expect(opensslVerify(writeCertificates(svid.chain.slice(0, 1)), root)).toBe('OK');
   expect(svid.roots).toHaveLength(count);
-  expect(writeCertificates(svid.roots)).toBe(writeCertificates(roots));
+  expect(svid.roots.map(({ fingerprint }) => fingerprint)).toEqual(roots.map(({ sha256 }) => sha256));
 });

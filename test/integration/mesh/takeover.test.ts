@@ -130,8 +130,8 @@ describe('import istio', () => {
     await createSecret(mesh.istio, 'cacerts', cacerts(plugged));
     const core = await openTestCore(mesh.settings);
     await expect(importIstio(core, IF_NEEDED)).rejects.toThrow('istiod is not signing with it');
-    const outcome = await importIstio(core, { leafTtl: DAY, secret: 'istio-ca-secret' });
-    expect(outcome?.record.current.roots.map(({ pem }) => pem)).toEqual([root.cert]);
+    await importIstio(core, { leafTtl: DAY, secret: 'istio-ca-secret' });
+    expect((await readRecord(core))?.current.roots.map(({ pem }) => pem)).toEqual([root.cert]);
   });
 });
 

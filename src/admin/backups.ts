@@ -1,0 +1,46 @@
+import { requireRecord } from '../ca/context.js';
+import { AUTHORITY_NAME, authorityCodec, generationsOf, rootsOf } from '../ca/record.js';
+import { formatTime } from '../runtime/time.js';
+import { type Backup, writeBackup } from './backup/backup-file.js';
+import { migrate } from './backup/migrate.js';
+import { restore } from './backup/restore.js';
+import type { StoredCa } from './backup/snapshot.js';
+import { summarise } from './certificate-summary.js';
+
+interface LedgerChoice {
+  /** False leaves the ledger behind. */
+  readonly ledger: boolean;
+}
+
+export async function backUp(
+  ca: StoredCa,
+  { file, passphrase }: { readonly file: string; readonly passphrase?: string },
+) {
+  const { snapshot, certificates } = await writeBackup(ca, file, passphrase);
+  const staying = snapshot.keys.filter(({ privateKey }) => !privateKey);
+  const supplied = generationsOf(authorityCodec.decode(AUTHORITY_NAME, snapshot.authority)).some(({ held }) => !held);
+  const encrypted = passphrase !== undefined;
+  const keys = snapshot.keys.length - staying.length;
+  const leftOut = [
+    ...staying.map(({ reference, store }) => `key ${reference}, which cannot leave its ${store} key store`),
+    ...(supplied ? ['the CA files or the upstream that the configuration names'] : []),
+  ];
+  const warnings =
+    !encrypted && keys > 0 ? ['whoever reads this file has the CA key. To encrypt it, give --passphrase-file'] : [];
+  return { file, encrypted, records: snapshot.records.length + 1, keys, certificates, leftOut, warnings };
+}
+
+/** If the backup has been restored here already, `changed` is false and there are no counts. */
+export async function restoreBackup(target: StoredCa, backup: Backup, { ledger }: LedgerChoice) {
+  const restored = await restore(target, ledger ? backup : { ...backup, ledger: () => [] });
+  const record = await requireRecord(target);
+  const takenAt = formatTime(backup.snapshot.takenAt);
+  const roots = rootsOf(...generationsOf(record)).map(summarise);
+  return { changed: restored !== undefined, takenAt, ...restored, phase: record.phase, roots };
+}
+
+/** If the CA has been migrated here already, `changed` is false and there are no counts. */
+export async function migrateCa(source: StoredCa, target: StoredCa, { ledger }: LedgerChoice) {
+  const counts = await migrate(ledger ? source : { ...source, ledger: undefined }, target);
+  return { changed: counts !== undefined, ...counts };
+}

@@ -1,0 +1,9 @@
+import { type CaContext, requireRecord } from '../ca/context.js';
+import { spiffeBundleOf, trustOf } from '../ca/trust.js';
+import type { Using } from './context.js';
+
+/** The roots that are handed out, as PEM and as a SPIFFE bundle. */
+export async function trustBundle(context: CaContext & Using<'config'>): Promise<{ pem: string; spiffe: object }> {
+  const trust = trustOf(await requireRecord(context));
+  return { pem: trust.rootsPem, spiffe: spiffeBundleOf(trust, context.config.rotation.minWait) };
+}

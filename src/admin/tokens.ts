@@ -1,0 +1,57 @@
+import { type CaContext, ensureRecord, readRecord } from '../ca/context.js';
+import { generationsOf } from '../ca/record.js';
+import { trustOf } from '../ca/trust.js';
+import { createJoinToken, isExposed, joinTokens, stateOf } from '../enrolment/join-tokens.js';
+import { type SpiffeId, trustDomainOf } from '../pki/spiffe-id.js';
+import { parseJoinToken } from '../protocol/join-token.js';
+import { UsageError } from '../runtime/errors.js';
+import { formatTime, HOUR } from '../runtime/time.js';
+import type { Using } from './context.js';
+
+export interface TokenRequest {
+  readonly id: SpiffeId;
+  readonly ttl?: number;
+  readonly uses?: number;
+}
+
+export async function createToken(context: CaContext & Using<'config'>, { id, ttl = HOUR, uses = 1 }: TokenRequest) {
+  const { trustDomain, config, store, clock } = context;
+  if (trustDomainOf(id) !== trustDomain) throw new UsageError(`${id} is outside trust domain ${trustDomain}`);
+  if (id === config.server.id) throw new UsageError(`${id} is the CA's own identity; choose another`);
+  const notes: string[] = [];
+  if (!config.verifiers.some(({ type }) => type === 'join-token')) {
+    notes.push('this configuration has no join-token verifier, and the token is of no use without one');
+  }
+  if (!(await readRecord(context))) notes.push('the store was empty, so the CA is being set up now');
+  const pins = generationsOf(await ensureRecord(context)).flatMap(({ anchors }) => anchors);
+  const createdAt = clock();
+  const token = await createJoinToken(store, { id, pins, createdAt, expiresAt: createdAt + ttl, uses });
+  return { token, name: parseJoinToken(token)?.name, id, uses, expiresAt: formatTime(createdAt + ttl), notes };
+}
+
+/** Oldest first, without their secrets. */
+export async function listTokens(context: CaContext) {
+  const record = await readRecord(context);
+  const trust = record && trustOf(record);
+  const stored = (await joinTokens(context.store).list()).sort((a, b) => a.value.createdAt - b.value.createdAt);
+  return stored.map(({ name, value }) => ({
+    name,
+    id: value.id,
+    state: trust && isExposed(value, trust) ? 'revoked' : stateOf(value, context.clock()),
+    used: value.spentBy.length,
+    uses: value.uses,
+    expiresAt: formatTime(value.expiresAt),
+  }));
+}
+
+/** `text` is a token's name, or the whole token. */
+export async function revokeToken({ store }: Using<'store'>, text: string): Promise<{ name: string }> {
+  const name = parseJoinToken(text)?.name ?? text.trim().toLowerCase();
+  if (!/^[0-9a-f]{16}$/.test(name))
+    throw new UsageError('give a whole join token, or its name from `castellan token list`');
+  await joinTokens(store).update(name, (stored) => {
+    if (!stored) throw new Error(`there is no join token ${name}`);
+    return { ...stored, revoked: true };
+  });
+  return { name };
+}
