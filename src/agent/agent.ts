@@ -18,7 +18,7 @@ import { type FederatedRoots, followFederation } from './identity/federated.js';
 import { type Feed, newFeed } from './identity/feed.js';
 import { asSvid, followMount } from './identity/mounted.js';
 import { reloadOnChange } from './identity/reload.js';
-import { keepEnrolled } from './identity/renewal.js';
+import { keepEnrolled, type RenewalLoop } from './identity/renewal.js';
 import { agentPages } from './pages.js';
 import { resolvePermissions } from './permissions.js';
 import { type AgentSettings, conflictIn } from './settings.js';
@@ -32,6 +32,8 @@ export interface RunningAgent {
   readonly httpAddress?: string;
   /** Resolves, with the cause, if the first enrolment is refused for good. */
   readonly refused: Promise<unknown>;
+  /** Reads the token and CA files now, and tries a failed renewal again without waiting. */
+  reread(): void;
   stop(): Promise<void>;
 }
 
@@ -63,7 +65,7 @@ export function startAgent(
       giveUp = resolve;
     });
 
-    if (out) await followCa(settings, out, { identity, federated, context, cleanup, giveUp });
+    const renewal = out ? await followCa(settings, out, { identity, federated, context, cleanup, giveUp }) : undefined;
     if (mounted) cleanup.add(await followMount({ directory: mounted, feed: identity, accept: asSvid }, context));
     const secrets = out || mounted ? workloadSecrets(identity) : [];
     for (const [name, directory] of Object.entries(gateways)) {
@@ -83,11 +85,12 @@ export function startAgent(
     if (reload) cleanup.add(reloadOnChange(reload, identity, context));
 
     cleanup.add(() => stopping.abort());
-    return { identity, httpAddress: http && formatAddress(http.address), refused, stop: cleanup.run };
+    const reread = (): void => renewal?.reread();
+    return { identity, httpAddress: http && formatAddress(http.address), refused, reread, stop: cleanup.run };
   });
 }
 
-async function followCa(settings: AgentSettings, directory: string, parts: Parts): Promise<void> {
+async function followCa(settings: AgentSettings, directory: string, parts: Parts): Promise<RenewalLoop> {
   const { servers = [], caFile, files = {} } = settings;
   const { identity, federated, context, cleanup, giveUp } = parts;
   const { log, problems, signal } = context;
@@ -108,7 +111,9 @@ async function followCa(settings: AgentSettings, directory: string, parts: Parts
 
   const enrolment = enrolmentOf({ ...settings, servers, caRoots, signal }, out);
   if (settings.workloadApi) cleanup.add(await followFederation({ enrolment, directory, identity, federated }, context));
-  cleanup.add(keepEnrolled({ enrolment, resumed, publish: identity.set, giveUp }, context));
+  const renewal = keepEnrolled({ enrolment, resumed, publish: identity.set, giveUp }, context);
+  cleanup.add(renewal.stop);
+  return renewal;
 }
 
 /** The file is read at each use, so new roots can be put there. If it goes bad, the last good ones stay. */

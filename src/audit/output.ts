@@ -3,22 +3,39 @@ import { dirname } from 'node:path';
 import { type LineOutput, lineOutput } from '../runtime/line-output.js';
 import type { Problems } from '../runtime/problems.js';
 
+const reopeners = new Set<() => void>();
+
+/** Opens each audit file of this process anew, for one that has been renamed. If that fails, the old one stays in use. */
+export function reopenAuditFiles(): void {
+  for (const reopen of reopeners) reopen();
+}
+
 /**
  * `file`, or else standard output. A log that cannot be written is reported as a problem and does not stop the mesh:
  * the ledger is the record that issuance waits for.
  */
 export function openAuditOutput(file: string | undefined, problems: Problems): LineOutput {
   // Asking for process.stdout puts a pipe in non-blocking mode, so a reader that stalls cannot stall us.
-  const output = file === undefined ? (process.stdout.fd ?? 1) : openFile(file);
-  const lines = lineOutput(output, (cause) =>
-    cause ? problems.report('audit', new Error('cannot write the audit log', { cause })) : problems.clear('audit'),
+  let output = file === undefined ? (process.stdout.fd ?? 1) : openFile(file);
+  const lines = lineOutput(
+    () => output,
+    (cause) =>
+      cause ? problems.report('audit', new Error('cannot write the audit log', { cause })) : problems.clear('audit'),
   );
   let open = true;
+  function reopen(): void {
+    if (file === undefined) return;
+    const previous = output;
+    output = openFile(file);
+    closeSync(previous);
+  }
+  reopeners.add(reopen);
   return {
     // A descriptor that has been closed may come to stand for another file.
     write: (text) => open && lines.write(text),
     async finish() {
       open = false;
+      reopeners.delete(reopen);
       await lines.finish();
       if (file !== undefined) closeSync(output);
     },

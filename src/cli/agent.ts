@@ -1,11 +1,13 @@
-import { resolve } from 'node:path';
+import { dirname, resolve } from 'node:path';
 import type { Command } from 'commander';
+import { z } from 'zod';
 import { type AgentSettings, agentSettings } from '../agent/settings.js';
 import { parseSettings, readSettings } from '../config/parse.js';
 import { createLog } from '../runtime/log.js';
 import { HOUR } from '../runtime/time.js';
+import { warnOfChangedSettings } from './changed-settings.js';
 import { addEnrollFlags, cloudCredentialOf, type EnrollFlags, readText } from './enroll-options.js';
-import { untilSignal } from './signals.js';
+import { onHangup, untilSignal } from './signals.js';
 
 interface Flags extends EnrollFlags {
   readonly config?: string;
@@ -22,7 +24,9 @@ export function addAgent(program: Command): void {
     .option('--workload-api-socket <path>', 'serve the SPIFFE Workload API on this Unix socket')
     .addHelpText('after', "\nHere --config names the agent's own settings, and $CASTELLAN_CONFIG is not read.")
     .action(async () => {
-      const settings = settingsOf(command.optsWithGlobals<Flags>());
+      const flags = command.optsWithGlobals<Flags>();
+      const written = flags.config === undefined ? {} : readSettings(z.unknown(), flags.config);
+      const settings = settingsOf(flags, written);
       const log = createLog(settings.log?.level ?? 'info');
       const stopped = untilSignal();
       const { startAgent } = await import('../agent/agent.js');
@@ -31,6 +35,11 @@ export function addAgent(program: Command): void {
         { sds: settings.sds?.socket, workloadApi: settings.workloadApi?.socket, http: agent.httpAddress },
         'started',
       );
+      onHangup(() => {
+        log.info({ signal: 'SIGHUP' }, 'rereading the token and CA files');
+        agent.reread();
+        warnOfChangedSettings(flags.config, written, log);
+      });
       // An agent that only writes files has no listener to keep the process alive.
       const alive = setInterval(() => {}, HOUR);
       try {
@@ -44,9 +53,9 @@ export function addAgent(program: Command): void {
 }
 
 /** The file's settings, with the flags laid over them. */
-function settingsOf(flags: Flags): AgentSettings {
+function settingsOf(flags: Flags, written: unknown): AgentSettings {
   const { config, server: servers, serverName, caFile, out, keyType, ttl, mounted } = flags;
-  const file = config === undefined ? {} : readSettings(agentSettings, config);
+  const file = config === undefined ? {} : parseSettings(agentSettings, written, config, dirname(config));
   const socket = (path: string | undefined) => (path === undefined ? undefined : { socket: path });
   const sockets = { sds: socket(flags.sdsSocket), workloadApi: socket(flags.workloadApiSocket) };
   const given = { servers, serverName, caFile, out, keyType, mounted, ...sockets };

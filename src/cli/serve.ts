@@ -2,13 +2,16 @@ import { dirname, resolve } from 'node:path';
 import type { Command } from 'commander';
 import { z } from 'zod';
 import { collectGarbageSooner } from '../app/heap.js';
+import { reopenAuditFiles } from '../audit/output.js';
 import { parseSettings, readSettings } from '../config/parse.js';
 import { type Config, configSchema } from '../config/schema.js';
 import { workerCount } from '../config/workers.js';
 import { formatAddress, parseAddress } from '../runtime/address.js';
-import { createLog } from '../runtime/log.js';
+import { explain } from '../runtime/errors.js';
+import { createLog, type Log } from '../runtime/log.js';
+import { warnOfChangedSettings } from './changed-settings.js';
 import { configFileOf } from './options.js';
-import { untilSignal } from './signals.js';
+import { onHangup, untilSignal } from './signals.js';
 
 export function addServe(program: Command): void {
   program
@@ -23,6 +26,10 @@ export function addServe(program: Command): void {
       const workers = workerCount(config.server.workers);
       const log = createLog(config.log.level);
       const stopped = untilSignal();
+      onHangup(() => {
+        reopenAudit(config, log);
+        warnOfChangedSettings(file, settings, log);
+      });
       collectGarbageSooner();
       const ca = await (workers === 1
         ? (await import('../app/serve.js')).serve(config, { log })
@@ -33,6 +40,16 @@ export function addServe(program: Command): void {
       log.info({ signal: await stopped }, 'draining');
       await ca.stop();
     });
+}
+
+/** Certificate, key and token files need no signal: they are watched, or read at each use. */
+function reopenAudit({ audit: { file } }: Config, log: Log): void {
+  try {
+    reopenAuditFiles();
+    log.info({ signal: 'SIGHUP', file }, file ? 'reopened the audit file' : 'there is no audit file to reopen');
+  } catch (error) {
+    log.error({ signal: 'SIGHUP', cause: explain(error) }, 'audit lines still go to the file that was open');
+  }
 }
 
 function howToEnrol(address: string, { server, trustDomain }: Config, file: string | undefined): string {

@@ -10,3 +10,25 @@ export function untilSignal(): Promise<NodeJS.Signals> {
     for (const name of SIGNALS) process.on(name, onSignal);
   });
 }
+
+let heldHangup = false;
+function hold(): void {
+  heldHangup = true;
+}
+
+/** Keeps SIGHUP from ending the process, until `onHangup` or `releaseHangups` says what it means. */
+export function holdHangups(): void {
+  process.on('SIGHUP', hold);
+}
+
+/** Runs `task` at each SIGHUP, and now if one has been held. */
+export function onHangup(task: () => void): void {
+  process.on('SIGHUP', task).off('SIGHUP', hold);
+  if (heldHangup) task();
+}
+
+/** Lets SIGHUP end the process again, as it should end a command whose terminal has closed. */
+export function releaseHangups(): void {
+  process.off('SIGHUP', hold);
+  if (heldHangup) process.kill(process.pid, 'SIGHUP');
+}

@@ -20,7 +20,7 @@ const LONGEST_FINISH = 5 * SECOND;
  * What a full disk or a full pipe does not take is kept, up to a limit, and written once there is room. Past the limit
  * only whole lines are lost. pino's own destination will not do: once its backlog is full it never writes again.
  */
-export function lineOutput(descriptor: number, observe: Observer = () => {}): LineOutput {
+export function lineOutput(descriptor: number | (() => number), observe: Observer = () => {}): LineOutput {
   const backlog: Buffer[] = [];
   let bytes = 0;
   let slowReader = false;
@@ -30,7 +30,7 @@ export function lineOutput(descriptor: number, observe: Observer = () => {}): Li
     clearTimeout(retry);
     try {
       for (let [next] = backlog; next; [next] = backlog) {
-        const written = writeSync(descriptor, next);
+        const written = writeSync(typeof descriptor === 'number' ? descriptor : descriptor(), next);
         bytes -= written;
         if (written === next.length) backlog.shift();
         else backlog[0] = next.subarray(written);

@@ -17,8 +17,14 @@ export interface Renewal {
   giveUp(error: unknown): void;
 }
 
+export interface RenewalLoop {
+  /** Looks for new roots now and, if the last attempt failed, makes the next without waiting. */
+  reread(): void;
+  readonly stop: Stop;
+}
+
 /** Enrols if need be, and from then on renews at about half life. */
-export function keepEnrolled({ enrolment, resumed, publish, giveUp }: Renewal, context: AgentContext): Stop {
+export function keepEnrolled({ enrolment, resumed, publish, giveUp }: Renewal, context: AgentContext): RenewalLoop {
   const { clock, repeat, log, problems, signal } = context;
   let held = resumed;
   let failures = 0;
@@ -62,5 +68,11 @@ export function keepEnrolled({ enrolment, resumed, publish, giveUp }: Renewal, c
   if (held && held.chain[0].notAfter > clock()) publish(held);
   const delay = held ? announce('resumed', held, timeToRenewalOnResume(held.chain[0], clock())) : 0;
   const stops = [schedule(context, delay, renew, () => urgent), repeat(2 * SECOND, noticeNewRoots)];
-  return async () => void (await Promise.all(stops.map((stop) => stop())));
+  return {
+    reread() {
+      urgent ||= failures > 0;
+      void noticeNewRoots();
+    },
+    stop: async () => void (await Promise.all(stops.map((stop) => stop()))),
+  };
 }

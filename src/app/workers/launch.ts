@@ -13,6 +13,8 @@ export interface WorkerProcess {
   /** Gives the cause, once the process has ended and its last audit line has been passed on. */
   readonly ended: Promise<Error>;
   serving(): boolean;
+  /** The signal that ended it, if one has. */
+  endedBy(): NodeJS.Signals | null;
   kill(): void;
 }
 
@@ -77,5 +79,14 @@ export function launchWorker({ settings, totals, audit }: PrimaryServices): Work
     },
   });
   const { id, process: child } = worker;
-  return { id, pid: child.pid, ask, started, ended, serving: () => serving, kill: () => void child.kill('SIGKILL') };
+  return {
+    id,
+    pid: child.pid,
+    ask,
+    started,
+    ended,
+    serving: () => serving,
+    endedBy: () => child.signalCode,
+    kill: () => void child.kill('SIGKILL'),
+  };
 }

@@ -52,6 +52,18 @@ export async function startWorkerPool(options: WorkerPoolOptions): Promise<Worke
     return worker;
   }
 
+  /** A worker cannot ignore SIGHUP until it has loaded. One that a signal to the whole group ends is launched again. */
+  async function launchServing(): Promise<WorkerProcess> {
+    const worker = launch();
+    try {
+      await worker.started;
+      return worker;
+    } catch (error) {
+      if (worker.endedBy() !== 'SIGHUP' || stopping.signal.aborted) throw error;
+      return launchServing();
+    }
+  }
+
   /** Workers that ask for port 0 share one port only while one of them holds it. After that they must name it. */
   function keepPort(address: string): void {
     if (port !== 0 || serving().length > 0) return;
@@ -85,10 +97,10 @@ export async function startWorkerPool(options: WorkerPoolOptions): Promise<Worke
 
   try {
     // One goes first, so that what is wrong with the set-up is said once, and a new CA is made once.
-    const { address, paths } = await launch().started;
-    const workers = [...alive, ...Array.from({ length: size - 1 }, launch)];
-    await Promise.all(workers.map(({ started }) => started));
-    for (const worker of workers) void keepReplacing(worker, address);
+    const first = await launchServing();
+    const { address, paths } = await first.started;
+    const others = await Promise.all(Array.from({ length: size - 1 }, launchServing));
+    for (const worker of [first, ...others]) void keepReplacing(worker, address);
     return { address, paths, serving, restarts: () => restarts, stop };
   } catch (error) {
     await stop();

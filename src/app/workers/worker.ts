@@ -24,6 +24,8 @@ const stopped = new Promise<void>((resolve) => {
 });
 // A terminal or systemd signals every process at once. Only the primary takes a second signal to mean "now".
 process.on('SIGTERM', stop).on('SIGINT', stop);
+// The audit file, which this reopens, is the primary's.
+process.on('SIGHUP', () => {});
 
 let pages: Routes = {};
 const metrics = createMetrics();

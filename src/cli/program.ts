@@ -1,0 +1,72 @@
+import { Command, CommanderError } from 'commander';
+import { explain, NeedsOperator, UsageError } from '../runtime/errors.js';
+import { VERSION } from '../runtime/package.js';
+import { addAgent } from './agent.js';
+import { addBackup } from './backup.js';
+import { addBundle } from './bundle.js';
+import { addCerts } from './certs.js';
+import { addCheck } from './check.js';
+import { addEnroll } from './enroll.js';
+import { addIntermediate } from './intermediate.js';
+import { addExport, addImport } from './istio.js';
+import { addMachines } from './machines.js';
+import { addMigrate } from './migrate.js';
+import { printable } from './output.js';
+import { addRevoke } from './revoke.js';
+import { addRotate } from './rotate.js';
+import { addServe } from './serve.js';
+import { releaseHangups } from './signals.js';
+import { addStatus } from './status.js';
+import { addToken } from './token.js';
+
+const COMMANDS = [
+  addServe,
+  addCheck,
+  addStatus,
+  addBundle,
+  addCerts,
+  addToken,
+  addEnroll,
+  addAgent,
+  addMachines,
+  addRevoke,
+  addRotate,
+  addIntermediate,
+  addImport,
+  addExport,
+  addBackup,
+  addMigrate,
+];
+
+const program = new Command('castellan')
+  .description('A certificate and registration authority for SPIFFE workloads')
+  .version(VERSION)
+  .option('-c, --config <file>', 'the configuration, in YAML or JSON (default: $CASTELLAN_CONFIG, or all defaults)')
+  .configureHelp({ showGlobalOptions: true })
+  .addHelpText(
+    'after',
+    '\nExit codes: 0 done or nothing due, 1 failed, 2 bad usage or configuration, 3 needs a person.',
+  )
+  .hook('preAction', (_program, command) => {
+    if (!['serve', 'agent'].includes(command.name())) releaseHangups();
+  })
+  .exitOverride();
+for (const add of COMMANDS) add(program);
+
+// A reader such as `head` may close the pipe before we have finished, which is no failure of ours.
+process.stdout.on('error', () => {});
+
+try {
+  await program.parseAsync();
+} catch (error) {
+  // Commander has already said what was wrong.
+  if (!(error instanceof CommanderError))
+    console.error(`castellan: ${explain(error).split('\n').map(printable).join('\n')}`);
+  process.exitCode = exitCodeOf(error);
+}
+
+function exitCodeOf(error: unknown): number {
+  if (error instanceof CommanderError) return error.exitCode === 0 ? 0 : 2;
+  if (error instanceof UsageError) return 2;
+  return error instanceof NeedsOperator ? 3 : 1;
+}
