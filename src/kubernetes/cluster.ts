@@ -32,6 +32,8 @@ export interface Cluster {
   get<T>(path: string, call?: Call): Promise<T | undefined>;
   /** Hands over each line of JSON as it arrives, until the server ends the answer. `opened` comes first. */
   stream<T>(path: string, call: Call, listener: { opened?(): void; item(item: T): void }): Promise<void>;
+  /** The API server's clock, to the second. */
+  now(): Promise<number>;
   close(): void;
 }
 
@@ -122,6 +124,7 @@ export function connect(access: Access, options: ClusterOptions): Cluster {
           response.destroy();
         }
       }),
+    now: () => exchange('GET', '/version', {}, async (response) => Date.parse(response.resume().headers.date ?? '')),
     close: sessions.close,
   };
 }

@@ -73,6 +73,7 @@ export function kubernetesStore(cluster: Cluster): Store {
       const secrets = await list<KubernetesObject>(cluster, collection, call);
       return [...new Set(secrets.flatMap(({ metadata }) => metadata.labels?.[KIND_LABEL] ?? []))];
     },
+    now: cluster.now,
     // The connection is shared, and is closed by whoever opened it.
     async close() {},
   };

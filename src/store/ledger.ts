@@ -45,6 +45,23 @@ export interface Holder {
 
 export const SCAN_BATCH = 1000;
 
+/** What {@link Ledger.probe} inserts and deletes in one transaction. */
+export const PROBE_ENTRY: LedgerEntry = {
+  serial: 'probe',
+  id: '',
+  hosts: [],
+  issuedAt: 0,
+  notAfter: 0,
+  keyType: '',
+  keyHash: '',
+  lineage: '',
+  issuerKeyId: '',
+  epoch: 0,
+  verifier: '',
+  principal: '',
+  requestId: '',
+};
+
 export interface Ledger {
   /** Resolves once all of `entries` would survive a power cut. They are kept all together or not at all. */
   append(entries: readonly LedgerEntry[]): Promise<void>;
@@ -56,6 +73,10 @@ export interface Ledger {
   scan(): AsyncIterable<LedgerEntry[]>;
   /** Deletes up to `limit` entries that expired before `time`, and says how many. */
   prune(time: number, limit: number): Promise<number>;
+  /** Commits a write that leaves no entry, and so throws if an append would. */
+  probe(): Promise<void>;
+  /** As `Store.verify`. */
+  verify?(): Promise<void>;
   close(): Promise<void>;
 }
 

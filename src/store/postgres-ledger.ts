@@ -1,5 +1,5 @@
 import type { Secret } from '../runtime/settings.js';
-import { type Holder, type Ledger, type LedgerEntry, type LedgerQuery, SCAN_BATCH } from './ledger.js';
+import { type Holder, type Ledger, type LedgerEntry, type LedgerQuery, PROBE_ENTRY, SCAN_BATCH } from './ledger.js';
 import { openDatabase, type Query } from './postgres-database.js';
 
 // As in SQLite, every index grows at one end, and the rare search by identity scans.
@@ -75,6 +75,11 @@ export async function postgresLedger(url: Secret): Promise<Ledger> {
       }
     },
     prune: async (time, limit) => (await query(PRUNE, [time, limit])).length,
+    probe: () =>
+      patiently(async (inTransaction) => {
+        const [row] = await inTransaction<Row>(`${INSERT} RETURNING position`, [JSON.stringify([PROBE_ENTRY])]);
+        await inTransaction('DELETE FROM castellan_certificates WHERE position = $1', [row?.position]);
+      }),
     close,
   };
 }

@@ -30,6 +30,7 @@ export async function postgresStore(url: Secret): Promise<Store> {
     delete: async (kind, name, version) => (await query(DELETE, [kind, name, version])).length === 1,
     kinds: async () =>
       (await query<{ kind: string }>('SELECT DISTINCT kind FROM castellan_records')).map(({ kind }) => kind),
+    now: async () => Number((await query<{ now: Date }>('SELECT clock_timestamp() AS now'))[0]?.now),
     close,
   };
 }

@@ -20,6 +20,8 @@ export interface Storage {
 
 export interface StorageContext extends KubernetesContext {
   readonly dataDir: string;
+  /** Hears that a database file was removed or replaced while in use. */
+  onLoss?(part: 'store' | 'ledger', what: string): void;
 }
 
 export async function openStorage(settings: z.output<typeof storeSettings>, context: StorageContext): Promise<Storage> {
@@ -30,8 +32,11 @@ export async function openStorage(settings: z.output<typeof storeSettings>, cont
         import('./sqlite-ledger.js'),
       ]);
       // Two files, so that a busy ledger never makes a token or a rotation step wait for its lock.
-      const store = await sqliteStore(join(context.dataDir, 'state.db'));
-      return withLedger(store, sqliteLedger(join(context.dataDir, 'ledger.db')));
+      const store = await sqliteStore(join(context.dataDir, 'state.db'), (what) => context.onLoss?.('store', what));
+      return withLedger(
+        store,
+        sqliteLedger(join(context.dataDir, 'ledger.db'), (what) => context.onLoss?.('ledger', what)),
+      );
     }
     case 'postgres': {
       const [{ postgresStore }, { postgresLedger }] = await Promise.all([

@@ -5,15 +5,29 @@ import Database from 'better-sqlite3';
 import { pendingMigrations } from './migrations.js';
 
 const BUSY_TIMEOUT = 5000;
+const BUSY_PAUSE = 25;
+
+/** {@link connect}, again if need be: of two processes that switch to WAL at once, SQLite fails one without waiting. */
+export async function openDatabase(file: string, migrations: readonly string[]): Promise<Database.Database> {
+  const deadline = performance.now() + BUSY_TIMEOUT;
+  for (;;) {
+    try {
+      return connect(file, migrations);
+    } catch (error) {
+      if (!isBusy((error as Error).cause) || performance.now() >= deadline) throw error;
+      await sleep(BUSY_PAUSE);
+    }
+  }
+}
 
 /** Opens a database that several processes may share, and brings it up to date. */
-export async function openDatabase(file: string, migrations: readonly string[]): Promise<Database.Database> {
+export function connect(file: string, migrations: readonly string[]): Database.Database {
   let database: Database.Database | undefined;
   try {
     mkdirSync(dirname(file), { recursive: true, mode: 0o700 });
     createPrivately(file);
     database = new Database(file, { timeout: BUSY_TIMEOUT });
-    await useWriteAheadLog(database);
+    database.pragma('journal_mode = WAL');
     database.pragma('synchronous = FULL');
     migrate(database, migrations);
     return database;
@@ -47,20 +61,6 @@ function createPrivately(file: string): void {
     closeSync(openSync(file, 'wx', 0o600));
   } catch (error) {
     if ((error as NodeJS.ErrnoException).code !== 'EEXIST') throw error;
-  }
-}
-
-/** When two processes make this switch at once, SQLite fails one of them without waiting. */
-async function useWriteAheadLog(database: Database.Database): Promise<void> {
-  const PAUSE = 25;
-  for (let waited = 0; ; waited += PAUSE) {
-    try {
-      database.pragma('journal_mode = WAL');
-      return;
-    } catch (error) {
-      if (!isBusy(error) || waited >= BUSY_TIMEOUT) throw error;
-      await sleep(PAUSE);
-    }
   }
 }
 

@@ -1,5 +1,5 @@
-import { type Holder, type Ledger, type LedgerEntry, type LedgerQuery, SCAN_BATCH } from './ledger.js';
-import { openDatabase } from './sqlite-database.js';
+import { type Holder, type Ledger, type LedgerEntry, type LedgerQuery, PROBE_ENTRY, SCAN_BATCH } from './ledger.js';
+import { type OnLoss, openSqliteFile } from './sqlite-file.js';
 
 // Both indexes grow at one end, so an append costs the same in a large ledger as in a small one. An index on the
 // identity would dirty a page per certificate; the rare search by identity scans instead.
@@ -36,52 +36,45 @@ function toEntry({ position: _, ...row }: Row): LedgerEntry {
   return { ...row, hosts: row.hosts === '' ? [] : row.hosts.split(' ') };
 }
 
-export async function sqliteLedger(file: string): Promise<Ledger> {
-  const database = await openDatabase(file, MIGRATIONS);
-  const insert = database.prepare('INSERT INTO certificates VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)');
-  const insertAll = database.transaction((entries: readonly LedgerEntry[]) => {
-    for (const entry of entries) {
-      const { serial, id, hosts, issuedAt, notAfter, keyType, keyHash, lineage, issuerKeyId, epoch } = entry;
-      const certificate = [
-        serial,
-        id,
-        hosts.join(' '),
-        issuedAt,
-        notAfter,
-        keyType,
-        keyHash,
-        lineage,
-        issuerKeyId,
-        epoch,
-      ];
-      insert.run(certificate, entry.verifier, entry.principal, entry.requestId);
-    }
-  });
-  const last = database.prepare<[], number | null>('SELECT max(position) FROM certificates').pluck();
-  const between = database.prepare<unknown[], Row>(
-    `SELECT * FROM certificates WHERE position > ? AND position <= ? ORDER BY position LIMIT ${SCAN_BATCH}`,
-  );
-  const prune = database.prepare(
-    'DELETE FROM certificates WHERE position IN (SELECT position FROM certificates WHERE notAfter < ? LIMIT ?)',
-  );
+function toRow(entry: LedgerEntry): unknown[] {
+  const { serial, id, hosts, issuedAt, notAfter, keyType, keyHash, lineage, issuerKeyId, epoch } = entry;
+  const certificate = [serial, id, hosts.join(' '), issuedAt, notAfter, keyType, keyHash, lineage, issuerKeyId, epoch];
+  return [...certificate, entry.verifier, entry.principal, entry.requestId];
+}
 
+const INSERT = 'INSERT INTO certificates VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)';
+const BETWEEN = `SELECT * FROM certificates WHERE position > ? AND position <= ? ORDER BY position LIMIT ${SCAN_BATCH}`;
+const PRUNE =
+  'DELETE FROM certificates WHERE position IN (SELECT position FROM certificates WHERE notAfter < ? LIMIT ?)';
+
+export async function sqliteLedger(file: string, onLoss?: OnLoss): Promise<Ledger> {
+  const { statement, transaction, verify, close } = await openSqliteFile(file, MIGRATIONS, onLoss);
   return {
-    append: async (entries) => insertAll.immediate(entries),
+    append: async (entries) =>
+      transaction((prepared) => {
+        for (const entry of entries) prepared(INSERT).run(toRow(entry));
+      }),
     async find(query) {
       const sql = `SELECT * FROM certificates WHERE ${where(query)} ORDER BY position DESC LIMIT @limit`;
-      return database.prepare<object, Row>(sql).all(valuesOf(query)).map(toEntry);
+      return statement<Row>(sql).all(valuesOf(query)).map(toEntry);
     },
     async holders(query) {
       const sql = `SELECT id, count(*) AS count, max(notAfter) AS notAfter FROM certificates WHERE ${where(query)}
                    GROUP BY id ORDER BY 3 DESC, id LIMIT @limit`;
-      return database.prepare<object, Holder>(sql).all(valuesOf(query));
+      return statement<Holder>(sql).all(valuesOf(query));
     },
     async *scan() {
-      const end = last.get();
-      const after = (position = 0): Row[] => between.all(position, end);
+      const end = statement('SELECT max(position) FROM certificates').pluck().get();
+      const after = (position = 0): Row[] => statement<Row>(BETWEEN).all(position, end);
       for (let rows = after(); rows.length > 0; rows = after(rows.at(-1)?.position)) yield rows.map(toEntry);
     },
-    prune: async (time, limit) => prune.run(time, limit).changes,
-    close: async () => void database.close(),
+    prune: async (time, limit) => statement(PRUNE).run(time, limit).changes,
+    probe: async () =>
+      transaction((prepared) => {
+        const { lastInsertRowid } = prepared(INSERT).run(toRow(PROBE_ENTRY));
+        prepared('DELETE FROM certificates WHERE position = ?').run(lastInsertRowid);
+      }),
+    verify,
+    close,
   };
 }

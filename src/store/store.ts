@@ -21,5 +21,9 @@ export interface Store {
   delete(kind: string, name: string, version: string): Promise<boolean>;
   /** Every kind that has a record. */
   kinds(): Promise<string[]>;
+  /** The time by the store's own clock, at most a second slow. Absent where that clock is ours. */
+  now?(): Promise<number>;
+  /** Reads everything in search of damage, for `castellan check`. Absent where a database server sees to that. */
+  verify?(): Promise<void>;
   close(): Promise<void>;
 }

@@ -49,7 +49,7 @@ test('a newer schema is refused, and left as it is', async () => {
 test('a migration that fails half way changes nothing', async () => {
   const file = newFile();
   await rowsOf(file, [FIRST]);
-  await expect(rowsOf(file, [FIRST, SECOND, 'NOT SQL'])).rejects.toThrow();
+  await expect(rowsOf(file, [FIRST, SECOND, 'NOT SQL']).catch(explain)).resolves.toMatch(/near "NOT": syntax error/);
   expect(await rowsOf(file, [FIRST])).toEqual([{ a: 1 }]);
 });
 
