@@ -3,7 +3,7 @@ import { NeedsOperator } from '../runtime/errors.js';
 import { singleFlight } from '../runtime/once.js';
 import { formatTime, wholeSeconds } from '../runtime/time.js';
 import { type CaContext, ensureRecord, sourcesOf, updateRecord } from './context.js';
-import type { Approved, Issued, Issuer } from './issuers/issuer.js';
+import type { Approved, Issued, Issuer, LeafRequest } from './issuers/issuer.js';
 import { issuersOf } from './issuers/issuers.js';
 import { type AuthorityRecord, expiryOf, generationsOf, shareAnchor } from './record.js';
 import { anchorsAt, type Trust, trustOf } from './trust.js';
@@ -29,8 +29,8 @@ export interface Authority {
   notReadyReason(): string | undefined;
   /** Issues a leaf that a rotation will wait for. */
   issue(request: Approved): Promise<Grant>;
-  /** Issues the server's own leaf. It follows a rotation at once, so none waits for it. */
-  issueServing(request: Approved): Promise<Grant>;
+  /** Issues the server's own leaf, which policy would refuse. It follows a rotation at once, so none waits for it. */
+  issueServing(request: LeafRequest): Promise<Grant>;
   /** Follows the store. Like the next, it is called about once a second, and reports what goes wrong. */
   followRecord(): Promise<void>;
   /** Follows files and upstreams, and renews a delegated issuer. */
@@ -94,7 +94,7 @@ export async function openAuthority(context: CaContext): Promise<Authority> {
     }
   }
 
-  async function sign(request: Approved, from: AuthorityView, now: number, limit: number): Promise<Grant> {
+  async function sign(request: LeafRequest, from: AuthorityView, now: number, limit: number): Promise<Grant> {
     const { id, hosts, csr, lineage, ttl, certSigner } = request;
     const { issuer, trust } = from;
     const notAfter = wholeSeconds(Math.min(now + ttl, issuer?.notAfter ?? 0, limit));

@@ -1,5 +1,5 @@
 import type { Authority, Grant } from '../ca/authority.js';
-import type { Approved } from '../ca/issuers/issuer.js';
+import type { Approved, LeafRequest } from '../ca/issuers/issuer.js';
 import { readCsr, type VerifiedCsr } from '../pki/csr.js';
 import { PkiError } from '../pki/error.js';
 import { newLineage } from '../pki/serial.js';
@@ -41,7 +41,7 @@ export interface Pipeline {
   /** Throws only a `Refusal`. */
   request(requestId: string, request: CertificateRequest): Promise<Grant>;
   /** For certificates that the CA's own controllers ask for. They are recorded and audited like any other. */
-  own(requestId: string, principal: string, request: Omit<Approved, 'lineage'>): Promise<Grant>;
+  own(requestId: string, principal: string, request: Omit<LeafRequest, 'lineage'>): Promise<Grant>;
 }
 
 export function createPipeline(parts: PipelineParts): Pipeline {

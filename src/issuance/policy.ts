@@ -1,4 +1,4 @@
-import type { Approved } from '../ca/issuers/issuer.js';
+import type { Approved, LeafRequest } from '../ca/issuers/issuer.js';
 import type { VerifiedCsr } from '../pki/csr.js';
 import { newLineage } from '../pki/serial.js';
 import { parseSpiffeId, type SpiffeId, trustDomainOf } from '../pki/spiffe-id.js';
@@ -20,7 +20,7 @@ export interface PolicyOptions {
 }
 
 /** A verified caller's request. A `ttl` of zero asks for the default. */
-export interface Application extends Omit<Approved, 'hosts'> {
+export interface Application extends Omit<LeafRequest, 'hosts'> {
   readonly caller: Caller;
 }
 
@@ -29,8 +29,10 @@ export interface Policy {
   identityFor(caller: Caller, impersonate: string | undefined): Promise<SpiffeId>;
   approve(application: Application): Approved;
   /** For the CA's own controllers, which choose their names themselves. */
-  approveOwn(request: Approved): Approved;
+  approveOwn(request: LeafRequest): Approved;
 }
+
+const approved = (request: LeafRequest): Approved => request as Approved;
 
 export function createPolicy(options: PolicyOptions): Policy {
   const { trustDomain, defaultTtl, maxTtl, server, rules = [], revocations } = options;
@@ -80,13 +82,13 @@ export function createPolicy(options: PolicyOptions): Policy {
       const own = id === caller.id;
       const values = rule && { ...(own && caller.attributes), ...rule.id.match(id) };
       const hosts = values ? dnsNamesOf(rule.dnsNames, values, server.names) : [];
-      return { id, hosts, csr, lineage: own ? lineage : newLineage(), ttl: lifetime(ttl, rule), certSigner };
+      return approved({ id, hosts, csr, lineage: own ? lineage : newLineage(), ttl: lifetime(ttl, rule), certSigner });
     },
     approveOwn(request) {
       const id = issuable(request.id);
       const rule = ruleFor(id);
       checkKey(request.csr, rule);
-      return { ...request, id, ttl: lifetime(request.ttl, rule) };
+      return approved({ ...request, id, ttl: lifetime(request.ttl, rule) });
     },
   };
 }

@@ -4,8 +4,8 @@ import type { VerifiedCsr } from '../../pki/csr.js';
 import type { Lineage } from '../../pki/serial.js';
 import type { SpiffeId } from '../../pki/spiffe-id.js';
 
-/** What policy has allowed. */
-export interface Approved {
+/** What a leaf is to say. */
+export interface LeafRequest {
   readonly id: SpiffeId;
   /** DNS names and IP addresses to carry beside the ID. */
   readonly hosts: readonly string[];
@@ -16,8 +16,16 @@ export interface Approved {
   readonly certSigner?: string;
 }
 
-/** An approved request, with its lifetime settled. */
-export interface Order extends Omit<Approved, 'ttl'> {
+/** Only a type. A private member cannot be written in a literal, and does not survive a spread. */
+declare class Approval {
+  private readonly byPolicy: true;
+}
+
+/** What policy has allowed. Only a cast makes one, and a test allows that in issuance/policy.ts alone. */
+export type Approved = LeafRequest & Approval;
+
+/** A request with its lifetime settled. */
+export interface Order extends Omit<LeafRequest, 'ttl'> {
   readonly now: number;
   readonly notAfter: number;
   /** The leaf must chain to one of these. */
