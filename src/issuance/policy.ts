@@ -20,14 +20,14 @@ export interface PolicyOptions {
 }
 
 /** A verified caller's request. A `ttl` of zero asks for the default. */
-export interface Application extends Omit<LeafRequest, 'hosts'> {
+export interface PolicyRequest extends Omit<LeafRequest, 'hosts'> {
   readonly caller: Caller;
 }
 
 /** Decides which names a caller gets, and for how long. Each method throws a `Refusal` to say no. */
 export interface Policy {
   identityFor(caller: Caller, impersonate: string | undefined): Promise<SpiffeId>;
-  approve(application: Application): Approved;
+  approve(request: PolicyRequest): Approved;
   /** For the CA's own controllers, which choose their names themselves. */
   approveOwn(request: LeafRequest): Approved;
 }
@@ -38,7 +38,7 @@ export function createPolicy(options: PolicyOptions): Policy {
   const { trustDomain, defaultTtl, maxTtl, server, rules = [], revocations } = options;
   const ruleFor = (id: SpiffeId): Rule | undefined => rules.find((rule) => rule.id.match(id));
 
-  /** Checked for every caller, so that no verifier, ours or a library user's, can get a stray name signed. */
+  /** Checked for every caller, so that no verifier, ours or a library user's, can get a foreign ID signed. */
   function issuable(text: string): SpiffeId {
     let id: SpiffeId;
     try {

@@ -56,7 +56,7 @@ export function dnsNamesOf(
   return [...new Set(names)];
 }
 
-interface Surroundings {
+interface RuleContext {
   readonly trustDomain: string;
   readonly certificates: { readonly maxTtl: number };
   readonly server: { readonly names: readonly string[] };
@@ -64,7 +64,7 @@ interface Surroundings {
 }
 
 /** Reports what is wrong with the rules in the light of the other settings. */
-export function checkRules(config: Surroundings, context: Pick<z.RefinementCtx, 'addIssue'>): void {
+export function checkRules(config: RuleContext, context: Pick<z.RefinementCtx, 'addIssue'>): void {
   const { trustDomain, certificates, server, policy } = config;
   for (const [index, { id, maxTtl = 0, dnsNames, mayActFor }] of policy.entries()) {
     const fault = (key: string, message: string): void =>

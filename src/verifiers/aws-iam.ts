@@ -5,7 +5,7 @@ import { requestText, secureOrigin } from '../runtime/http-text.js';
 import { parsed } from '../runtime/settings.js';
 import { identityFrom, idTemplate, notAllowed } from './identity.js';
 import { enrolling } from './machine.js';
-import { askSts, vetPresigned } from './sts.js';
+import { askSts, validatePresigned } from './sts.js';
 import type { Verifier, VerifierContext } from './verifier.js';
 
 /** A role or a user. Its path is left out: STS does not report a role's, and a name is unique without it. */
@@ -67,7 +67,7 @@ export function awsIamVerifier(settings: z.output<typeof awsIamSettings>, contex
       if (!token?.startsWith(AWS_IAM_PREFIX)) return undefined;
       const [, keyHash, encoded] = /^([0-9a-f]{64})\.([\w-]+)$/.exec(token.slice(AWS_IAM_PREFIX.length)) ?? [];
       if (!keyHash || !encoded) throw refusal('token_malformed', 'the token is cut short');
-      const url = vetPresigned(Buffer.from(encoded, 'base64url').toString(), endpoints, context.clock());
+      const url = validatePresigned(Buffer.from(encoded, 'base64url').toString(), endpoints, context.clock());
 
       if (calls >= MAX_CALLS) throw refusal('sts_busy', 'too many callers are waiting for AWS STS');
       calls++;

@@ -34,8 +34,9 @@ export function clientCertificateVerifier(
   { store, ledger, clock, trust, trustDomain, log }: VerifierContext,
   { ids, gracePeriod }: z.output<typeof clientCertificateSettings>,
 ): Verifier {
-  const stray = ids.find((pattern) => pattern.trustDomain !== trustDomain);
-  if (stray) throw new UsageError(`${stray.text} is outside trust domain ${trustDomain}; correct it or trustDomain`);
+  const foreign = ids.find((pattern) => pattern.trustDomain !== trustDomain);
+  if (foreign)
+    throw new UsageError(`${foreign.text} is outside trust domain ${trustDomain}; correct it or trustDomain`);
   const machines = enrolments(store);
 
   function read(der: Buffer, rest: readonly Buffer[]): Presented {

@@ -37,7 +37,7 @@ export function identityFrom(
   };
 }
 
-/** For a genuine credential that the verifier's allowlist does not cover. */
+/** For a valid credential that the verifier's allowlist does not cover. */
 export function notAllowed(who: string): Refusal {
   return refusal('not_allowed', `${who} is not allowed here`);
 }

@@ -6,7 +6,7 @@ import type { Refusal } from '../runtime/errors.js';
 import type { Caller, VerifierContext } from './verifier.js';
 
 type Machine = Pick<Caller, 'id' | 'principal' | 'attributes'>;
-type Surroundings = Pick<VerifierContext, 'store' | 'clock'>;
+type StoreContext = Pick<VerifierContext, 'store' | 'clock'>;
 
 const fromStore = <T>(call: () => Promise<T>): Promise<T> =>
   orUnavailable('store_unavailable', 'the enrolment cannot be recorded just now', call);
@@ -24,12 +24,12 @@ export function withLineage(machine: Machine): Caller {
 /** A caller that is enrolled as it is admitted, and may from then on renew by certificate. */
 export function enrolling(
   machine: Machine,
-  { store, clock }: Surroundings,
+  { store, clock }: StoreContext,
   /** Throws to refuse the key. `current` is absent at first use. */
-  vet?: (csr: VerifiedCsr, current: Enrolment | undefined) => void,
+  checkKey?: (csr: VerifiedCsr, current: Enrolment | undefined) => void,
 ): Caller {
   function enrol(csr: VerifiedCsr, current: Enrolment | undefined): Enrolment {
-    vet?.(csr, current);
+    checkKey?.(csr, current);
     const fresh = newEnrolment(machine, csr, clock());
     if (!current) return fresh;
     // A lineage is a short hash, and some principals are partly of the caller's choosing.
@@ -56,7 +56,7 @@ export function enrolling(
 }
 
 /** As {@link enrolling}, for a credential that others could replay: after its first use it needs the machine's key. */
-export function enrollingOnce(machine: Machine, context: Surroundings): Caller {
+export function enrollingOnce(machine: Machine, context: StoreContext): Caller {
   return enrolling(machine, context, ({ keyHash }, current) => {
     if (current && !current.keys.includes(keyHash)) throw alreadyEnrolled();
   });

@@ -21,7 +21,7 @@ const invalid = (cause: string): Refusal =>
  * The URL to call for a caller's presigned GetCallerIdentity. It is made anew from one of `endpoints` and the known
  * parameters, so a caller can have nothing else asked, of nobody else. No error quotes the query, which is a secret.
  */
-export function vetPresigned(text: string, endpoints: readonly string[], now: number): URL {
+export function validatePresigned(text: string, endpoints: readonly string[], now: number): URL {
   const endpoint = endpoints.find((origin) => text.startsWith(`${origin}/?`));
   if (endpoint === undefined) throw invalid(`it is not for ${endpoints.join(' or ')}`);
   const query = new URL(text).searchParams;

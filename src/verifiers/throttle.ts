@@ -14,7 +14,7 @@ export interface Throttle {
 }
 
 const FREE_FAILURES = { rate: 100, burst: 1000 };
-/** A failure past the allowance keeps its place for this long, which caps the rate at which an address can fail. */
+/** A failure past the allowance keeps its slot for this long, which caps the rate at which an address can fail. */
 const PENALTY = 100;
 
 /** Each shape leads to other back ends, and one that hangs should hold up only the callers who need it. */
@@ -25,7 +25,7 @@ function shapeOf(token: string | undefined): string {
 }
 
 /**
- * Addresses take turns, and none gets more than half the places. So do the connections from one address, since good
+ * Fair queuing by address, where none gets more than half the slots, and within an address by connection, since good
  * callers may be behind the same gateway as a bad one. For the same reason, no address is ever shut out.
  */
 export function throttled(

@@ -6,7 +6,7 @@ import { WEB } from '../support/castellan.js';
 import { startEmbedded } from '../support/embedded.js';
 import { bearer, createCertificate, dial } from '../support/wire.js';
 
-function gate() {
+function latch() {
   let open;
   const opened = new Promise((resolve) => {
     open = resolve;
@@ -36,7 +36,7 @@ test('neither a crowd of other identities nor a clock that goes back refills a b
 });
 
 test('a full queue refuses at once, and what was waiting is still served', async () => {
-  const { open, passed } = gate();
+  const { open, passed } = latch();
   const slow = { type: 'slow', verify: async () => ({ id: WEB, principal: 'slow', attributes: {}, admit: passed }) };
   const ca = await startEmbedded({ limits: { concurrency: 1, queue: 1 } }, { verifiers: [slow] });
   const session = await dial(ca);
@@ -48,9 +48,9 @@ test('a full queue refuses at once, and what was waiting is still served', async
   expect(await ca.metric('castellan_queue_length')).toBe(0);
 });
 
-test('identities take turns, the longest line gives way, and a caller that has left is skipped', async () => {
+test('identities are queued fairly, the longest queue sheds load, and a cancelled call is skipped', async () => {
   const queue = fairQueue({ concurrency: 1, capacity: 5 });
-  const { open, passed } = gate();
+  const { open, passed } = latch();
   const order = [];
   let left = false;
   const join = (name) =>

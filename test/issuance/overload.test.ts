@@ -42,22 +42,23 @@ test('an identity gets its burst and then its rate, whatever the clock or other 
 test('a back end that hangs holds up neither other addresses nor other kinds of credential', async () => {
   let hanging = 0;
   const verify = async ({ token }) => (token === 'eyJ-hangs' ? new Promise(() => hanging++) : token);
-  const gate = throttled(verify, { concurrency: 4, capacity: 10 }, Date.now);
-  const hang = (address) => times(5, () => gate.verify({ token: 'eyJ-hangs', address }));
+  const throttle = throttled(verify, { concurrency: 4, capacity: 10 }, Date.now);
+  const hang = (address) => times(5, () => throttle.verify({ token: 'eyJ-hangs', address }));
   hang('a');
-  expect(await gate.verify({ token: 'eyJ-good', address: 'b' })).toBe('eyJ-good');
+  expect(await throttle.verify({ token: 'eyJ-good', address: 'b' })).toBe('eyJ-good');
   hang('b');
-  for (const token of ['static', 'cjt1.x', undefined]) expect(await gate.verify({ token, address: 'a' })).toBe(token);
-  expect([hanging, gate.waiting()]).toEqual([4, 6]);
+  for (const token of ['static', 'cjt1.x', undefined])
+    expect(await throttle.verify({ token, address: 'a' })).toBe(token);
+  expect([hanging, throttle.waiting()]).toEqual([4, 6]);
 });
 
 test('an address that keeps failing is slowed, and not shut out', async () => {
   const verify = async ({ token }) => (token === 'good' ? token : Promise.reject(badToken()));
-  const gate = throttled(verify, { concurrency: 2, capacity: 2000 }, () => 0);
-  const failures = times(1002, () => gate.verify({ token: 'bad', address: 'a' }).catch(() => 'refused'));
+  const throttle = throttled(verify, { concurrency: 2, capacity: 2000 }, () => 0);
+  const failures = times(1002, () => throttle.verify({ token: 'bad', address: 'a' }).catch(() => 'refused'));
   const soon = (promise) => Promise.race([promise, new Promise((done) => setImmediate(done, 'held'))]);
   expect(await Promise.all([999, 1001].map((n) => soon(failures[n])))).toEqual(['refused', 'held']);
-  expect(await gate.verify({ token: 'good', address: 'a' })).toBe('good');
+  expect(await throttle.verify({ token: 'good', address: 'a' })).toBe('good');
 });
 
 test('a flood of bad tokens is bounded, and a good caller from the same address goes ahead of it', async () => {

@@ -6,7 +6,7 @@ import { parseIdPattern } from '../../src/protocol/id-pattern.js';
 import { DAY, HOUR, MINUTE } from '../../src/runtime/time.js';
 import { API, WEB } from '../support/castellan.js';
 import { startGcp } from '../support/gcp.js';
-import { openDesk } from '../verifiers/desk.js';
+import { openTestCa } from '../support/pipeline.js';
 
 const TD = 'spiffe://cluster.local';
 
@@ -38,7 +38,7 @@ test.each([
 });
 
 test('the first rule that matches sets the lifetime and the key types', async () => {
-  const { ask, enrol, outcome, clock } = await openDesk({
+  const { ask, enrol, outcome, clock } = await openTestCa({
     policy: [
       { id: WEB, maxTtl: '1h', keyTypes: ['P-384', 'RSA'] },
       { id: `${TD}/ns/**`, maxTtl: '10m' },
@@ -54,7 +54,7 @@ test('the first rule that matches sets the lifetime and the key types', async ()
 });
 
 test("DNS names come from the ID, and are never the server's or another's", async () => {
-  const { enrol } = await openDesk({
+  const { enrol } = await openTestCa({
     server: { names: ['ca.mesh.example', '*.ca.example'] },
     policy: [
       { id: `${TD}/vm/{host}`, dnsNames: ['{host}.mesh.example', 'vms.example'] },
@@ -75,7 +75,7 @@ test("DNS names come from the ID, and are never the server's or another's", asyn
 
 test("a machine's attributes make its DNS names at every renewal, and never those of an ID that it acts for", async () => {
   const gcp = await startGcp();
-  const { ask, outcome } = await openDesk({
+  const { ask, outcome } = await openTestCa({
     verifiers: [gcp.verifier, { type: 'client-certificate' }],
     policy: [{ id: `${TD}/**`, dnsNames: ['{instanceName}.{zone}.example'], mayActFor: [WEB] }],
   });
@@ -85,7 +85,7 @@ test("a machine's attributes make its DNS names at every renewal, and never thos
 });
 
 test('an RA gets the listed IDs and no others, and those certificates are not its own to renew', async () => {
-  const { ask, enrol, outcome } = await openDesk({
+  const { ask, enrol, outcome } = await openTestCa({
     policy: [{ id: `${TD}/ra`, mayActFor: [`${TD}/ns/*/sa/web`, `${TD}/castellan/*`] }],
   });
   const holding = await enrol(`${TD}/ra`);

@@ -8,8 +8,8 @@ import { DAY, HOUR } from '../../src/runtime/time.js';
 import { startStandIn } from '../support/api-server-stand-in.js';
 import { API, admin, adminJson, castellan, WEB, writeConfig } from '../support/castellan.js';
 import { startGcp } from '../support/gcp.js';
+import { openTestCa } from '../support/pipeline.js';
 import { startSigner } from '../support/signer.js';
-import { openDesk } from '../verifiers/desk.js';
 
 const REVOKED = 'denied revoked';
 const RA = 'spiffe://cluster.local/ra';
@@ -22,9 +22,9 @@ const bySerial = ({ chain: [{ serial }] }) => ({
 });
 
 test('`revoke --serial` stops one machine on every replica, spares others with its ID, and can be undone', async () => {
-  const one = await openDesk();
+  const one = await openTestCa();
   const { dataDir } = one.core.config;
-  const replicas = [one, await openDesk({ dataDir })];
+  const replicas = [one, await openTestCa({ dataDir })];
   const config = writeConfig({ dataDir });
   const [first, neighbour] = [await one.enrol(WEB), await one.enrol(WEB)];
   const holding = await one.ask({ holding: first });
@@ -41,7 +41,7 @@ test('`revoke --serial` stops one machine on every replica, spares others with i
 });
 
 test('`revoke` changes nothing when it is not clear what to revoke', async () => {
-  const { core } = await openDesk();
+  const { core } = await openTestCa();
   const config = writeConfig({ dataDir: core.config.dataDir });
   const cases = [
     [[], 2, /give --id, --serial or --list/],
@@ -71,7 +71,9 @@ test('an RA with no ledger refuses to revoke by serial, which would not stop the
 });
 
 test("a revoked ID gets nothing by token, by certificate, through an RA or from the CA's own controllers", async () => {
-  const { core, enrol, joinToken, outcome, pipeline } = await openDesk({ policy: [{ id: RA, mayActFor: [WEB, API] }] });
+  const { core, enrol, joinToken, outcome, pipeline } = await openTestCa({
+    policy: [{ id: RA, mayActFor: [WEB, API] }],
+  });
   const [holding, ra, token] = [await enrol(WEB), await enrol(RA), await joinToken(WEB)];
   await revoke(core.store, byId(WEB));
   await expect.poll(() => outcome({ token: 'web-token' })).toBe(REVOKED);
@@ -91,7 +93,7 @@ test.each([
   ['ID', () => byId(RA)],
   ['serial', bySerial],
 ])('an RA that is revoked by %s can act for nobody', async (_by, entryFor) => {
-  const { core, enrol, outcome } = await openDesk({ policy: [{ id: RA, mayActFor: [WEB] }] });
+  const { core, enrol, outcome } = await openTestCa({ policy: [{ id: RA, mayActFor: [WEB] }] });
   const holding = await enrol(RA);
   await revoke(core.store, entryFor(holding));
   await expect.poll(() => outcome({ holding, impersonate: WEB })).toBe(REVOKED);
@@ -99,7 +101,7 @@ test.each([
 
 test('enrolling again, or waiting for the grace period, does not undo a revocation', async () => {
   const gcp = await startGcp();
-  const { core, ask, outcome, clock } = await openDesk({
+  const { core, ask, outcome, clock } = await openTestCa({
     verifiers: [{ ...gcp.verifier, id: WEB }, { type: 'client-certificate' }],
   });
   const holding = await ask({ token: gcp.token() });
@@ -112,7 +114,7 @@ test('enrolling again, or waiting for the grace period, does not undo a revocati
 });
 
 test('a replica that cannot read the list keeps its copy, shortens certificates, and in the end stops', async () => {
-  const { core, ask, outcome, clock } = await openDesk();
+  const { core, ask, outcome, clock } = await openTestCa();
   await revoke(core.store, byId(API));
   await expect.poll(() => outcome({ token: 'api-token' })).toBe(REVOKED);
   const get = core.store.get;
@@ -132,13 +134,15 @@ test('a replica that cannot read the list keeps its copy, shortens certificates,
 });
 
 test('a replica does not start without the list', async () => {
-  const { core } = await openDesk();
+  const { core } = await openTestCa();
   await core.store.put('revocations', 'all', '{"format":2}');
-  await expect(openDesk({ dataDir: core.config.dataDir })).rejects.toThrow(/cannot read the stored record revocations/);
+  await expect(openTestCa({ dataDir: core.config.dataDir })).rejects.toThrow(
+    /cannot read the stored record revocations/,
+  );
 });
 
 test('concurrent revocations are all kept, each once, and a full list loses nothing', async () => {
-  const { core } = await openDesk();
+  const { core } = await openTestCa();
   const ids = Array.from({ length: 10 }, (_, n) => `${WEB}-${n}`);
   await Promise.all([...ids, ...ids].map((id) => revoke(core.store, byId(id))));
   await expect(revoke(core.store, { ...byId(API), reason: 'x'.repeat(512 * 1024) })).rejects.toThrow(/list is full/);

@@ -3,11 +3,11 @@ import { credentialFor, credentialSettings } from '../../src/client/credentials/
 import { generateKey } from '../../src/pki/signer.js';
 import { MINUTE } from '../../src/runtime/time.js';
 import { ACCOUNT, AWS_ROLE_ID, startSts } from '../support/aws-identity.js';
+import { openTestCa } from '../support/pipeline.js';
 import { startStandIn } from '../support/stand-in.js';
-import { openDesk } from './desk.js';
 
 let sts: Awaited<ReturnType<typeof startSts>>;
-const deskWith = (more = {}) => openDesk({ verifiers: [{ ...sts.verifier, ...more }, { type: 'client-certificate' }] });
+const caWith = (more = {}) => openTestCa({ verifiers: [{ ...sts.verifier, ...more }, { type: 'client-certificate' }] });
 const INVALID = 'unauthenticated token_invalid';
 
 async function signed(more = {}, at = Date.now()) {
@@ -36,14 +36,14 @@ afterEach(() => void vi.unstubAllEnvs());
 test('a role enrols with temporary credentials, and renews by certificate', async () => {
   sts.keys.test.sessionToken = 'IQoJ+b3/Jp==';
   vi.stubEnv('AWS_SESSION_TOKEN', 'IQoJ+b3/Jp==');
-  const { ask } = await deskWith();
+  const { ask } = await caWith();
   const svid = await ask(await signed());
   expect(svid.id).toBe(AWS_ROLE_ID);
   expect((await ask({ holding: svid })).id).toBe(AWS_ROLE_ID);
 });
 
 test('a captured token is of no use with another key', async () => {
-  const { outcome } = await deskWith();
+  const { outcome } = await caWith();
   const [victim, thief] = [await signed(), await signed()];
   expect(await outcome({ token: victim.token, key: thief.key })).toBe('unauthenticated key_mismatch');
   const relabelled = victim.token.replace(victim.token.split('.')[1], thief.token.split('.')[1]);
@@ -52,7 +52,7 @@ test('a captured token is of no use with another key', async () => {
 });
 
 test('a wrong secret or audience is refused, and the log has nothing of the request', async () => {
-  const { outcome, audit } = await deskWith();
+  const { outcome, audit } = await caWith();
   expect(await outcome(await signed({ audience: 'other.example' }))).toBe(INVALID);
   vi.stubEnv('AWS_SECRET_ACCESS_KEY', 'guess');
   expect(await outcome(await signed())).toBe(INVALID);
@@ -62,7 +62,7 @@ test('a wrong secret or audience is refused, and the log has nothing of the requ
 });
 
 test('what is stale, or not exactly GetCallerIdentity at a listed endpoint, is refused without any call', async () => {
-  const { outcome } = await deskWith();
+  const { outcome } = await caWith();
   const elsewhere = await startStandIn(() => ({}));
   const good = await signed();
   const changes: ((url: string) => string)[] = [
@@ -85,7 +85,7 @@ test('what is stale, or not exactly GetCallerIdentity at a listed endpoint, is r
 });
 
 test('only listed roles and users are admitted', async () => {
-  const { ask } = await deskWith({
+  const { ask } = await caWith({
     principals: [`arn:aws:iam::${ACCOUNT}:role/apps/web`, `arn:aws:iam::${ACCOUNT}:user/*`],
   });
   const expected = {
@@ -108,13 +108,13 @@ test('only listed roles and users are admitted', async () => {
       arn,
     ).toBe(result);
   }
-  await expect(deskWith({ principals: [`arn:aws:iam::${ACCOUNT}:role/apps/*`] })).rejects.toThrow(
+  await expect(caWith({ principals: [`arn:aws:iam::${ACCOUNT}:role/apps/*`] })).rejects.toThrow(
     /paths cannot be matched/,
   );
 });
 
 test("trouble at STS is an outage, not the caller's fault, and no redirect is followed", async () => {
-  const { outcome } = await deskWith();
+  const { outcome } = await caWith();
   const elsewhere = await startStandIn(() => ({}));
   for (const outage of [
     { status: 503 },
@@ -137,7 +137,7 @@ test('callers beyond those that STS keeps waiting are turned away at once', asyn
     release = resolve;
   });
   const slow = await startStandIn(() => held.then(() => ({ status: 503 })));
-  const { outcome } = await deskWith({ endpoints: [slow.origin] });
+  const { outcome } = await caWith({ endpoints: [slow.origin] });
   const request = await signed({ endpoint: slow.origin });
   const outcomes = Array.from({ length: 65 }, () => outcome(request));
   expect(await Promise.race(outcomes)).toBe('overloaded sts_busy');

@@ -10,14 +10,14 @@ import { AWS_INSTANCE_ID, INSTANCE, signDocument, startImds } from '../support/a
 import { adminJson, writeConfig } from '../support/castellan.js';
 import { scratch } from '../support/directory.js';
 import { makeCa, type TestCa } from '../support/openssl.js';
-import { openDesk } from './desk.js';
+import { openTestCa } from '../support/pipeline.js';
 
 let imds: Awaited<ReturnType<typeof startImds>>;
 let other: TestCa;
-const deskWith = (more = {}) =>
-  openDesk({ verifiers: [{ ...imds.verifier, ...more }, { type: 'client-certificate' }] });
+const caWith = (more = {}) =>
+  openTestCa({ verifiers: [{ ...imds.verifier, ...more }, { type: 'client-certificate' }] });
 const tokenOf = (signed: Buffer) => AWS_INSTANCE_PREFIX + signed.toString('base64');
-const genuine = (fields = {}, args?) => tokenOf(signDocument(imds.signer, fields, args));
+const validToken = (fields = {}, args?) => tokenOf(signDocument(imds.signer, fields, args));
 const fileOf = (pem: string) => join(scratch({ pem }), 'pem');
 const INVALID = 'unauthenticated document_invalid';
 const BOUND = 'unauthenticated already_enrolled';
@@ -28,14 +28,14 @@ beforeAll(async () => {
 });
 
 test('the first use binds an instance: a retry works, a replay does not, and the first key is retired in time', async () => {
-  const { ask, outcome } = await deskWith();
+  const { ask, outcome } = await caWith();
   const key = await generateKey('P-256');
   const { token } = await credentialFor(credentialSettings.parse(imds.credential), key);
   const first = await ask({ token, key });
   expect(first.id).toBe(AWS_INSTANCE_ID);
   expect(await outcome({ token, key })).toBe('issued');
   expect(await outcome({ token })).toBe(BOUND);
-  expect(await outcome({ token: genuine({ pendingTime: '2030-01-01T00:00:00Z' }) })).toBe(BOUND);
+  expect(await outcome({ token: validToken({ pendingTime: '2030-01-01T00:00:00Z' }) })).toBe(BOUND);
 
   const third = await ask({ holding: await ask({ token, holding: first }) });
   expect(await outcome({ token, key })).toBe(BOUND);
@@ -43,31 +43,31 @@ test('the first use binds an instance: a retry works, a replay does not, and the
 });
 
 test('of twenty keys that race for an instance, one wins', async () => {
-  const { outcome } = await deskWith();
-  const token = genuine();
+  const { outcome } = await caWith();
+  const token = validToken();
   const keys = await Promise.all(Array.from({ length: 20 }, () => generateKey('P-256')));
   const outcomes = await Promise.all(keys.map((key) => outcome({ token, key })));
   expect(outcomes.sort()).toEqual(['issued', ...Array(19).fill(BOUND)]);
 });
 
 test('`machines forget` releases an instance, and whoever had it before stays out', async () => {
-  const { ask, outcome, core, clock } = await deskWith();
+  const { ask, outcome, core, clock } = await caWith();
   const config = writeConfig({ dataDir: core.config.dataDir });
-  const token = genuine();
-  const usurper = await ask({ token });
+  const token = validToken();
+  const impostor = await ask({ token });
   expect(await adminJson(config, 'machines', 'list')).toMatchObject([{ id: AWS_INSTANCE_ID, state: 'enrolled' }]);
   expect(await adminJson(config, 'machines', 'forget', '--idle', '1d')).toEqual([]);
   expect(await adminJson(config, 'machines', 'forget', INSTANCE)).toMatchObject([{ id: AWS_INSTANCE_ID }]);
   clock.advance(1000);
   const owner = await ask({ token });
-  expect(await outcome({ holding: usurper })).toBe('unauthenticated not_enrolled');
+  expect(await outcome({ holding: impostor })).toBe('unauthenticated not_enrolled');
   expect(await outcome({ holding: owner })).toBe('issued');
 });
 
 test('a renewal that was under way while its instance was released and bound anew is refused', async () => {
-  const { ask, outcome, core, clock } = await deskWith();
-  const token = genuine();
-  const usurper = await ask({ token });
+  const { ask, outcome, core, clock } = await caWith();
+  const token = validToken();
+  const impostor = await ask({ token });
   vi.spyOn(core.store, 'put').mockImplementationOnce(async (...write) => {
     const records = enrolments(core.store);
     for (const record of await records.list()) await records.delete(record);
@@ -75,11 +75,11 @@ test('a renewal that was under way while its instance was released and bound ane
     await ask({ token });
     return core.store.put(...write);
   });
-  expect(await outcome({ holding: usurper })).toBe('unauthenticated not_enrolled');
+  expect(await outcome({ holding: impostor })).toBe('unauthenticated not_enrolled');
 });
 
 test('forged and damaged documents are refused', async () => {
-  const { outcome } = await deskWith({
+  const { outcome } = await caWith({
     certificates: { ...imds.verifier.certificates, 'eu-south-1': fileOf(other.cert) },
   });
   const signed = signDocument(imds.signer);
@@ -89,8 +89,8 @@ test('forged and damaged documents are refused', async () => {
     ),
     "another region's key": tokenOf(signDocument(other)),
     'a certificate of its own': tokenOf(signDocument(other, {}, ['-stream'])),
-    'an unknown region': genuine({ region: 'constructor' }),
-    'SHA-1': genuine({}, ['-md', 'sha1']),
+    'an unknown region': validToken({ region: 'constructor' }),
+    'SHA-1': validToken({}, ['-md', 'sha1']),
     'cut short': tokenOf(signed.subarray(0, -40)),
     'bytes after the end': tokenOf(Buffer.concat([signed, Buffer.from('{}')])),
     'deep nesting': tokenOf(Buffer.from('3080'.repeat(5000), 'hex')),
@@ -101,8 +101,8 @@ test('forged and damaged documents are refused', async () => {
 });
 
 test('definite lengths, and content in several pieces, are read alike', async () => {
-  const { outcome } = await deskWith();
-  expect(await outcome({ token: genuine({ instanceId: 'i-1' }, ['-nocerts']) })).toBe('issued');
+  const { outcome } = await caWith();
+  expect(await outcome({ token: validToken({ instanceId: 'i-1' }, ['-nocerts']) })).toBe('issued');
   const whole = signDocument(imds.signer, { instanceId: 'i-2' });
   // The content is one OCTET STRING with two octets of length. Its first octet becomes a piece of its own.
   const at = whole.indexOf('{\n  "accountId"');
@@ -113,9 +113,9 @@ test('definite lengths, and content in several pieces, are read alike', async ()
 });
 
 test('a document that is too large, or has too many parts, is refused without being read through', async () => {
-  const { outcome, audit } = await deskWith();
+  const { outcome, audit } = await caWith();
   const crowded = encode(SEQUENCE, Buffer.from('0500'.repeat(1000), 'hex'));
-  for (const token of [genuine({ billingProducts: ['x'.repeat(4000)] }), tokenOf(crowded)]) {
+  for (const token of [validToken({ billingProducts: ['x'.repeat(4000)] }), tokenOf(crowded)]) {
     expect(await outcome({ token })).toBe(INVALID);
   }
   expect((await audit()).map(({ cause }) => cause)).toEqual([
@@ -125,18 +125,18 @@ test('a document that is too large, or has too many parts, is refused without be
 });
 
 test('another account is refused, and so is an instance older than maxAge', async () => {
-  const { outcome, clock } = await deskWith({ maxAge: '30m' });
-  expect(await outcome({ token: genuine({ accountId: '210987654321' }) })).toBe('denied not_allowed');
+  const { outcome, clock } = await caWith({ maxAge: '30m' });
+  expect(await outcome({ token: validToken({ accountId: '210987654321' }) })).toBe('denied not_allowed');
   clock.advance(HOUR);
-  expect(await outcome({ token: genuine() })).toBe('unauthenticated document_expired');
+  expect(await outcome({ token: validToken() })).toBe('unauthenticated document_expired');
 });
 
 test.each([123456789012, '1234-5678-9012'])('the account may be written as %j', async (account) => {
-  expect(await (await deskWith({ accounts: [account] })).outcome({ token: genuine() })).toBe('issued');
+  expect(await (await caWith({ accounts: [account] })).outcome({ token: validToken() })).toBe('issued');
 });
 
 test('an account that lost its leading zero, and the wrong kind of certificate, are named', async () => {
-  await expect(deskWith({ accounts: [12345678901] })).rejects.toThrow(/in quotes if it begins with 0/);
+  await expect(caWith({ accounts: [12345678901] })).rejects.toThrow(/in quotes if it begins with 0/);
   const certificates = { 'us-west-2': fileOf(makeCa({ keyType: 'RSA-1024' }).cert) };
-  await expect(deskWith({ certificates })).rejects.toThrow(/its key is RSA-1024; save the region's RSA-2048/);
+  await expect(caWith({ certificates })).rejects.toThrow(/its key is RSA-1024; save the region's RSA-2048/);
 });

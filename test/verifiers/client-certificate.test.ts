@@ -8,12 +8,12 @@ import { generateKey, localSigner } from '../../src/pki/signer.js';
 import { DAY, HOUR } from '../../src/runtime/time.js';
 import { API, staticTokens, WEB } from '../support/castellan.js';
 import { startEmbedded } from '../support/embedded.js';
-import { identityOf, openDesk } from './desk.js';
+import { identityOf, openTestCa } from '../support/pipeline.js';
 
 const LAPSED = 'unauthenticated certificate_expired';
 const INVALID = 'unauthenticated certificate_invalid';
-const deskWith = (more = {}, settings = {}) =>
-  openDesk({
+const caWith = (more = {}, settings = {}) =>
+  openTestCa({
     verifiers: [staticTokens(), { type: 'join-token' }, { type: 'client-certificate', ...more }],
     ...settings,
   });
@@ -28,7 +28,7 @@ async function rotateFully({ core, clock, authority }) {
 }
 
 test('an enrolled machine renews, also beside its spent token, and when that has expired', async () => {
-  const { ask, joinToken, outcome, clock } = await deskWith();
+  const { ask, joinToken, outcome, clock } = await caWith();
   const token = await joinToken(WEB);
   const first = await ask({ token, holding: await ask({ token }) });
   clock.advance(2 * HOUR);
@@ -38,7 +38,7 @@ test('an enrolled machine renews, also beside its spent token, and when that has
 });
 
 test('a token that has uses left is not spent on a renewal, and still serves beside a useless certificate', async () => {
-  const { ask, joinToken, outcome } = await deskWith();
+  const { ask, joinToken, outcome } = await caWith();
   const token = await joinToken(WEB, 2);
   await ask({ token, holding: await ask({ token }) });
   expect((await ask({ token, holding: await ask({ token: 'api-token' }) })).id).toBe(WEB);
@@ -46,32 +46,32 @@ test('a token that has uses left is not spent on a renewal, and still serves bes
 });
 
 test("a certificate got by token does not renew itself, even with an enrolled machine's ID", async () => {
-  const { ask, enrol, outcome } = await deskWith();
+  const { ask, enrol, outcome } = await caWith();
   await enrol(WEB);
   expect(await outcome({ holding: await ask({ token: 'web-token' }) })).toBe('unauthenticated not_enrolled');
 });
 
 test('a listed ID renews without enrolling, but has no grace period', async () => {
-  const { ask, outcome, clock } = await deskWith({ ids: ['spiffe://cluster.local/ns/*/sa/web'] });
+  const { ask, outcome, clock } = await caWith({ ids: ['spiffe://cluster.local/ns/*/sa/web'] });
   const holding = await ask({ holding: await ask({ token: 'web-token' }) });
   expect(await outcome({ holding: await ask({ token: 'api-token' }) })).toBe('unauthenticated not_enrolled');
   clock.advance(DAY + HOUR);
   expect(await outcome({ holding })).toBe(LAPSED);
-  await expect(deskWith({ ids: ['spiffe://other.example/**'] })).rejects.toThrow(/outside trust domain/);
+  await expect(caWith({ ids: ['spiffe://other.example/**'] })).rejects.toThrow(/outside trust domain/);
 });
 
 test("another CA's certificate, a CA certificate and one from the future are refused", async () => {
-  const [desk, other] = [await deskWith({ ids: [WEB] }), await deskWith()];
-  const [foreign, own] = [await other.enrol(WEB), await desk.enrol(WEB)];
-  expect(await desk.outcome({ holding: { chain: [...foreign.chain, ...foreign.roots] } })).toBe(INVALID);
-  expect(await desk.outcome({ holding: { chain: [own.roots[0]] } })).toBe(INVALID);
-  desk.clock.advance(-HOUR);
-  expect(await desk.outcome({ holding: own })).toBe(INVALID);
+  const [ca, other] = [await caWith({ ids: [WEB] }), await caWith()];
+  const [foreign, own] = [await other.enrol(WEB), await ca.enrol(WEB)];
+  expect(await ca.outcome({ holding: { chain: [...foreign.chain, ...foreign.roots] } })).toBe(INVALID);
+  expect(await ca.outcome({ holding: { chain: [own.roots[0]] } })).toBe(INVALID);
+  ca.clock.advance(-HOUR);
+  expect(await ca.outcome({ holding: own })).toBe(INVALID);
 });
 
 describe('after its certificate has expired', () => {
   test('a machine gets back in for seven days, and the audit log says so', async () => {
-    const { enrol, outcome, clock, audit } = await deskWith();
+    const { enrol, outcome, clock, audit } = await caWith();
     const [early, late] = [await enrol(WEB), await enrol(WEB)];
     clock.advance(8 * DAY - HOUR);
     expect(await outcome({ holding: early })).toBe('issued');
@@ -84,14 +84,14 @@ describe('after its certificate has expired', () => {
   });
 
   test('a grace period of zero lets nobody back in', async () => {
-    const { enrol, outcome, clock } = await deskWith({ gracePeriod: '0s' });
+    const { enrol, outcome, clock } = await caWith({ gracePeriod: '0s' });
     const holding = await enrol(WEB);
     clock.advance(DAY + 1000);
     expect(await outcome({ holding })).toBe(LAPSED);
   });
 
   test('a machine whose replies were lost gets back in, and a key that it has left behind does not', async () => {
-    const { ask, enrol, outcome, clock } = await deskWith();
+    const { ask, enrol, outcome, clock } = await caWith();
     const discarded = await enrol(WEB);
     const held = await ask({ holding: discarded });
     for (let lost = 0; lost < 3; lost++) await ask({ holding: held });
@@ -101,31 +101,31 @@ describe('after its certificate has expired', () => {
   });
 
   test('a machine that was off for a whole rotation renews, though its delegated issuer has expired too', async () => {
-    const desk = await deskWith({}, { authority: { mode: 'self-signed', signing: 'delegated' } });
-    const holding = await desk.enrol(WEB);
-    await rotateFully(desk);
-    desk.clock.advance(DAY);
-    expect(holding.chain[1].notAfter).toBeLessThan(desk.clock());
-    const { roots } = await desk.ask({ holding });
+    const ca = await caWith({}, { authority: { mode: 'self-signed', signing: 'delegated' } });
+    const holding = await ca.enrol(WEB);
+    await rotateFully(ca);
+    ca.clock.advance(DAY);
+    expect(holding.chain[1].notAfter).toBeLessThan(ca.clock());
+    const { roots } = await ca.ask({ holding });
     expect(roots.map(({ caId }) => caId)).not.toContain(holding.roots[0].caId);
   });
 
   test("a retired root's stolen key cannot make a certificate that renews", async () => {
-    const desk = await deskWith({ ids: [API] });
-    const [{ serial }] = (await desk.enrol(WEB)).chain;
-    const sign = leafSigner(desk.authority.view().issuer.signers[0]);
-    await rotateFully(desk);
+    const ca = await caWith({ ids: [API] });
+    const [{ serial }] = (await ca.enrol(WEB)).chain;
+    const sign = leafSigner(ca.authority.view().issuer.signers[0]);
+    await rotateFully(ca);
     const csr = readCsr(await createCsr(localSigner(await generateKey('P-256'))));
-    const validity = { notBefore: desk.clock() - HOUR, notAfter: desk.clock() + HOUR };
+    const validity = { notBefore: ca.clock() - HOUR, notAfter: ca.clock() + HOUR };
     for (const id of [WEB, API]) {
       const forged = parseCertificate(await sign({ serial, id, hosts: [], csr, ...validity }));
-      expect(await desk.outcome({ holding: { chain: [forged] } })).toBe(LAPSED);
+      expect(await ca.outcome({ holding: { chain: [forged] } })).toBe(LAPSED);
     }
   });
 });
 
 test('after an emergency rotation nothing under the old root renews', async () => {
-  const { enrol, outcome, core, authority } = await deskWith();
+  const { enrol, outcome, core, authority } = await caWith();
   const holding = await enrol(WEB);
   await core.rotation.emergency((await requireRecord(core)).epoch, { keepNew: false });
   await authority.followRecord();
@@ -134,7 +134,7 @@ test('after an emergency rotation nothing under the old root renews', async () =
 
 test('over TLS, the handshake with an expired certificate is the proof of its key', async () => {
   const authority = { mode: 'self-signed', signing: 'delegated' };
-  const { core, enrol } = await deskWith({}, { authority });
+  const { core, enrol } = await caWith({}, { authority });
   const svid = await enrol(WEB, { ttl: 1000 });
   const ca = await startEmbedded({ dataDir: core.config.dataDir, authority });
   await expect.poll(() => Date.now() > svid.chain[0].notAfter + 1000).toBe(true);

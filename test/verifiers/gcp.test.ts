@@ -6,33 +6,33 @@ import { DAY, HOUR, MINUTE } from '../../src/runtime/time.js';
 import { movableClock } from '../support/embedded.js';
 import { GCP_ID, startGcp } from '../support/gcp.js';
 import { encodeJson, jwtKey } from '../support/jwt-issuer.js';
-import { openDesk } from './desk.js';
+import { openTestCa } from '../support/pipeline.js';
 
 const clock = movableClock();
 let gcp: Awaited<ReturnType<typeof startGcp>>;
-let desk: Awaited<ReturnType<typeof openDesk>>;
-const deskWith = (more = {}) =>
-  openDesk({ verifiers: [{ ...gcp.verifier, ...more }, { type: 'client-certificate' }] }, clock);
+let ca: Awaited<ReturnType<typeof openTestCa>>;
+const caWith = (more = {}) =>
+  openTestCa({ verifiers: [{ ...gcp.verifier, ...more }, { type: 'client-certificate' }] }, clock);
 
 beforeAll(async () => {
   gcp = await startGcp(clock);
-  desk = await deskWith();
+  ca = await caWith();
 });
 
 test('an instance enrols with the token from its metadata server, and renews by certificate', async () => {
   const key = await generateKey('P-256');
-  const svid = await desk.ask({ key, ...(await credentialFor(credentialSettings.parse(gcp.credential), key)) });
+  const svid = await ca.ask({ key, ...(await credentialFor(credentialSettings.parse(gcp.credential), key)) });
   expect(svid.id).toBe(GCP_ID);
-  expect((await desk.ask({ holding: svid })).id).toBe(GCP_ID);
+  expect((await ca.ask({ holding: svid })).id).toBe(GCP_ID);
 });
 
 test("a token serves for several keys, as Istio's agent needs", async () => {
   const token = gcp.token();
-  expect(await Promise.all([1, 2, 3].map(() => desk.outcome({ token })))).toEqual(['issued', 'issued', 'issued']);
+  expect(await Promise.all([1, 2, 3].map(() => ca.outcome({ token })))).toEqual(['issued', 'issued', 'issued']);
 });
 
 test('with bindFirstKey, a replayed token is refused and a retry is not', async () => {
-  const { ask, outcome } = await deskWith({ bindFirstKey: true });
+  const { ask, outcome } = await caWith({ bindFirstKey: true });
   const token = gcp.token();
   const svid = await ask({ token });
   expect(await outcome({ token })).toBe('unauthenticated already_enrolled');
@@ -64,11 +64,11 @@ test.each([
   ['whose values would add a path segment', () => gcp.token({}, { instance_id: '1/admin' }), 'denied identity_invalid'],
   ['whose values would climb the path', () => gcp.token({}, { instance_id: '..' }), 'denied identity_invalid'],
 ])('a token %s is refused', async (_what, token, outcome) => {
-  expect(await desk.outcome({ token: token() })).toBe(outcome);
+  expect(await ca.outcome({ token: token() })).toBe(outcome);
 });
 
 test('a service account counts only if it is verified and listed', async () => {
-  const { outcome } = await deskWith({ serviceAccounts: ['Web@shop-prod.iam.gserviceaccount.com'] });
+  const { outcome } = await caWith({ serviceAccounts: ['Web@shop-prod.iam.gserviceaccount.com'] });
   expect(await outcome({ token: gcp.token() })).toBe('issued');
   expect(await outcome({ token: gcp.token({ email_verified: false }) })).toBe('denied not_allowed');
   expect(await outcome({ token: gcp.token({ email: 'db@shop-prod.iam.gserviceaccount.com' }) })).toBe(
@@ -77,7 +77,7 @@ test('a service account counts only if it is verified and listed', async () => {
 });
 
 test("another project's service account does not pass for one of the same name", async () => {
-  const { ask, outcome } = await deskWith({ id: 'spiffe://cluster.local/ns/vms/sa/{serviceAccount}' });
+  const { ask, outcome } = await caWith({ id: 'spiffe://cluster.local/ns/vms/sa/{serviceAccount}' });
   expect((await ask({ token: gcp.token() })).id).toBe('spiffe://cluster.local/ns/vms/sa/web');
   expect(await outcome({ token: gcp.token({ email: 'web@other.iam.gserviceaccount.com' }) })).toBe(
     'denied identity_invalid',
@@ -93,11 +93,11 @@ test.each([
   [{ id: 'spiffe://cluster.local/{project}-{instanceName}' }, /read the same/],
   [{ jwksUri: 'http://keys.invalid/certs' }, /must use https/],
 ])('the settings %j are refused', async (more, message) => {
-  await expect(deskWith(more)).rejects.toThrow(message);
+  await expect(caWith(more)).rejects.toThrow(message);
 });
 
 test('the last good keys outlast an outage, for a day', async () => {
-  const { outcome, core } = await deskWith();
+  const { outcome, core } = await caWith();
   expect(await outcome({ token: gcp.token() })).toBe('issued');
   for (const outage of [{ status: 503 }, { body: { keys: [] } }, { body: '<html>' }]) {
     gcp.google.outage = outage;

@@ -4,10 +4,10 @@ import { joinTokens } from '../../src/enrolment/join-tokens.js';
 import { parseJoinToken } from '../../src/protocol/join-token.js';
 import { HOUR } from '../../src/runtime/time.js';
 import { API, startServer, WEB, writeConfig } from '../support/castellan.js';
-import { openDesk } from './desk.js';
+import { openTestCa } from '../support/pipeline.js';
 
 test('fifty uses of one token at once, across two server processes, give one enrolment', async () => {
-  const { core, joinToken } = await openDesk();
+  const { core, joinToken } = await openTestCa();
   const config = writeConfig({ dataDir: core.config.dataDir });
   const servers = await Promise.all([startServer(config), startServer(config)]);
   const token = await joinToken(WEB);
@@ -27,7 +27,7 @@ test('fifty uses of one token at once, across two server processes, give one enr
 });
 
 test('each key spends one use, however often it retries', async () => {
-  const { ask, joinToken, outcome } = await openDesk();
+  const { ask, joinToken, outcome } = await openTestCa();
   const token = await joinToken(WEB, 2);
   const { key } = await ask({ token });
   expect(await outcome({ token, key })).toBe('issued');
@@ -37,20 +37,20 @@ test('each key spends one use, however often it retries', async () => {
 });
 
 test('a request that policy refuses spends nothing', async () => {
-  const { joinToken, outcome } = await openDesk();
+  const { joinToken, outcome } = await openTestCa();
   const token = await joinToken(WEB);
   expect(await outcome({ token, impersonate: API })).toBe('denied impersonation_denied');
   expect(await outcome({ token })).toBe('issued');
 });
 
 test("forged, damaged, revoked, expired and another CA's tokens are refused", async () => {
-  const { core, joinToken, outcome, clock } = await openDesk();
+  const { core, joinToken, outcome, clock } = await openTestCa();
   const [token, revoked] = [await joinToken(WEB), await joinToken(WEB)];
   await joinTokens(core.store).update(parseJoinToken(revoked).name, (stored) => ({ ...stored, revoked: true }));
   expect(await outcome({ token: token.replace(parseJoinToken(token).secret, 'A'.repeat(43)) })).toBe(
     'unauthenticated token_unknown',
   );
-  expect(await outcome({ token: await (await openDesk()).joinToken(WEB) })).toBe('unauthenticated token_unknown');
+  expect(await outcome({ token: await (await openTestCa()).joinToken(WEB) })).toBe('unauthenticated token_unknown');
   expect(await outcome({ token: token.slice(0, -1) })).toBe('unauthenticated token_malformed');
   expect(await outcome({ token: revoked })).toBe('unauthenticated token_revoked');
   clock.advance(HOUR);

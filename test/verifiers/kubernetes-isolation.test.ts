@@ -2,7 +2,7 @@ import { expect, test } from 'vitest';
 import { createCsr } from '../../src/pki/create-csr.js';
 import { generateKey, localSigner } from '../../src/pki/signer.js';
 import { ISSUER, startStandIn, tokenSigner } from '../support/api-server-stand-in.js';
-import { openDesk } from './desk.js';
+import { openTestCa } from '../support/pipeline.js';
 
 /** A cluster that accepts its account `web`, and leaves every other review unanswered. */
 async function standInCluster() {
@@ -18,9 +18,9 @@ async function standInCluster() {
   return { signer, token, kubeconfig, unanswered };
 }
 
-test("a cluster whose API server hangs takes none of another cluster's places, under any of its names", async () => {
+test("a cluster whose API server hangs takes none of another cluster's slots, under any of its names", async () => {
   const [home, east] = [await standInCluster(), await standInCluster()];
-  const { pipeline } = await openDesk({
+  const { pipeline } = await openTestCa({
     limits: { concurrency: 4 },
     kubernetes: { kubeconfig: home.kubeconfig, timeout: '10m' },
     verifiers: [{ type: 'kubernetes', clusters: [{ id: 'east', aliases: ['e'], kubeconfig: east.kubeconfig }] }],

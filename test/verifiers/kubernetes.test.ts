@@ -208,7 +208,7 @@ describe('under load', () => {
     expect(reviews).toHaveLength(2);
   });
 
-  test('with no keys to check against, a flood spends only its own turns and its own budget', async () => {
+  test('with no keys to check against, a flood uses only its own share of the queue and its own budget', async () => {
     const answer = (exchange: Exchange) =>
       subjectOf(exchange)?.endsWith(':web') ? accept(exchange) : reject(exchange);
     const { signer, reviews, time, outcome } = await setUp(answer, { publishes: false, concurrency: 1 });

@@ -8,7 +8,7 @@ import { WEB } from '../support/castellan.js';
 import { scratch } from '../support/directory.js';
 import { jwtKey, startIssuer } from '../support/jwt-issuer.js';
 import { openssl } from '../support/openssl.js';
-import { openDesk } from './desk.js';
+import { openTestCa } from '../support/pipeline.js';
 
 const POD = { sub: 'system:serviceaccount:demo:web', aud: ['istio-ca'] };
 
@@ -28,7 +28,7 @@ async function setUp(more = {}, tls?) {
     subjects: ['system:serviceaccount:demo:*'],
     ...more,
   };
-  return { issuer, ...(await openDesk({ verifiers: [verifier, { type: 'client-certificate' }] }, clock)) };
+  return { issuer, ...(await openTestCa({ verifiers: [verifier, { type: 'client-certificate' }] }, clock)) };
 }
 
 test("a service account's token gets Istio's ID, and its certificate does not renew itself", async () => {

@@ -16,7 +16,7 @@ import { watchAccounts, watchPods } from './workloads.js';
 
 /** One cluster of the mesh. Each has its own queue, so one that is down delays no other. */
 export interface ClusterVerifier {
-  /** Throws a `Refusal` unless this cluster vouches for the token. */
+  /** Throws a `Refusal` unless this cluster authenticates the token. */
   verify(token: Token, from: Credentials): Promise<Caller>;
   /** Resolves once the first try at reading its keys and filling its indexes has ended, well or badly. */
   readonly started: Promise<unknown>;
@@ -86,14 +86,14 @@ export function openClusterVerifier(
 
   return {
     async verify(token, from) {
-      refuseAtSight(token, audiences, clock());
-      const provenance = await orOutage(clusterId, () => keys.provenanceOf(token));
-      if (provenance === 'forged') throw rejected(`no key of cluster ${clusterId} signed it; check the clusterid`);
-      if (provenance === 'foreign') {
+      checkAudienceAndExpiry(token, audiences, clock());
+      const signature = await orOutage(clusterId, () => keys.checkSignature(token));
+      if (signature === 'invalid') throw rejected(`no key of cluster ${clusterId} signed it; check the clusterid`);
+      if (signature === 'other-issuer') {
         throw rejected(`its issuer ${quote(token.issuer)} is not that of cluster ${clusterId}; check the clusterid`);
       }
-      const genuine = provenance === 'genuine';
-      if (!(genuine && isKnownGood(token))) await review(token, genuine, from);
+      const verified = signature === 'valid';
+      if (!(verified && isKnownGood(token))) await review(token, verified, from);
       if (!scope.admits(token.namespace)) {
         const message = `namespace ${token.namespace} of cluster ${clusterId} may not have certificates`;
         throw refusal('namespace_denied', message);
@@ -116,7 +116,7 @@ export function openClusterVerifier(
 }
 
 /** Refuses what the API server would be sure to. */
-function refuseAtSight(token: Token, audiences: readonly string[], now: number): void {
+function checkAudienceAndExpiry(token: Token, audiences: readonly string[], now: number): void {
   if (!token.audiences.some((audience) => audiences.includes(audience))) {
     const cause = `expected one of ${quote(audiences)}, received ${quote(token.audiences)}`;
     throw refusal('audience_mismatch', 'the token is meant for another audience', { cause });
@@ -126,7 +126,7 @@ function refuseAtSight(token: Token, audiences: readonly string[], now: number):
   }
 }
 
-/** For the audit log, of what a stranger may have written. */
+/** For the audit log, of text that an unauthenticated caller chose. */
 export function quote(value: unknown): string {
   return JSON.stringify(value).slice(0, 200);
 }

@@ -5,7 +5,7 @@ import { refusal } from '../../protocol/reasons.js';
 import type { Refusal } from '../../runtime/errors.js';
 import type { ApiCallQueue } from './api-call-queue.js';
 import type { Token } from './token.js';
-import { type Place, type Pod, type PodIndex, type PodObject, podOf, type Scope } from './workloads.js';
+import { type Placement, type Pod, type PodIndex, type PodObject, podOf, type Scope } from './workloads.js';
 
 /** Throws a `Refusal` unless the node agent that holds `token` shares a node with a pod of identity `id`. */
 export type NodeCheck = (token: Token, id: SpiffeId) => Promise<void>;
@@ -29,8 +29,8 @@ export function nodeCheck(
     if (!bound) throw denied("the caller's token is not bound to a pod");
     const { name, uid } = bound;
     function nodeIn(pod: Pod | undefined): string | undefined {
-      const [node] = pod?.place?.split('/') ?? [];
-      return pod?.uid === uid && pod.place === `${node}/${namespace}/${account}` ? node : undefined;
+      const [node] = pod?.placement?.split('/') ?? [];
+      return pod?.uid === uid && pod.placement === `${node}/${namespace}/${account}` ? node : undefined;
     }
     const indexed = pods.fresh() && nodeIn(pods.items.get(`${namespace}/${name}`));
     if (indexed) return indexed;
@@ -46,14 +46,14 @@ export function nodeCheck(
     if (domain !== trustDomain || !namespace || !account) throw denied(`${id} is not a service account's identity`);
     if (!admits(namespace)) throw denied(`namespace ${namespace} is not allowed for this cluster`);
     const node = await nodeOf(token);
-    const place: Place = `${node}/${namespace}/${account}`;
-    if (pods.fresh() && pods.occupied(place)) return;
+    const placement: Placement = `${node}/${namespace}/${account}`;
+    if (pods.fresh() && pods.hasPod(placement)) return;
 
     const path = apiPath`/api/v1/namespaces/${namespace}/pods`;
     const query = { fieldSelector: `spec.nodeName=${node},spec.serviceAccountName=${account}` };
     const found = await apiCalls(`node ${node}`, async (signal) => {
       for await (const { items } of pages<PodObject>(cluster, path, { query, signal })) {
-        if (items.some((pod) => podOf(pod).place === place)) return true;
+        if (items.some((pod) => podOf(pod).placement === placement)) return true;
       }
       return false;
     });

@@ -36,7 +36,7 @@ type Data = Readonly<Record<string, string>>;
 const WATCH_TOPIC = 'remote secrets watch';
 const CONTENT_TOPIC = 'remote secrets';
 
-export function followRemoteSecrets(home: Cluster, options: RemoteOptions, context: VerifierContext): RemoteSecrets {
+export function followRemoteSecrets(local: Cluster, options: RemoteOptions, context: VerifierContext): RemoteSecrets {
   const { problems, log } = context;
   const remotes = new Map<string, Remote>();
   let closing: Promise<unknown> = Promise.resolve();
@@ -85,7 +85,7 @@ export function followRemoteSecrets(home: Cluster, options: RemoteOptions, conte
   }
 
   const secrets = inform<KubernetesObject & { data?: Data }, Data>(
-    home,
+    local,
     {
       path: apiPath`/api/v1/namespaces/${options.namespace}/secrets`,
       query: { labelSelector: 'istio/multiCluster=true' },

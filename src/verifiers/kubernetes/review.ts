@@ -34,7 +34,7 @@ export async function postReview(
   return (await cluster.request<{ status: ReviewStatus }>('POST', path, { body, signal })).status;
 }
 
-/** Throws unless the API server vouches for the very account, pod and audience that the token claims. */
+/** Throws unless the API server authenticates the very account, pod and audience that the token claims. */
 export async function review(
   cluster: Cluster,
   token: Token,

@@ -6,12 +6,12 @@ import { singleFlight } from '../../runtime/once.js';
 import { MINUTE, SECOND } from '../../runtime/time.js';
 import type { Token } from './token.js';
 
-/** `foreign` is another issuer's token. `unknown` leaves it to the API server. */
-export type Provenance = 'genuine' | 'forged' | 'foreign' | 'unknown';
+/** `unknown` leaves it to the API server. */
+export type SignatureStatus = 'valid' | 'invalid' | 'other-issuer' | 'unknown';
 
 /** The keys that a cluster signs its tokens with. They let a forged token be refused without a call. */
 export interface SigningKeys {
-  provenanceOf(token: Token): Promise<Provenance>;
+  checkSignature(token: Token): Promise<SignatureStatus>;
   /** The issuer that the cluster names now. Undefined if it publishes nothing, or has not been reached of late. */
   issuer(): string | undefined;
   /** Reads the keys again, once a second at most. Callers share the wait. */
@@ -48,25 +48,25 @@ export function signingKeys(cluster: Cluster): SigningKeys {
     proven &&= published.keys.size > 0;
   });
 
-  function judge({ keyId, issuer, signed, signature }: Token): Provenance {
+  function statusOf({ keyId, issuer, signed, signature }: Token): SignatureStatus {
     const signer = published?.keys.get(keyId);
-    if (!signer) return published?.issuer === undefined || published.issuer === issuer ? 'unknown' : 'foreign';
+    if (!signer) return published?.issuer === undefined || published.issuer === issuer ? 'unknown' : 'other-issuer';
     // The key decides the algorithm, whatever the token's header says.
     const key = { key: signer.key, dsaEncoding: 'ieee-p1363' as const };
-    if (!verify(signer.hash, Buffer.from(signed), key, Buffer.from(signature, 'base64url'))) return 'forged';
+    if (!verify(signer.hash, Buffer.from(signed), key, Buffer.from(signature, 'base64url'))) return 'invalid';
     proven = true;
-    return 'genuine';
+    return 'valid';
   }
 
   return {
-    async provenanceOf(token) {
+    async checkSignature(token) {
       if (!published) await refresh();
-      const first = judge(token);
+      const first = statusOf(token);
       if (first !== 'unknown' || !proven) return first;
       // The key may be newer than our copy.
       await refresh();
-      const second = judge(token);
-      return second === 'unknown' && proven ? 'forged' : second;
+      const second = statusOf(token);
+      return second === 'unknown' && proven ? 'invalid' : second;
     },
     issuer: () => (performance.now() - readAt < 3 * KEY_REFRESH ? published?.issuer : undefined),
     refresh,

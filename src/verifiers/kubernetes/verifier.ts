@@ -13,7 +13,7 @@ import { readToken } from './token.js';
 /** How long the start waits for the indexes. Until they are full, the API server is asked instead. */
 const WARM_UP = 5 * SECOND;
 
-/** Service account tokens, judged by the cluster that the `clusterid` header names. */
+/** Service account tokens, verified by the cluster that the `clusterid` header names. */
 export function kubernetesVerifier(settings: KubernetesVerifierSettings, context: VerifierContext): Promise<Verifier> {
   return building(async (cleanup) => {
     const own = { ...settings, id: settings.clusterId };
@@ -27,8 +27,8 @@ export function kubernetesVerifier(settings: KubernetesVerifierSettings, context
       configured.set(scope.id, verifier);
     }
 
-    const home = await context.kubernetes();
-    add(home, own);
+    const local = await context.kubernetes();
+    add(local, own);
     for (const entry of settings.clusters) {
       if (!entry.kubeconfig) continue;
       const cluster = connect(await fromKubeconfigFile(entry.kubeconfig, entry.context), context.clusterOptions);
@@ -38,9 +38,9 @@ export function kubernetesVerifier(settings: KubernetesVerifierSettings, context
     const secrets =
       settings.remoteSecrets &&
       followRemoteSecrets(
-        home,
+        local,
         {
-          namespace: settings.remoteSecrets.namespace ?? home.namespace,
+          namespace: settings.remoteSecrets.namespace ?? local.namespace,
           isConfigured: (id) => configured.has(id) || (ids.get(id) ?? id) !== id,
           open: (cluster, id) =>
             openClusterVerifier(

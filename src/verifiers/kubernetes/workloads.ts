@@ -13,15 +13,15 @@ export interface Pod {
   readonly uid: string;
   readonly deleting: boolean;
   /** Only while it is on a node and has not ended. */
-  readonly place?: Place;
+  readonly placement?: Placement;
 }
 
 /** `NODE/NAMESPACE/ACCOUNT`. */
-export type Place = `${string}/${string}/${string}`;
+export type Placement = `${string}/${string}/${string}`;
 
 export interface PodIndex extends Informer<Pod> {
-  /** Whether any pod is in that place. It takes the same time however many pods there are. */
-  occupied(place: Place): boolean;
+  /** Whether any pod has that placement. It takes the same time however many pods there are. */
+  hasPod(placement: Placement): boolean;
 }
 
 export interface Scope {
@@ -35,34 +35,34 @@ export function podOf({ metadata, spec, status }: PodObject): Pod {
   return {
     uid: metadata.uid,
     deleting: metadata.deletionTimestamp !== undefined,
-    place: running ? `${spec.nodeName}/${metadata.namespace}/${spec.serviceAccountName}` : undefined,
+    placement: running ? `${spec.nodeName}/${metadata.namespace}/${spec.serviceAccountName}` : undefined,
   };
 }
 
-/** Without `places`, the API server is asked for metadata only. */
-export function watchPods({ cluster, clusterId, admits }: Scope, places: boolean, context: Context): PodIndex {
-  const occupants = new Map<Place, number>();
-  function tally(place: Place | undefined, change: number): void {
-    if (!place) return;
-    const count = (occupants.get(place) ?? 0) + change;
-    if (count > 0) occupants.set(place, count);
-    else occupants.delete(place);
+/** Without `placements`, the API server is asked for metadata only. */
+export function watchPods({ cluster, clusterId, admits }: Scope, placements: boolean, context: Context): PodIndex {
+  const podCounts = new Map<Placement, number>();
+  function tally(placement: Placement | undefined, change: number): void {
+    if (!placement) return;
+    const count = (podCounts.get(placement) ?? 0) + change;
+    if (count > 0) podCounts.set(placement, count);
+    else podCounts.delete(placement);
   }
   const pods = inform<PodObject, Pod>(
     cluster,
     {
       path: '/api/v1/pods',
-      metadataOnly: !places,
+      metadataOnly: !placements,
       topic: `cluster ${clusterId} pods`,
       map: (pod) => (admits(pod.metadata.namespace ?? '') ? podOf(pod) : undefined),
       onChange(_key, now, before) {
-        tally(now?.place, 1);
-        tally(before?.place, -1);
+        tally(now?.placement, 1);
+        tally(before?.placement, -1);
       },
     },
     context,
   );
-  return { ...pods, occupied: (place) => occupants.has(place) };
+  return { ...pods, hasPod: (placement) => podCounts.has(placement) };
 }
 
 /** The UID of each service account that is not being deleted. */

@@ -9,10 +9,10 @@ import { writeCertificates } from '../../src/pki/certificate.js';
 import { createCsr } from '../../src/pki/create-csr.js';
 import { generateKey, localSigner, writePrivateKey } from '../../src/pki/signer.js';
 import { createMetrics } from '../../src/server/metrics.js';
-import { jsonLines } from '../support/castellan.js';
-import { movableClock, openTestCore } from '../support/embedded.js';
+import { jsonLines } from './castellan.js';
+import { movableClock, openTestCore } from './embedded.js';
 
-// The whole way from a credential to a certificate, without TLS, whose peers would not follow a moved clock.
+// The issuance pipeline without TLS, whose peers would not follow a moved clock.
 
 export interface Ask {
   token?: string;
@@ -26,7 +26,7 @@ export interface Ask {
 const closing: (() => unknown)[] = [];
 afterAll(() => Promise.all(closing.splice(0).map((close) => close())));
 
-export async function openDesk(settings: Record<string, unknown> = {}, clock = movableClock()) {
+export async function openTestCa(settings: Record<string, unknown> = {}, clock = movableClock()) {
   const core = await openTestCore(settings, { clock });
   const authority = await openAuthority(core);
   const cleanup = { add: (close: () => unknown) => void closing.push(close), run: async () => {} };
