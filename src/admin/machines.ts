@@ -1,0 +1,48 @@
+import { type Enrolment, enrolments } from '../enrolment/enrolments.js';
+import { listRevocations } from '../revocation/revocations.js';
+import { UsageError } from '../runtime/errors.js';
+import { formatTime } from '../runtime/time.js';
+import type { Versioned } from '../store/records.js';
+import type { Using } from './context.js';
+
+type Machine = Versioned<Enrolment>;
+
+/** In the order in which they enrolled. */
+export async function listMachines({ store }: Using<'store'>) {
+  const revoked = new Set((await listRevocations(store)).map(({ target, lineage }) => lineage ?? target));
+  const stored = (await enrolments(store).list()).sort((a, b) => a.value.enrolledAt - b.value.enrolledAt);
+  return stored.map(({ name, value: { id, principal, attributes, enrolledAt, seenAt } }) => ({
+    name,
+    id,
+    state: revoked.has(name) || revoked.has(id) ? 'revoked' : 'enrolled',
+    principal,
+    attributes,
+    enrolledAt: formatTime(enrolledAt),
+    seenAt: formatTime(seenAt),
+  }));
+}
+
+/** Forgets one machine, by its name or cloud instance ID, or all that have been idle for so long. */
+export async function forgetMachines(
+  { store, clock }: Using<'store' | 'clock'>,
+  which: { name?: string; idle?: number },
+) {
+  const { name, idle } = which;
+  const records = enrolments(store);
+  const all = await records.list();
+  const chosen = idle ? all.filter(({ value }) => value.seenAt < clock() - idle) : [named(all, name ?? '')];
+  const forgotten: { name: string; id: string }[] = [];
+  for (const machine of chosen) {
+    if (await records.delete(machine)) forgotten.push({ name: machine.name, id: machine.value.id });
+    else if (!idle) throw new Error(`${machine.name} renewed just now; run the command again`);
+  }
+  return forgotten;
+}
+
+function named(machines: readonly Machine[], text: string): Machine {
+  const wanted = text.trim().toLowerCase();
+  const [machine, another] = machines.filter(({ name, value }) => [name, value.attributes.instanceId].includes(wanted));
+  if (!machine) throw new Error(`no machine ${wanted} is enrolled; see \`castellan machines list\``);
+  if (another) throw new UsageError(`several machines are ${wanted}; give a name from \`castellan machines list\``);
+  return machine;
+}
