@@ -5,6 +5,7 @@ import { dirname } from 'node:path';
 import { Server, ServerCredentials, type ServiceDefinition, type UntypedServiceImplementation } from '@grpc/grpc-js';
 import type { Log } from '../runtime/log.js';
 import type { Stop } from '../runtime/repeat.js';
+import { withAnyAuthority } from './http2/any-authority.js';
 import { makeDirectory, resolvePermissions, setPermissions } from './permissions.js';
 import type { SocketSettings } from './settings.js';
 
@@ -31,7 +32,9 @@ export async function serveOnSocket(
   const listener = createServer((connection) => {
     open.add(connection);
     connection.on('close', () => open.delete(connection));
-    injector.injectConnection(connection);
+    injector.injectConnection(
+      withAnyAuthority(connection, ({ message }) => log.warn({ path, cause: message }, 'closed a connection')),
+    );
   });
   listener.maxConnections = MAX_CONNECTIONS;
   async function stop(): Promise<void> {

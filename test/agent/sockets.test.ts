@@ -164,6 +164,13 @@ describe('a socket', () => {
     expect([api, socket].map(existsSync)).toEqual([false, false]);
   });
 
+  test('answers a client that sends its path as the authority', async () => {
+    const { sds, api } = await serving({ mounted: scratch(await svidFiles()) });
+    const asPath = (socket: string) => ({ 'grpc.default_authority': socket });
+    expect(await openSds(sds, ['ROOTCA'], undefined, asPath(sds)).secrets(0)).toHaveProperty('ROOTCA');
+    expect((await openWorkloadApi(api, undefined, undefined, asPath(api)).message(0)).svids[0].spiffeId).toBe(WEB);
+  });
+
   test('that a killed process left behind is replaced', async () => {
     const socket = join(scratch(), 'sds');
     const script = "net.createServer().listen(process.argv[1], () => process.kill(process.pid, 'SIGKILL'))";

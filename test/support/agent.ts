@@ -90,8 +90,8 @@ function collect(client, call) {
   return Object.assign(seen, { message: (index: number) => waitFor(() => seen.messages[index]) });
 }
 
-export function openSds(socket: string, resourceNames: string[], typeUrl = SECRET_TYPE) {
-  const client = new SecretDiscoveryServiceClient(`unix:${socket}`, credentials.createInsecure());
+export function openSds(socket: string, resourceNames: string[], typeUrl = SECRET_TYPE, options = {}) {
+  const client = new SecretDiscoveryServiceClient(`unix:${socket}`, credentials.createInsecure(), options);
   const stream = collect(client, client.streamSecrets());
   const send = (fields = {}) =>
     stream.call.write({ versionInfo: '', responseNonce: '', resourceNames, typeUrl, ...fields });
@@ -113,7 +113,12 @@ export function openSds(socket: string, resourceNames: string[], typeUrl = SECRE
   return Object.assign(stream, { send, secrets });
 }
 
-export function openWorkloadApi(socket: string, method = 'fetchX509Svid', headers = { 'workload.spiffe.io': 'true' }) {
-  const client = new SpiffeWorkloadAPIClient(`unix:${socket}`, credentials.createInsecure());
+export function openWorkloadApi(
+  socket: string,
+  method = 'fetchX509Svid',
+  headers = { 'workload.spiffe.io': 'true' },
+  options = {},
+) {
+  const client = new SpiffeWorkloadAPIClient(`unix:${socket}`, credentials.createInsecure(), options);
   return collect(client, client[method]({}, Metadata.fromHttp2Headers(headers)));
 }

@@ -45,3 +45,19 @@ export async function fromDebian(packages: string[], file: string) {
   });
   return join(prefix, file);
 }
+
+/** A Java class path, with Maven artifacts such as `group:name:1.0` and all that they depend on. */
+export async function fromMaven(artifacts: string[]) {
+  const dependencies = artifacts.map((artifact) => {
+    const [group, name, version] = artifact.split(':');
+    return `<dependency><groupId>${group}</groupId><artifactId>${name}</artifactId><version>${version}</version></dependency>`;
+  });
+  const pom = `<project><modelVersion>4.0.0</modelVersion><groupId>test</groupId><artifactId>test</artifactId>
+    <version>0</version><dependencies>${dependencies.join('')}</dependencies></project>`;
+  const prefix = await installed(`maven-${artifacts.join('+')}`, async (path) => {
+    mkdirSync(path);
+    writeFileSync(join(path, 'pom.xml'), pom);
+    await mustRun('mvn', ['-q', '-B', 'dependency:copy-dependencies', '-DoutputDirectory=lib'], { cwd: path });
+  });
+  return join(prefix, 'lib', '*');
+}
