@@ -1,8 +1,10 @@
 import { isIPv4 } from 'node:net';
 import { z } from 'zod';
 import { credentialSettings } from '../client/credentials/credential.js';
+import { parseProxy } from '../client/proxy.js';
 import { KEY_TYPES } from '../pki/signer.js';
 import { type Address, formatAddress, parseAddress } from '../runtime/address.js';
+import { explain } from '../runtime/errors.js';
 import { LOG_LEVELS } from '../runtime/log.js';
 import { duration, parsed, path, secret } from '../runtime/settings.js';
 
@@ -19,6 +21,15 @@ const account = z.union([z.int().min(0), z.string().regex(/^\w[\w.@$-]*$/)], { e
 const permissions = z.strictObject({ owner: account.optional(), group: account.optional(), mode: mode.optional() });
 
 const server = parsed((text) => formatAddress(parseAddress(text)));
+
+/** The URL may hold a password, so it can be given as any secret can. */
+const proxy = secret.superRefine((url, context) => {
+  try {
+    parseProxy(url());
+  } catch (error) {
+    context.addIssue({ code: 'custom', message: explain(error) });
+  }
+});
 
 const socket = permissions.extend({
   socket: path.refine(
@@ -55,6 +66,7 @@ export const agentSettings = z
       error: 'must be HOST:PORT, or a list of them',
     }),
     serverName: z.string().min(1),
+    proxy,
     token: secret,
     credential: credentialSettings,
     caFile: path,
@@ -77,7 +89,18 @@ export type PermissionSettings = z.output<typeof permissions>;
 export type SocketSettings = z.output<typeof socket>;
 export type ReloadSettings = z.output<typeof reload>;
 
-const NEED_A_CA = ['servers', 'serverName', 'token', 'credential', 'caFile', 'out', 'keyType', 'ttl', 'files'] as const;
+const NEED_A_CA = [
+  'servers',
+  'serverName',
+  'proxy',
+  'token',
+  'credential',
+  'caFile',
+  'out',
+  'keyType',
+  'ttl',
+  'files',
+] as const;
 
 /** What is wrong with these settings taken together, if anything. */
 export function conflictIn(settings: AgentSettings): string | undefined {

@@ -58,7 +58,7 @@ function settingsOf(flags: Flags, written: unknown): AgentSettings {
   const file = config === undefined ? {} : parseSettings(agentSettings, written, config, dirname(config));
   const socket = (path: string | undefined) => (path === undefined ? undefined : { socket: path });
   const sockets = { sds: socket(flags.sdsSocket), workloadApi: socket(flags.workloadApiSocket) };
-  const given = { servers, serverName, caFile, out, keyType, mounted, ...sockets };
+  const given = { servers, serverName, proxy: flags.proxy || undefined, caFile, out, keyType, mounted, ...sockets };
   const { sds, workloadApi, ...rest } = parseSettings(agentSettings, given, 'the command line');
   return {
     ...file,

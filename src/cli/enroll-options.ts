@@ -13,6 +13,7 @@ import { argument } from './options.js';
 export interface EnrollFlags {
   readonly server?: readonly string[];
   readonly serverName?: string;
+  readonly proxy?: string;
   readonly token?: string;
   readonly tokenFile?: string;
   readonly credential?: string;
@@ -35,6 +36,10 @@ export function addEnrollFlags(command: Command, { required }: { required: boole
         .makeOptionMandatory(required),
     )
     .option('--server-name <name>', "the name in the CA's certificate, if it is not the host")
+    .addOption(
+      // It has no parser, since commander would quote a value that is refused, password and all.
+      new Option('--proxy <url>', 'reach the CA through this HTTP proxy').env('CASTELLAN_PROXY'),
+    )
     .addOption(new Option('--token <token>', 'a join token').env('CASTELLAN_TOKEN'))
     .option('--token-file <file>', 'read the token from a file, or from standard input with -')
     .addOption(

@@ -20,7 +20,14 @@ export function addEnroll(program: Command): void {
         throw new UsageError('give the token with --token, --token-file or CASTELLAN_TOKEN, or a --credential');
       const roots = caFile === undefined ? undefined : readRoots(caFile);
       const { enroll } = await import('../agent/identity/enroll.js');
-      const { id, chain } = await enroll({ ...options, token, credential, roots, directory });
+      const { id, chain } = await enroll({
+        ...options,
+        proxy: options.proxy || undefined,
+        token,
+        credential,
+        roots,
+        directory,
+      });
       const result = { id, serial: chain[0].serial, notAfter: formatTime(chain[0].notAfter), directory };
       report(options, result, () => [`Enrolled ${id} until ${result.notAfter}. Its files are in ${directory}.`]);
     });

@@ -9,11 +9,12 @@ import {
   type ServiceError,
 } from '@grpc/grpc-js';
 import { type IstioCertificateResponse, IstioCertificateServiceClient } from '../generated/istio/v1/auth/ca.js';
-import { REASON_TRAILER, STATUS_OF } from '../protocol/grpc-status.js';
 import { refusal } from '../protocol/reasons.js';
 import { formatAddress, parseAddress } from '../runtime/address.js';
-import { Refusal, type RefusalKind } from '../runtime/errors.js';
 import { SECOND } from '../runtime/time.js';
+import { parseProxy } from './proxy.js';
+import { refusalOf } from './refusal.js';
+import { TunnelledCredentials } from './tunnel.js';
 
 export interface ClientSettings {
   /** `HOST:PORT`. */
@@ -22,6 +23,8 @@ export interface ClientSettings {
   readonly roots: string;
   /** The name to expect in that certificate, if it is not the host of `server`. */
   readonly serverName?: string;
+  /** An HTTP proxy to go through, as `http://[USER:PASSWORD@]HOST:PORT`. `$HTTPS_PROXY` and its like are not read. */
+  readonly proxy?: string;
   /** A client certificate, as PEM. */
   readonly identity?: { readonly key: string; readonly chain: string };
   /** For each call, in milliseconds. The default is 30 seconds. */
@@ -58,7 +61,7 @@ export interface Client {
 export const DEFAULT_TIMEOUT = 30 * SECOND;
 
 /** Options that keep a channel to itself, and off any proxy that the environment names. */
-export function channelOptions(name: string): ClientOptions {
+function channelOptions(name: string): ClientOptions {
   return {
     'grpc.enable_channelz': 0,
     'grpc.enable_http_proxy': 0,
@@ -71,11 +74,26 @@ export function channelOptions(name: string): ClientOptions {
   };
 }
 
-/** The arguments for a gRPC client that authenticates the CA. */
-export function channelTo(settings: ClientSettings): [string, ChannelCredentials, ClientOptions] {
-  const { server, roots, serverName, identity } = settings;
+type ChannelArguments = [string, ChannelCredentials, ClientOptions];
+
+/** The arguments for a gRPC client that speaks `tls` to the server, directly or through the proxy. */
+export function channelWith(
+  tls: ChannelCredentials,
+  { server, serverName, proxy }: Pick<ClientSettings, 'server' | 'serverName' | 'proxy'>,
+): ChannelArguments {
   const address = parseAddress(server);
-  const name = serverName ?? address.host;
+  const target = formatAddress(address);
+  const options = channelOptions(serverName ?? address.host);
+  if (proxy === undefined) return [`dns:${target}`, tls, options];
+  const via = parseProxy(proxy);
+  const tunnelled = new TunnelledCredentials(tls, via, target);
+  return [`dns:${via.address}`, tunnelled, { ...options, 'grpc.default_authority': target }];
+}
+
+/** The same, for one that authenticates the CA. */
+export function channelTo(settings: ClientSettings): ChannelArguments {
+  const { server, roots, serverName, identity } = settings;
+  const name = serverName ?? parseAddress(server).host;
   // Given no roots, Node would trust the Web's.
   if (roots.trim() === '') throw new Error(`there are no roots to authenticate ${server} by`);
   const tls = credentials.createSsl(
@@ -84,12 +102,12 @@ export function channelTo(settings: ClientSettings): [string, ChannelCredentials
     identity && Buffer.from(identity.chain),
     { checkServerIdentity: (_sni, certificate) => checkServerIdentity(name, certificate) },
   );
-  return [`dns:${formatAddress(address)}`, tls, channelOptions(name)];
+  return channelWith(tls, settings);
 }
 
 /** Makes one call, with a deadline. Its failure becomes a `Refusal`. */
 export function unary<T>(
-  { server, timeout = DEFAULT_TIMEOUT, signal }: Pick<ClientSettings, 'server' | 'timeout' | 'signal'>,
+  { server, proxy, timeout = DEFAULT_TIMEOUT, signal }: Pick<ClientSettings, 'server' | 'proxy' | 'timeout' | 'signal'>,
   start: (options: { deadline: number }, done: (error: ServiceError | null, reply: T) => void) => ClientUnaryCall,
 ): Promise<T> {
   return new Promise((resolve, reject) => {
@@ -97,7 +115,7 @@ export function unary<T>(
     const cancel = (): void => call.cancel();
     const call = start({ deadline: Date.now() + timeout }, (error, reply) => {
       signal?.removeEventListener('abort', cancel);
-      if (error) reject(refusalOf(error, server));
+      if (error) reject(refusalOf(error, server, proxy));
       else resolve(reply);
     });
     signal?.addEventListener('abort', cancel);
@@ -133,26 +151,4 @@ function metadataOf(token: string | undefined, headers: CertificateCall['headers
   for (const [name, value] of Object.entries(headers ?? {})) metadata.set(name, value);
   if (token !== undefined) metadata.set('authorization', `Bearer ${token}`);
   return metadata;
-}
-
-export function refusalOf({ code, details, metadata }: ServiceError, server: string): Refusal {
-  const kinds = Object.keys(STATUS_OF) as RefusalKind[];
-  const kind = kinds.find((candidate) => STATUS_OF[candidate] === code) ?? 'unavailable';
-  const [reason = kind === 'unavailable' ? 'unreachable' : kind] = metadata.get(REASON_TRAILER);
-  const verb = reason === 'unreachable' ? 'cannot be reached' : 'refused';
-  return new Refusal(
-    kind,
-    String(reason),
-    `${server} ${verb}: ${reason === 'unreachable' ? plainly(details) : details}`,
-  );
-}
-
-const UNTRUSTED =
-  /unable to verify the first certificate|unable to get (?:local )?issuer certificate|self.signed certificate/;
-
-/** Node 24 follows an untrusted certificate with advice to use the system's roots, which are never consulted here. */
-function plainly(details: string): string {
-  const [untrusted] = UNTRUSTED.exec(details) ?? [];
-  if (!untrusted) return details.replace(/\.? Resolution note: *$/, '');
-  return `its certificate is not under the roots that we trust (${untrusted}); check the address, or get its present roots or a new join token`;
 }

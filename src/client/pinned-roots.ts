@@ -2,9 +2,8 @@ import { credentials, Metadata } from '@grpc/grpc-js';
 import { type GetRootsResponse, TrustClient } from '../generated/castellan/v1/trust.js';
 import { readCertificates, writeCertificates } from '../pki/certificate.js';
 import { refusal } from '../protocol/reasons.js';
-import { formatAddress, parseAddress } from '../runtime/address.js';
 import { Refusal } from '../runtime/errors.js';
-import { type ClientSettings, channelOptions, unary } from './client.js';
+import { type ClientSettings, channelWith, unary } from './client.js';
 
 /**
  * The roots that a join token pins, as PEM. They are fetched from a server that is not yet trusted and is told
@@ -13,13 +12,12 @@ import { type ClientSettings, channelOptions, unary } from './client.js';
 export async function fetchPinnedRoots(
   server: string,
   pins: readonly string[],
-  limits: Pick<ClientSettings, 'timeout' | 'signal'> = {},
+  options: Pick<ClientSettings, 'proxy' | 'timeout' | 'signal'> = {},
 ): Promise<string> {
-  const address = parseAddress(server);
   const unverified = credentials.createSsl(null, null, null, { rejectUnauthorized: false });
-  const grpc = new TrustClient(`dns:${formatAddress(address)}`, unverified, channelOptions(address.host));
-  const { roots, formerRoots } = await unary<GetRootsResponse>({ ...limits, server }, (options, done) =>
-    grpc.getRoots({}, new Metadata(), options, done),
+  const grpc = new TrustClient(...channelWith(unverified, { server, proxy: options.proxy }));
+  const { roots, formerRoots } = await unary<GetRootsResponse>({ ...options, server }, (deadline, done) =>
+    grpc.getRoots({}, new Metadata(), deadline, done),
   )
     .catch((cause: unknown) => {
       // The CA shows its roots to all. Anyone may be at this address, so a refusal must not pass for the CA's verdict.

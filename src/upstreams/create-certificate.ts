@@ -14,6 +14,7 @@ export const createCertificateSettings = z.strictObject({
   type: z.literal('create-certificate'),
   server: address,
   serverName: z.string().min(1).optional(),
+  proxy: secret.optional(),
   caFile: path.optional(),
   token: secret,
   timeout: duration().prefault('10s'),
@@ -45,7 +46,7 @@ export async function createCertificateUpstream(
     if (closed) throw new Error('the CA is stopping');
     if (open?.roots !== roots) {
       open?.client.close();
-      open = { roots, client: createClient({ server, serverName, roots, timeout }) };
+      open = { roots, client: createClient({ server, serverName, proxy: settings.proxy?.(), roots, timeout }) };
     }
     return open.client;
   }

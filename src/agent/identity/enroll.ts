@@ -1,5 +1,6 @@
 import type { z } from 'zod';
 import { credentialSettings } from '../../client/credentials/credential.js';
+import { parseProxy } from '../../client/proxy.js';
 import type { Svid } from '../../client/svid.js';
 import { readCertificates } from '../../pki/certificate.js';
 import type { KeyType } from '../../pki/signer.js';
@@ -11,6 +12,8 @@ export interface EnrollOptions {
   /** `HOST:PORT`. Several are tried in turn. */
   readonly server: string | readonly string[];
   readonly serverName?: string;
+  /** An HTTP proxy to go through, as `http://[USER:PASSWORD@]HOST:PORT`. */
+  readonly proxy?: string;
   /** A join token, or any other bearer token that the CA knows. */
   readonly token?: string;
   /** In place of `token`: what the cloud says of this machine. */
@@ -24,12 +27,14 @@ export interface EnrollOptions {
 }
 
 /** Trades a credential for a certificate, once. */
-export async function enroll({ server, token, roots, directory, ...options }: EnrollOptions): Promise<Svid> {
+export async function enroll({ server, proxy, token, roots, directory, ...options }: EnrollOptions): Promise<Svid> {
   const servers = [server].flat();
   if (servers.length === 0) throw new UsageError("give the CA's address");
+  if (proxy !== undefined) parseProxy(proxy);
   const settings = {
     ...options,
     servers,
+    proxy: proxy === undefined ? undefined : () => proxy,
     token: token === undefined ? undefined : () => token,
     credential: credentialSettings.optional().parse(options.credential),
     caRoots: roots === undefined ? undefined : () => readCertificates(roots),

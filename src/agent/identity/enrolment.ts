@@ -15,6 +15,8 @@ import { failover } from './failover.js';
 export interface EnrolmentSettings {
   readonly servers: readonly string[];
   readonly serverName?: string;
+  /** Gives the URL of an HTTP proxy. */
+  readonly proxy?: Secret;
   /** The first credential is one of these two. */
   readonly token?: Secret;
   readonly credential?: CredentialSettings;
@@ -47,9 +49,10 @@ export function enrolmentOf(settings: EnrolmentSettings, directory: IdentityDire
   let credentialFirst = false;
 
   /** A dead address must not use up a short lifetime. */
-  function limitsFor(held?: Svid): Pick<ClientSettings, 'serverName' | 'timeout' | 'signal'> {
+  function limitsFor(held?: Svid): Pick<ClientSettings, 'serverName' | 'proxy' | 'timeout' | 'signal'> {
     const lifetime = held ? held.chain[0].notAfter - held.chain[0].notBefore : Infinity;
-    return { serverName, signal, timeout: Math.min(30 * SECOND, Math.max(3 * SECOND, lifetime / 10)) };
+    const timeout = Math.min(30 * SECOND, Math.max(3 * SECOND, lifetime / 10));
+    return { serverName, proxy: settings.proxy?.(), signal, timeout };
   }
 
   /** An old file or token must not bring back a root that the CA has dropped, perhaps because its key was stolen. */

@@ -40,7 +40,7 @@ async function run({ command: [program, ...args], timeout }: ReloadSettings, sig
   const child = spawn(program, args, {
     detached: true,
     stdio: ['ignore', 'inherit', 'inherit'],
-    env: { ...process.env, CASTELLAN_TOKEN: undefined },
+    env: { ...process.env, CASTELLAN_TOKEN: undefined, CASTELLAN_PROXY: undefined },
   });
   let killed = false;
   function kill(): void {
