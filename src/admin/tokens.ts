@@ -32,7 +32,7 @@ export async function createToken(context: CaContext & Using<'config'>, { id, tt
 /** Oldest first, without their secrets. */
 export async function listTokens(context: CaContext) {
   const record = await readRecord(context);
-  const trust = record && trustOf(record);
+  const trust = record && trustOf(record, context.clock());
   const stored = (await joinTokens(context.store).list()).sort((a, b) => a.value.createdAt - b.value.createdAt);
   return stored.map(({ name, value }) => ({
     name,

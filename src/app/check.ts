@@ -2,18 +2,23 @@ import { readRecord, sourcesOf } from '../ca/context.js';
 import type { Issuer } from '../ca/issuers/issuer.js';
 import { issuersOf } from '../ca/issuers/issuers.js';
 import { localIssuer } from '../ca/issuers/local-issuer.js';
-import { type AuthorityRecord, anchorsOf, type Generation, newGeneration } from '../ca/record.js';
+import {
+  type AuthorityRecord,
+  anchorsOf,
+  type Generation,
+  generationsOf,
+  newGeneration,
+  rootsOf,
+} from '../ca/record.js';
+import { tryAsServer } from '../ca/trial.js';
 import { trustOf } from '../ca/trust.js';
-import { svidOf } from '../client/svid.js';
 import { createBundle } from '../pki/bundle.js';
 import { createRoot } from '../pki/ca-certificate.js';
-import { writeCertificates } from '../pki/certificate.js';
-import { createCsr } from '../pki/create-csr.js';
-import { readCsr } from '../pki/csr.js';
-import { newLineage } from '../pki/serial.js';
+import type { Certificate } from '../pki/certificate.js';
+import { expiryWarnings } from '../pki/roots.js';
 import { generateKey, localSigner } from '../pki/signer.js';
 import { explain } from '../runtime/errors.js';
-import { formatTime, HOUR, MINUTE, wholeSeconds } from '../runtime/time.js';
+import { formatTime, HOUR } from '../runtime/time.js';
 import { fromFiles } from '../server/serving-files.js';
 import { openVerifier } from '../verifiers/registry.js';
 import { checkKeyStore } from './check-key-store.js';
@@ -39,6 +44,11 @@ export async function check(core: Core): Promise<Finding[]> {
     return finding.result === 'ok';
   }
 
+  function warn(name: string, details: readonly string[]): void {
+    for (const detail of details)
+      if (!findings.some((found) => found.detail === detail)) findings.push({ name, result: 'warning', detail });
+  }
+
   let record: AuthorityRecord | undefined;
   const storeWorks = await attempt('store', async () => {
     record = await readRecord(core);
@@ -54,16 +64,16 @@ export async function check(core: Core): Promise<Finding[]> {
     const { snapshot } = source;
     if (!snapshot) continue;
     await attempt(source === core.next ? 'authority.next' : 'authority', async () => {
-      const { generation, issuer } = await snapshot();
-      await source.check?.();
-      for (const detail of issuer.signers.at(-1)?.warnings ?? [])
-        findings.push({ name: source.origin, result: 'warning', detail });
+      const { generation } = await snapshot();
+      const roots = rootsOf(generation);
+      warn(source.origin, [...((await source.check?.(roots)) ?? []), ...expiryWarnings(roots, core.clock())]);
       return `${source.origin} can sign under ${anchorsOf(generation).map(({ name }) => `"${name}"`)}`;
     });
   }
   await attempt('trial leaf', async () => {
-    const { generation, issuer } = await signerToTry(core, record);
-    await issueTrialLeaf(core, generation, issuer);
+    const { generation, issuer, roots = rootsOf(generation) } = await signerToTry(core, record);
+    await tryAsServer(issuer, roots, anchorsOf(generation), core);
+    warn('chain', [...issuer.warnings, ...expiryWarnings(roots, core.clock())]);
     if (issuer.notAfter < core.clock() + core.maxTtl && record) {
       findings.push({
         name: 'chain',
@@ -89,7 +99,7 @@ export async function check(core: Core): Promise<Finding[]> {
   const alarm = record && (await core.rotation.plan(record).catch(() => undefined))?.alarm;
   if (alarm) findings.push({ name: 'rotation', result: 'warning', detail: alarm });
 
-  const trust = record ? trustOf(record) : { roots: [], formerRoots: [] };
+  const trust = record ? trustOf(record, core.clock()) : { roots: [], formerRoots: [] };
   if (config.federation.endpoint || config.federation.peers.length > 0)
     await attempt('federation', () => checkFederation(core, trust.roots));
   for (const settings of config.verifiers) {
@@ -110,7 +120,7 @@ export async function check(core: Core): Promise<Finding[]> {
 async function signerToTry(
   core: Core,
   stored: AuthorityRecord | undefined,
-): Promise<{ generation: Generation; issuer: Issuer }> {
+): Promise<{ generation: Generation; issuer: Issuer; roots?: Certificate[] }> {
   if (stored) {
     let record = stored;
     const issuers = issuersOf(core, async (change) => {
@@ -118,7 +128,8 @@ async function signerToTry(
     });
     const [failure] = (await issuers.poll()).values();
     if (failure) throw failure;
-    return { generation: record.current, issuer: await issuers.issuerFor(record.current) };
+    const issuer = await issuers.issuerFor(record.current);
+    return { generation: record.current, issuer, roots: rootsOf(...generationsOf(record)) };
   }
   if (core.source.snapshot) return core.source.snapshot();
   if (!core.source.create) throw new Error('no intermediate is installed');
@@ -128,17 +139,4 @@ async function signerToTry(
   const root = await createRoot(signer, { trustDomain, now, ttl: HOUR });
   const issuer = localIssuer(createBundle({ signer, certificate: root, roots: [root], trustDomain, now }));
   return { generation: newGeneration('self-signed', [root], [root]), issuer };
-}
-
-/** The leaf is for the server's own names, which shows that those can be issued too. Its key is thrown away. */
-async function issueTrialLeaf({ config, clock }: Core, generation: Generation, issuer: Issuer): Promise<void> {
-  const { id, names, certificate } = config.server;
-  const hosts = certificate ? [] : names;
-  const key = await generateKey('P-256');
-  const csr = readCsr(await createCsr(localSigner(key), { uris: [id], hosts }));
-  const now = clock();
-  const notAfter = wholeSeconds(Math.min(now + 15 * MINUTE, issuer.notAfter));
-  const anchors = anchorsOf(generation);
-  const { chain } = await issuer.issue({ id, hosts, csr, lineage: newLineage(), now, notAfter, anchors });
-  svidOf(key, { chain, roots: writeCertificates(anchors) });
 }

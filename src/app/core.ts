@@ -2,7 +2,7 @@ import type { KeyStore } from '../../keystores/keystore.js';
 import type { CaContext } from '../ca/context.js';
 import { delegatedIssuer } from '../ca/issuers/delegated-issuer.js';
 import type { Issuer } from '../ca/issuers/issuer.js';
-import { localIssuer } from '../ca/issuers/local-issuer.js';
+import { provenIssuer } from '../ca/issuers/proven-issuer.js';
 import { type KeyStoreChoice, keyring } from '../ca/keys/keyring.js';
 import { type KeystoreSettings, openKeyStore } from '../ca/keys/registry.js';
 import { type Rotation, rotationOf } from '../ca/rotation/rotate.js';
@@ -49,7 +49,8 @@ export function openCore(config: Config, extensions: Extensions = {}): Promise<C
       log = createLog(config.log.level),
       keystore: ownKeystore,
     } = extensions;
-    const context = { trustDomain, clock, repeat: scheduler, log, problems: trackProblems(log) };
+    const server = { serverId: config.server.id, serverHosts: config.server.certificate ? [] : config.server.names };
+    const context = { trustDomain, clock, repeat: scheduler, log, problems: trackProblems(log), ...server };
     const surroundings = { ...context, ...kubernetesContext(config.kubernetes, clock, cleanup), dataDir };
 
     const { store, ledger } = await openStorage(config.store, surroundings);
@@ -67,7 +68,7 @@ export function openCore(config: Config, extensions: Extensions = {}): Promise<C
     const issuerTtl = authority.issuerTtl ?? Math.max(4 * certificates.maxTtl, MINUTE);
     async function issuerFor(bundle: KeyCertBundle): Promise<Issuer> {
       const signing = authority.signing ?? (bundle.signer.privateKey ? 'direct' : 'delegated');
-      return signing === 'direct' ? localIssuer(bundle) : delegatedIssuer(bundle, issuerTtl, context);
+      return signing === 'direct' ? provenIssuer(bundle, context) : delegatedIssuer(bundle, issuerTtl, context);
     }
     async function sourceFor(settings: SourceSettings): Promise<Source> {
       const source = await openSource(settings, {
@@ -76,8 +77,6 @@ export function openCore(config: Config, extensions: Extensions = {}): Promise<C
         issuerTtl,
         issuerFor,
         maxTtl: certificates.maxTtl,
-        serverId: config.server.id,
-        serverHosts: config.server.certificate ? [] : config.server.names,
       });
       cleanup.add(() => source.close?.());
       return source;

@@ -1,3 +1,4 @@
+import { expiryWarnings } from '../pki/roots.js';
 import { orUnavailable, refusal } from '../protocol/reasons.js';
 import { NeedsOperator } from '../runtime/errors.js';
 import { singleFlight } from '../runtime/once.js';
@@ -6,7 +7,7 @@ import { type CaContext, ensureRecord, sourcesOf, updateRecord } from './context
 import type { Approved, Issued, Issuer, LeafRequest } from './issuers/issuer.js';
 import { issuersOf } from './issuers/issuers.js';
 import { type AuthorityRecord, expiryOf, generationsOf, shareAnchor } from './record.js';
-import { anchorsAt, type Trust, trustOf } from './trust.js';
+import { anchorsAt, isCurrent, type Trust, trustOf } from './trust.js';
 
 /** One version of the record with the issuer that goes with it. It is replaced whole. */
 export interface AuthorityView {
@@ -55,11 +56,11 @@ export async function openAuthority(context: CaContext): Promise<Authority> {
   }
 
   async function adopt(record: AuthorityRecord): Promise<void> {
-    const sameEpoch = record.epoch === view.trust.epoch;
-    const trust = sameEpoch ? view.trust : trustOf(record);
+    const unchanged = isCurrent(view.trust, record, clock());
+    const trust = unchanged ? view.trust : trustOf(record, clock());
     try {
       view = await viewOf(record, trust);
-      if (!sameEpoch)
+      if (!unchanged)
         log.info(
           { phase: record.phase, roots: trust.roots.map(({ name }) => name) },
           'the roots or the signer changed',
@@ -118,6 +119,13 @@ export async function openAuthority(context: CaContext): Promise<Authority> {
     return undefined;
   }
 
+  let warned = new Set<string>();
+  function logWarnings(): void {
+    const warnings = new Set([...issuers.warnings(), ...expiryWarnings(view.trust.listedRoots, clock())]);
+    for (const warning of warnings) if (!warned.has(warning)) log.warn(warning);
+    warned = warnings;
+  }
+
   async function pollSources(): Promise<void> {
     const failures = await issuers.poll();
     for (const source of sourcesOf(context)) {
@@ -135,7 +143,8 @@ export async function openAuthority(context: CaContext): Promise<Authority> {
     throw new NeedsOperator(
       `the root expired at ${formatTime(expiry)}; replace it with \`castellan rotate emergency\``,
     );
-  view = await viewOf(record, trustOf(record));
+  view = await viewOf(record, trustOf(record, clock()));
+  logWarnings();
 
   return {
     view: () => view,
@@ -159,6 +168,7 @@ export async function openAuthority(context: CaContext): Promise<Authority> {
     async followSources() {
       await pollSources();
       await problems.watch('issuer', async () => view.issuer?.refresh());
+      logWarnings();
     },
   };
 }

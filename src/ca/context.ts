@@ -18,9 +18,10 @@ import {
 } from './record.js';
 import type { Source } from './sources/source.js';
 import { first, type Timing } from './transitions.js';
+import type { TrialContext } from './trial.js';
 
 /** All that the authority is made from. The server and the admin commands work on the same one. */
-export interface CaContext extends Context {
+export interface CaContext extends Context, TrialContext {
   readonly store: Store;
   readonly keys: Keyring;
   /** From `authority`. */
@@ -29,6 +30,7 @@ export interface CaContext extends Context {
   readonly next?: Source;
   readonly maxTtl: number;
   timing(): Timing;
+  /** Throws unless the issuer passes the trial. */
   issuerFor(bundle: KeyCertBundle): Promise<Issuer>;
 }
 

@@ -13,11 +13,17 @@ export interface Credentials {
   readonly roots: readonly Certificate[];
 }
 
+/** An objection, by Node's code and in OpenSSL's words. */
+export interface HandshakeFault {
+  readonly code: string;
+  readonly reason: string;
+}
+
 /**
- * Runs a mutual TLS handshake in memory between two workloads that both hold `credentials`. Gives OpenSSL's code for
- * why either end refuses the other, or nothing if both accept. OpenSSL judges dates by the system's clock.
+ * Runs a mutual TLS handshake in memory between two workloads that both hold `credentials`. Gives why
+ * either end refuses the other, or nothing if both accept. OpenSSL judges dates by the system's clock.
  */
-export async function handshakeFault({ key, chain, roots }: Credentials): Promise<string | undefined> {
+export async function handshakeFault({ key, chain, roots }: Credentials): Promise<HandshakeFault | undefined> {
   const [clientEnd, serverEnd] = duplexPair();
   try {
     const secureContext = createSecureContext({
@@ -27,7 +33,7 @@ export async function handshakeFault({ key, chain, roots }: Credentials): Promis
       // As in Envoy, Go and rustls, a root need not be self-signed.
       allowPartialTrustChain: true,
     });
-    // Each end goes on after a refusal, so that its reason can be read. A server takes a whole context only by SNI.
+    // A server takes a whole context only by SNI, and tells why it would refuse a client only if it goes on.
     const server = createServer({
       SNICallback: (_name, use) => use(null, secureContext),
       requestCert: true,
@@ -40,16 +46,16 @@ export async function handshakeFault({ key, chain, roots }: Credentials): Promis
       socket: clientEnd,
       servername: 'trial.invalid',
       secureContext,
-      rejectUnauthorized: false,
+      rejectUnauthorized: true,
       // Mesh peers match the SPIFFE ID, not a host name.
       checkServerIdentity: () => undefined,
     });
     const [peer] = await Promise.all([accepted, once(client, 'secureConnect')]);
-    const refusing = [client, peer].find(({ authorized }) => !authorized);
-    return refusing && String(refusing.authorizationError);
+    const code = String(peer.authorizationError);
+    return peer.authorized ? undefined : { code, reason: code };
   } catch (error) {
-    const { code, message } = error as NodeJS.ErrnoException;
-    return code ?? message;
+    const { code = '', message } = error as NodeJS.ErrnoException;
+    return { code, reason: message };
   } finally {
     clientEnd.destroy();
     serverEnd.destroy();

@@ -3,9 +3,11 @@ import { createCsr } from '../pki/create-csr.js';
 import { readCsr } from '../pki/csr.js';
 import { PkiError } from '../pki/error.js';
 import { buildPath } from '../pki/path.js';
+import { servedRoots } from '../pki/roots.js';
 import { newLineage } from '../pki/serial.js';
 import { generateKey, localSigner } from '../pki/signer.js';
 import type { SpiffeId } from '../pki/spiffe-id.js';
+import { Refusal } from '../runtime/errors.js';
 import { type Clock, formatTime, MINUTE, wholeSeconds } from '../runtime/time.js';
 import type { Issuer } from './issuers/issuer.js';
 import { redate } from './trial-dates.js';
@@ -20,6 +22,14 @@ export interface Trial {
   readonly id: SpiffeId;
   readonly hosts: readonly string[];
   readonly clock: Clock;
+}
+
+/** Our own trial leaves carry the server's names, which shows that its certificate can be issued too. */
+export interface TrialContext {
+  readonly clock: Clock;
+  readonly serverId: SpiffeId;
+  /** The names that go with it: none where the serving certificate comes from files. */
+  readonly serverHosts: readonly string[];
 }
 
 const DATE_FAULTS = ['CERT_HAS_EXPIRED', 'CERT_NOT_YET_VALID'];
@@ -58,15 +68,36 @@ export async function tryIssuer(issuer: Issuer, { roots, anchors, id, hosts, clo
     if (!(error instanceof PkiError)) throw error;
     throw new PkiError(`peers would refuse a trial leaf: ${error.message}; correct or replace that CA certificate`);
   }
-  const fault = await faultAt({ key, chain, roots }, at);
-  if (fault) {
-    const failure = `a trial leaf from "${leaf.issuerName}" fails a mutual TLS handshake (${fault})`;
-    throw new PkiError(`${failure}: ${CAUSES[fault] ?? ANY_CAUSE}`);
-  }
+  await requireHandshake({ key, chain, roots }, at);
 }
 
-/** OpenSSL cannot be given our clock, and reports only its last objection, so one about dates may hide another. */
-async function faultAt(credentials: Credentials, at: number): Promise<string | undefined> {
-  const fault = await handshakeFault(credentials);
-  return fault && DATE_FAULTS.includes(fault) ? handshakeFault(await redate(credentials, at)) : fault;
+/** {@link tryIssuer} with the server's names, against the trust bundle that `roots` make now. */
+export async function tryAsServer(
+  issuer: Issuer,
+  roots: readonly Certificate[],
+  anchors: readonly Certificate[],
+  { clock, serverId: id, serverHosts: hosts }: TrialContext,
+): Promise<void> {
+  await tryIssuer(issuer, { roots: servedRoots(roots, clock()), anchors, id, hosts, clock }).catch((error: unknown) => {
+    if (!(error instanceof Refusal && error.reason === 'name_constrained')) throw error;
+    throw new PkiError(`${error.message}; set server.names to names that they allow, or set server.certificate`);
+  });
+}
+
+/** The handshake for a leaf whose key we do not have. It is made with a copy of the chain, under throwaway keys. */
+export async function tryChain(
+  chain: readonly Certificate[],
+  roots: readonly Certificate[],
+  at: number,
+): Promise<void> {
+  await requireHandshake(await redate({ key: await generateKey('P-256'), chain, roots }, at), at);
+}
+
+async function requireHandshake(credentials: Credentials, at: number): Promise<void> {
+  let fault = await handshakeFault(credentials);
+  // OpenSSL cannot be given our clock, and reports only its last objection, so one about dates may hide another.
+  if (fault && DATE_FAULTS.includes(fault.code)) fault = await handshakeFault(await redate(credentials, at));
+  if (!fault) return;
+  const failure = `a trial leaf from "${credentials.chain[0]?.issuerName}" fails a mutual TLS handshake`;
+  throw new PkiError(`${failure} (OpenSSL: ${fault.reason}): ${CAUSES[fault.code] ?? ANY_CAUSE}`);
 }

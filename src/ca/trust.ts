@@ -1,4 +1,5 @@
 import { type Certificate, readCertificates, writeCertificates } from '../pki/certificate.js';
+import { servedRoots } from '../pki/roots.js';
 import { type SpiffeBundle, toSpiffeBundle } from '../pki/spiffe-bundle.js';
 import { MINUTE } from '../runtime/time.js';
 import { type AuthorityRecord, generationsOf, rootsOf } from './record.js';
@@ -6,7 +7,9 @@ import { type AuthorityRecord, generationsOf, rootsOf } from './record.js';
 /** The certificates of one epoch of the record, parsed. */
 export interface Trust {
   readonly epoch: number;
-  /** What is handed out: the signer's roots first. */
+  /** Every root in the record, expired or not. */
+  readonly listedRoots: readonly Certificate[];
+  /** The trust bundle: the signer's roots first, and none that has expired. */
   readonly roots: readonly Certificate[];
   readonly rootsPem: string;
   /** The roots that leaves chain to, each with the time from which that is safe. */
@@ -17,21 +20,28 @@ export interface Trust {
   readonly distrusted: readonly string[];
 }
 
-export function trustOf(record: AuthorityRecord): Trust {
+export function trustOf(record: AuthorityRecord, now: number): Trust {
   const { epoch, current, formerRoots, distrusted } = record;
-  const roots = rootsOf(...generationsOf(record));
+  const listedRoots = rootsOf(...generationsOf(record));
+  const roots = servedRoots(listedRoots, now);
   const anchors = current.roots
     .filter(({ caId }) => current.anchors.includes(caId))
     .map(({ pem, trustedFrom }) => ({ root: readCertificates(pem)[0], trustedFrom }));
   return {
     epoch,
+    listedRoots,
     roots,
     rootsPem: writeCertificates(roots),
     anchors,
-    formerRoots: formerRoots.flatMap(readCertificates),
+    formerRoots: [...listedRoots.filter((root) => !roots.includes(root)), ...formerRoots.flatMap(readCertificates)],
     crossCertificates: current.bridges.flatMap(readCertificates),
     distrusted,
   };
+}
+
+/** Whether `trust` is still what `record` gives at `now`. */
+export function isCurrent(trust: Trust, { epoch }: AuthorityRecord, now: number): boolean {
+  return trust.epoch === epoch && servedRoots(trust.listedRoots, now).length === trust.roots.length;
 }
 
 /** The roots that a leaf issued at `now` may chain to. */

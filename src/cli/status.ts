@@ -20,7 +20,7 @@ export function addStatus(program: Command): void {
       withCore(command, async (core) => {
         const record = await requireRecord(core);
         const { trustDomain, phase, epoch, current, horizon } = record;
-        const { roots } = trustOf(record);
+        const { roots } = trustOf(record, core.clock());
         const problems: string[] = [];
         const chain = await chainOf(core, record).catch((error: unknown) => {
           problems.push(explain(error));

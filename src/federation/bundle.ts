@@ -1,6 +1,6 @@
 import { z } from 'zod';
-import { MAX_ROOTS } from '../pki/bundle.js';
 import { type Certificate, distinct, parseCertificate } from '../pki/certificate.js';
+import { MAX_ROOTS } from '../pki/roots.js';
 import { SECOND } from '../runtime/time.js';
 
 /** What we use of another trust domain's SPIFFE bundle. No roots means that nothing from there is trusted. */

@@ -29,7 +29,7 @@ export async function exportCa(context: CaContext): Promise<Exported> {
       `the CA key cannot leave the ${held.key.store} key store, and istiod needs it in a file; rotate to a file or kubernetes key store first`,
     );
   }
-  const { roots, rootsPem } = trustOf(record);
+  const { roots, rootsPem } = trustOf(record, context.clock());
   const files = {
     'ca-key.pem': writePrivateKey(signer.privateKey),
     'ca-cert.pem': certificate.pem,

@@ -1,12 +1,11 @@
-import { type Certificate, distinct, isSelfSigned } from './certificate.js';
+import { type Certificate, distinct } from './certificate.js';
+import { droppedCrossCertificates } from './cross-certificates.js';
 import { PkiError } from './error.js';
 import { checkNameConstraints } from './name-constraints.js';
-import { URI } from './names.js';
-import { buildPath, earliestExpiry, type Path, rootOf } from './path.js';
+import { buildPath, earliestExpiry, type Path } from './path.js';
+import { peerWarnings } from './peer-warnings.js';
+import { expiryWarnings, servedRoots, trustAnchors } from './roots.js';
 import { describeKey, type Signer, signatureScheme } from './signer.js';
-
-/** Every reply carries every root, and Go gives up on a pool with very many. */
-export const MAX_ROOTS = 32;
 
 /** A signing key with all that its leaves need. Only {@link createBundle} makes one, and it is replaced whole. */
 export interface KeyCertBundle {
@@ -22,7 +21,7 @@ export interface KeyCertBundle {
   readonly roots: readonly Certificate[];
   /** No leaf may outlive this. */
   readonly notAfter: number;
-  /** Flaws that some peers forgive and others do not. */
+  /** Flaws that some peers forgive and others do not, and what was supplied but is not sent. */
   readonly warnings: readonly string[];
 }
 
@@ -47,7 +46,8 @@ export function createBundle(parts: BundleParts): KeyCertBundle {
   if (!certificate.isCa) throw new PkiError(`"${certificate.name}" is not a CA: it lacks basicConstraints CA:TRUE`);
 
   const roots = trustAnchors(parts.roots);
-  const path = buildPath(certificate, { intermediates: distinct([...chain, ...parts.roots]), roots, at: now });
+  const supplied = distinct([...chain, ...parts.roots]);
+  const path = buildPath(certificate, { intermediates: supplied, roots, at: now });
   checkNameConstraints(path, { uris: [`spiffe://${trustDomain}/workload`], hosts: [] });
   const bundle: Omit<KeyCertBundle, '__brand'> = {
     signer,
@@ -56,31 +56,11 @@ export function createBundle(parts: BundleParts): KeyCertBundle {
     intermediates: path.slice(0, -1),
     roots,
     notAfter: earliestExpiry(path),
-    warnings: path.flatMap((ca) => flaws(ca, ca === rootOf(path))),
+    warnings: [
+      ...peerWarnings(path, servedRoots(roots, now)),
+      ...droppedCrossCertificates(path, supplied, now),
+      ...expiryWarnings(roots, now),
+    ],
   };
   return Object.freeze(bundle) as KeyCertBundle;
-}
-
-/** The roots of a root file. People export a whole chain into one; what another entry issued is not a root. */
-export function trustAnchors(certificates: readonly Certificate[]): Certificate[] {
-  const all = distinct(certificates);
-  if (all.length > MAX_ROOTS) throw new PkiError(`there are ${all.length} roots; at most ${MAX_ROOTS} are allowed`);
-  const leaf = all.find(({ isCa }) => !isCa);
-  if (leaf) throw new PkiError(`root "${leaf.name}" is not a CA: it lacks basicConstraints CA:TRUE`);
-  const hasParent = (child: Certificate): boolean =>
-    all.some(({ subject, publicKey }) => subject.equals(child.issuer) && child.isSignedBy(publicKey));
-  return all.filter((certificate) => isSelfSigned(certificate) || !hasParent(certificate));
-}
-
-function flaws(ca: Certificate, isRoot: boolean): string[] {
-  const strict = 'strict verifiers, such as Python 3.13, refuse the chain';
-  const found = [
-    ca.keyUsage === undefined && `has no key usage; ${strict}`,
-    !ca.keyId && `has no subject key identifier; ${strict}`,
-    !isRoot && !ca.authorityKeyId && `has no authority key identifier; ${strict}`,
-    isRoot && !isSelfSigned(ca) && 'is used as a root but is not self-signed; OpenSSL refuses such a partial chain',
-    [...ca.permitted, ...ca.excluded].some(({ tag }) => tag === URI) &&
-      'has a URI name constraint; rustls-webpki refuses those, so ztunnel is likely to refuse the chain',
-  ];
-  return found.flatMap((flaw) => (flaw ? [`"${ca.name}" ${flaw}`] : []));
 }

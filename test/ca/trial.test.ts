@@ -40,7 +40,7 @@ describe.each([0, 30 * DAY])('with our clock %d ms ahead of the one that OpenSSL
   });
 
   test('a fault that only the handshake finds is given with its remedy', async () => {
-    await expect(trial(anyUsage, ahead)).rejects.toThrow(/INVALID_PURPOSE.*serverAuth and clientAuth/);
+    await expect(trial(anyUsage, ahead)).rejects.toThrow(/certificate purpose.*serverAuth and clientAuth/);
   });
 });
 

@@ -24,7 +24,8 @@ export function movableClock() {
 
 export function testContext(clock: () => number = Date.now) {
   const log = createLog('silent');
-  return { trustDomain: 'cluster.local', clock, repeat, log, problems: trackProblems(log) };
+  const server = { serverId: 'spiffe://cluster.local/castellan', serverHosts: [] };
+  return { trustDomain: 'cluster.local', clock, repeat, log, problems: trackProblems(log), ...server };
 }
 
 async function configOf(settings: Record<string, unknown>) {

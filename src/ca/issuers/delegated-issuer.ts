@@ -6,8 +6,9 @@ import { refusal } from '../../protocol/reasons.js';
 import type { Context } from '../../runtime/context.js';
 import { UsageError } from '../../runtime/errors.js';
 import { formatTime, SECOND } from '../../runtime/time.js';
+import type { TrialContext } from '../trial.js';
 import type { Issuer } from './issuer.js';
-import { localIssuer } from './local-issuer.js';
+import { provenIssuer } from './proven-issuer.js';
 
 const RETRY_PAUSE = 5 * SECOND;
 
@@ -17,16 +18,17 @@ const RETRY_PAUSE = 5 * SECOND;
  */
 export async function renewingIssuer(
   certify: (signer: Signer) => Promise<KeyCertBundle>,
-  { clock }: Pick<Context, 'clock'>,
+  context: TrialContext,
   parents: readonly KeyCertBundle[] = [],
 ): Promise<Issuer> {
+  const { clock } = context;
   const ceiling = Math.min(...parents.map(({ notAfter }) => notAfter));
 
   async function obtain(): Promise<{ issuer: Issuer; validFrom: number; renewAt: number }> {
     const bundle = await certify(localSigner(await generateKey('P-256')));
     const { notAfter } = bundle;
     return {
-      issuer: localIssuer(bundle),
+      issuer: await provenIssuer(bundle, context),
       validFrom: bundle.certificate.notBefore,
       // From what was granted, which may be less than was asked. One that lasts as long as its parent is the last.
       renewAt: notAfter >= ceiling ? Infinity : (clock() + notAfter) / 2,
@@ -45,6 +47,9 @@ export async function renewingIssuer(
     },
     get signers() {
       return [...issuer.signers, ...parents];
+    },
+    get warnings() {
+      return [...new Set([issuer, ...parents].flatMap(({ warnings }) => warnings))];
     },
     get notAfter() {
       return issuer.notAfter;
@@ -74,7 +79,11 @@ export async function renewingIssuer(
 }
 
 /** A {@link renewingIssuer} beneath `parent`, whose key is then used only twice in each `ttl`. */
-export async function delegatedIssuer(parent: KeyCertBundle, ttl: number, context: Context): Promise<Issuer> {
+export async function delegatedIssuer(
+  parent: KeyCertBundle,
+  ttl: number,
+  context: Context & TrialContext,
+): Promise<Issuer> {
   const { trustDomain, clock } = context;
   if (levelsLeft(parent.path) < 1) {
     throw new UsageError(

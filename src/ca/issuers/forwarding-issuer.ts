@@ -7,7 +7,6 @@ import type { Names } from '../../pki/name-constraints.js';
 import type { Path } from '../../pki/path.js';
 import { writePem } from '../../pki/pem.js';
 import { generateKey, localSigner } from '../../pki/signer.js';
-import type { SpiffeId } from '../../pki/spiffe-id.js';
 import { refusal } from '../../protocol/reasons.js';
 import { requiredNamesOf } from '../../protocol/required-names.js';
 import type { Context } from '../../runtime/context.js';
@@ -16,19 +15,22 @@ import { MINUTE, SECOND } from '../../runtime/time.js';
 import type { Upstream } from '../../upstreams/upstream.js';
 import { verifyLeaf } from '../../upstreams/verify-reply.js';
 import { vetCsr } from '../../upstreams/vet-csr.js';
+import type { TrialContext } from '../trial.js';
+import { type ChainTrials, chainTrials } from './chain-trials.js';
 import type { Issued, Issuer, Order } from './issuer.js';
 
-export interface ForwardingContext extends Context {
-  readonly serverId: SpiffeId;
-  /** The names that go with it: none where the serving certificate comes from files. */
-  readonly serverHosts: readonly string[];
-}
+export interface ForwardingContext extends Context, TrialContext {}
 
 const PROBE_PAUSE = 5 * SECOND;
 const OWN_NAMES = ' (it must certify server.id with server.names, unless you set server.certificate)';
 
 /** Has the upstream sign one order: vet, forward, verify. */
-async function forward(upstream: Upstream, order: Omit<Order, 'lineage'>, context: ForwardingContext): Promise<Issued> {
+async function forward(
+  upstream: Upstream,
+  order: Omit<Order, 'lineage'>,
+  chains: ChainTrials,
+  context: ForwardingContext,
+): Promise<Issued> {
   const { id, hosts, csr, certSigner, anchors } = order;
   const names = { uris: [id], hosts };
   const { flaw } = vetCsr(csr, names, upstream);
@@ -48,6 +50,7 @@ async function forward(upstream: Upstream, order: Omit<Order, 'lineage'>, contex
   let path: Path;
   try {
     path = verifyLeaf(reply, csr.spki, names, { ttl, now: context.clock(), anchors });
+    await chains.admit(path, reply, anchors);
   } catch (cause) {
     if (!(cause instanceof PkiError)) throw cause;
     const message = `the upstream CA's certificate is refused${whose}`;
@@ -67,13 +70,14 @@ export async function tryForwarding(
   upstream: Upstream,
   anchors: readonly Certificate[],
   context: ForwardingContext,
+  chains: ChainTrials = chainTrials(context.clock),
 ): Promise<void> {
   const { serverId: id, serverHosts: hosts, clock } = context;
   const signer = localSigner(await generateKey('P-256'));
   async function ask(names?: Names): Promise<void> {
     const csr = readCsr(await createCsr(signer, names));
     const now = clock();
-    await forward(upstream, { id, hosts, csr, now, notAfter: now + MINUTE, anchors }, context);
+    await forward(upstream, { id, hosts, csr, now, notAfter: now + MINUTE, anchors }, chains, context);
   }
   // First without names, as our own client asks. That finds an upstream that should take them from us and does not.
   await ask().catch((error: unknown) => {
@@ -89,6 +93,7 @@ export async function tryForwarding(
  */
 export function forwardingIssuer(upstream: Upstream, context: ForwardingContext): Issuer {
   const { clock } = context;
+  const chains = chainTrials(clock);
   let anchors: readonly Certificate[] = [];
   let inDoubt = true;
   let failure: Error | undefined;
@@ -96,7 +101,7 @@ export function forwardingIssuer(upstream: Upstream, context: ForwardingContext)
 
   async function probe(): Promise<void> {
     [inDoubt, probeAt] = [false, Infinity];
-    failure = await tryForwarding(upstream, anchors, context).then(
+    failure = await tryForwarding(upstream, anchors, context, chains).then(
       () => undefined,
       // An upstream that refuses our own ID is there, and may well sign for others.
       (cause: unknown) => (isOutage(cause) ? new Error(`${upstream.name} is failing`, { cause }) : undefined),
@@ -107,6 +112,9 @@ export function forwardingIssuer(upstream: Upstream, context: ForwardingContext)
   return {
     path: [],
     signers: [],
+    get warnings() {
+      return chains.warnings();
+    },
     get notAfter() {
       return anchors.length > 0 ? Math.max(...anchors.map(({ notAfter }) => notAfter)) : Infinity;
     },
@@ -118,7 +126,7 @@ export function forwardingIssuer(upstream: Upstream, context: ForwardingContext)
     },
     async issue(order) {
       try {
-        const issued = await forward(upstream, order, context);
+        const issued = await forward(upstream, order, chains, context);
         [inDoubt, failure] = [false, undefined];
         return issued;
       } catch (error) {

@@ -49,6 +49,8 @@ export interface Issuer {
   readonly signers: readonly KeyCertBundle[];
   /** Whether the first of `path` is a short-lived CA whose key is only in this process's memory. */
   readonly delegated?: boolean;
+  /** What some peers refuse in the chain, and what was supplied but is not sent. An upstream's come with its reply. */
+  readonly warnings: readonly string[];
   /** No leaf can outlive this. */
   readonly notAfter: number;
   /** False from a failure to sign until `refresh` finds that it is over. */

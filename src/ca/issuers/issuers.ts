@@ -1,7 +1,8 @@
 import { isDeepStrictEqual } from 'node:util';
 import { NeedsOperator, UsageError } from '../../runtime/errors.js';
+import { formatTime } from '../../runtime/time.js';
 import { type CaContext, openHeld, sourcesOf } from '../context.js';
-import { type AuthorityRecord, anchorsOf, type Generation, generationsOf, shareAnchor } from '../record.js';
+import { type AuthorityRecord, anchorsOf, expiryOf, type Generation, generationsOf, shareAnchor } from '../record.js';
 import type { Source, SourceSnapshot } from '../sources/source.js';
 import { offer } from '../transitions.js';
 import type { Issuer } from './issuer.js';
@@ -11,6 +12,8 @@ export interface Issuers {
   /** Polls the sources, and offers the record what has changed. Gives the error of each one that is not in effect. */
   poll(): Promise<Map<Source, unknown>>;
   issuerFor(generation: Generation): Promise<Issuer>;
+  /** Those of the issuer in use, and of what the sources supply. */
+  warnings(): string[];
 }
 
 /** `update` applies a change to the record: in the store or, for a trial, to a copy. */
@@ -46,6 +49,15 @@ export function issuersOf(
           : record;
       } catch (error) {
         if (!(error instanceof NeedsOperator)) throw error;
+        const expiry = Math.min(expiryOf(record.current), inUse?.issuer.notAfter ?? Infinity);
+        if (
+          expiry <= context.clock() &&
+          !generationsOf(record).some((known) => shareAnchor(known, snapshot.generation))
+        ) {
+          throw new NeedsOperator(
+            `${source.origin} is under another root, and the chain in use expired at ${formatTime(expiry)}; to trust the new root alone, run \`castellan rotate emergency\``,
+          );
+        }
         throw new NeedsOperator(
           `the change to ${source.origin} is held back, because ${error.message}; to move safely, put the old material back, name the new under authority.next and run \`castellan rotate start\``,
         );
@@ -96,6 +108,7 @@ export function issuersOf(
       inUse = await find(generation);
       return inUse.issuer;
     },
+    warnings: () => [inUse, ...latest.values()].flatMap((snapshot) => snapshot?.issuer.warnings ?? []),
   };
 }
 

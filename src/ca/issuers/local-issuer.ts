@@ -20,6 +20,7 @@ export function localIssuer(bundle: KeyCertBundle): Issuer {
   return {
     path: bundle.path,
     signers: [bundle],
+    warnings: bundle.warnings,
     notAfter: bundle.notAfter,
     get working() {
       return working;

@@ -8,21 +8,22 @@ import { singleFlight } from '../../runtime/once.js';
 import { SECOND, wholeSeconds } from '../../runtime/time.js';
 import type { Upstream } from '../../upstreams/upstream.js';
 import { verifyCa } from '../../upstreams/verify-reply.js';
+import type { TrialContext } from '../trial.js';
 import { renewingIssuer } from './delegated-issuer.js';
 import type { Issuer } from './issuer.js';
 
-export interface UpstreamIssuerContext extends Context {
+export interface UpstreamIssuerContext extends Context, TrialContext {
   readonly issuerTtl: number;
 }
 
 const RETRY_PAUSE = 5 * SECOND;
 
 /** Has the upstream make `signer` a CA that may issue only leaves. */
-export async function certifyAt(
+async function certifyAt(
   upstream: Upstream,
   signer: Signer,
   anchors: readonly Certificate[],
-  { trustDomain, clock, log, issuerTtl }: UpstreamIssuerContext,
+  { trustDomain, clock, issuerTtl }: UpstreamIssuerContext,
 ): Promise<KeyCertBundle> {
   try {
     if (!upstream.signCa) throw new Error('it signs only leaves');
@@ -30,9 +31,7 @@ export async function certifyAt(
     const ttl = Math.max(Math.min(issuerTtl, rootLife), upstream.minTtl);
     const csr = await createCaCsr(signer, { trustDomain, maxPathLength: 0 });
     const reply = await upstream.signCa({ csr, commonName: intermediateName(signer), ttl });
-    const bundle = verifyCa(reply, signer, trustDomain, { ttl, now: clock(), anchors });
-    for (const warning of bundle.warnings) log.warn({ upstream: upstream.name }, warning);
-    return bundle;
+    return verifyCa(reply, signer, trustDomain, { ttl, now: clock(), anchors });
   } catch (cause) {
     throw new Error(`cannot get an intermediate from ${upstream.name}`, { cause });
   }
@@ -74,6 +73,9 @@ export function upstreamIssuer(upstream: Upstream, context: UpstreamIssuerContex
     },
     get signers() {
       return issuer?.signers ?? [];
+    },
+    get warnings() {
+      return issuer?.warnings ?? [];
     },
     get notAfter() {
       return issuer?.notAfter ?? Infinity;

@@ -5,7 +5,7 @@ import { type CaContext, requireRecord, updateRecord } from '../context.js';
 import { type AuthorityRecord, expiryOf, type Generation } from '../record.js';
 import { abort, emergency, finish, start, switchOver } from '../transitions.js';
 import { type Plan, plan, type Step } from './planner.js';
-import { crossSigned, hasSuccessor, proveSigns, successor } from './successor.js';
+import { crossSigned, hasSuccessor, proven, successor } from './successor.js';
 
 export interface Schedule {
   readonly maxAge?: number;
@@ -55,20 +55,14 @@ export function rotationOf(context: CaContext, schedule: Schedule): Rotation {
 
   async function take(step: Step, record: AuthorityRecord, next?: Generation): Promise<AuthorityRecord> {
     if (step === 'finish') return finish(record, timing());
-    if (step === 'switch') {
-      if (record.other) await proveSigns(context, record.other);
-      return switchOver(record, timing());
-    }
+    if (step === 'switch') return proven(context, switchOver(record, timing()));
     if (expiryOf(record.current) <= timing().now) {
       throw new NeedsOperator(
         'the root has expired, so there is nothing to wait for; use `castellan rotate emergency`',
       );
     }
-    return start(
-      record,
-      await crossSigned(context, record, next ?? (await successor(context, record, 'planned'))),
-      timing(),
-    );
+    const coming = await crossSigned(context, record, next ?? (await successor(context, record, 'planned')));
+    return proven(context, start(record, coming, timing()));
   }
 
   async function apply(choose: (record: AuthorityRecord) => Promise<Outcome>): Promise<Outcome> {
@@ -110,7 +104,7 @@ export function rotationOf(context: CaContext, schedule: Schedule): Rotation {
     abort: () =>
       apply(async (record) => {
         const aborted = abort(record, timing());
-        if (aborted.current !== record.current) await proveSigns(context, aborted.current);
+        if (aborted.current !== record.current) await proven(context, aborted);
         return { took: 'abort', record: aborted };
       }),
     emergency: (epoch, { keepNew, next }) =>
@@ -118,8 +112,7 @@ export function rotationOf(context: CaContext, schedule: Schedule): Rotation {
         if (record.epoch !== epoch)
           throw new Error('the CA changed while you were confirming; look at `castellan rotate status` and try again');
         const replacement = next ?? (keepNew ? newerOf(record) : await successor(context, record, 'emergency'));
-        await proveSigns(context, replacement);
-        return { took: 'emergency', record: emergency(record, replacement, timing()) };
+        return { took: 'emergency', record: await proven(context, emergency(record, replacement, timing())) };
       }),
   };
 }

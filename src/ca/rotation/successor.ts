@@ -1,12 +1,13 @@
 import type { KeyCertBundle } from '../../pki/bundle.js';
 import { crossSign } from '../../pki/ca-certificate.js';
-import { isSelfSigned, readCertificates } from '../../pki/certificate.js';
+import { type Certificate, isSelfSigned, readCertificates } from '../../pki/certificate.js';
 import { NeedsOperator } from '../../runtime/errors.js';
 import { type CaContext, openHeld, sourcesOf } from '../context.js';
 import { holds } from '../issuers/issuers.js';
 import { keyName } from '../keys/keyring.js';
 import { type AuthorityRecord, anchorsOf, type Generation, generationsOf, rootsOf, shareAnchor } from '../record.js';
 import type { Source } from '../sources/source.js';
+import { tryAsServer } from '../trial.js';
 
 /** Go checks at most 100 signatures and rustls follows at most 6 intermediates, one of which may be an issuer. */
 const MAX_CROSS_CERTIFICATES = 4;
@@ -87,13 +88,21 @@ async function rootSigner(context: CaContext, generation: Generation): Promise<K
   return signers.find(({ certificate }) => isSelfSigned(certificate));
 }
 
-/** Throws unless `generation` can sign now. Switching to one that cannot would stop the CA. */
-export async function proveSigns(context: CaContext, generation: Generation): Promise<void> {
+/**
+ * Gives `record` if the generation that signs in it, or that is being published, passes the trial against all of its
+ * roots. Moving to one that fails would stop the CA.
+ */
+export async function proven(context: CaContext, record: AuthorityRecord): Promise<AuthorityRecord> {
+  const generation = (record.phase === 'publishing' && record.other) || record.current;
+  await proveSigns(context, generation, rootsOf(...generationsOf(record)));
+  return record;
+}
+
+async function proveSigns(context: CaContext, generation: Generation, roots: readonly Certificate[]): Promise<void> {
   const sources = sourcesOf(context);
   if (sources.some((source) => holds(source, generation))) {
-    const { signer } = await openHeld(context, generation);
-    await signer.sign(Buffer.from('Castellan checks that this key signs'));
-    return;
+    const issuer = await context.issuerFor(await openHeld(context, generation));
+    return tryAsServer(issuer, roots, anchorsOf(generation), context);
   }
   // The other source may be broken, which is often the reason for an abort.
   let failure: unknown;
@@ -101,7 +110,7 @@ export async function proveSigns(context: CaContext, generation: Generation): Pr
     const snapshot = await source.snapshot?.().catch((error: unknown) => {
       failure ??= error;
     });
-    if (snapshot && shareAnchor(snapshot.generation, generation)) return source.check?.();
+    if (snapshot && shareAnchor(snapshot.generation, generation)) return void (await source.check?.(roots));
   }
   if (failure) throw failure;
   const names = anchorsOf(generation).map(({ name }) => `"${name}"`);

@@ -1,7 +1,8 @@
 import { createPublicKey } from 'node:crypto';
-import { createBundle, type KeyCertBundle, trustAnchors } from '../../pki/bundle.js';
+import { createBundle, type KeyCertBundle } from '../../pki/bundle.js';
 import { readCertificates } from '../../pki/certificate.js';
 import { PkiError } from '../../pki/error.js';
+import { trustAnchors } from '../../pki/roots.js';
 import { describeKey, localSigner, readPrivateKey } from '../../pki/signer.js';
 
 /** The text of each file that is there, by name. */

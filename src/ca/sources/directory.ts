@@ -1,12 +1,14 @@
 import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { KeyCertBundle } from '../../pki/bundle.js';
+import { PkiError } from '../../pki/error.js';
 import { rootOf } from '../../pki/path.js';
 import type { Context } from '../../runtime/context.js';
 import type { Secret } from '../../runtime/settings.js';
 import { watched } from '../../runtime/watched-files.js';
 import type { Issuer } from '../issuers/issuer.js';
 import { newGeneration } from '../record.js';
+import { type TrialContext, tryAsServer } from '../trial.js';
 import { CA_FILE_NAMES, type CaFiles, readCaFiles } from './ca-files.js';
 import type { Source, SourceSnapshot } from './source.js';
 
@@ -32,13 +34,29 @@ export async function readCaDirectory(directory: string): Promise<CaFiles> {
 export function directorySource(
   { directory, passphrase }: DirectoryOptions,
   issuerFor: (bundle: KeyCertBundle) => Promise<Issuer>,
-  { trustDomain, clock, log }: Context,
+  context: Context & TrialContext,
 ): Source {
-  async function load(files: CaFiles): Promise<SourceSnapshot> {
+  const { trustDomain, clock } = context;
+  async function load(files: CaFiles): Promise<SourceSnapshot & { bundle: KeyCertBundle }> {
     const bundle = readCaFiles(files, { origin: directory, passphrase: passphrase?.(), trustDomain, now: clock() });
-    for (const warning of bundle.warnings) log.warn({ directory }, warning);
     const generation = newGeneration('intermediate', bundle.roots, [rootOf(bundle.path)]);
-    return { generation, issuer: await issuerFor(bundle) };
+    const issuer = await issuerFor(bundle).catch((cause: unknown) => {
+      throw cause instanceof PkiError ? new PkiError(`${directory} cannot be used: ${cause.message}`) : cause;
+    });
+    return { generation, issuer, bundle };
   }
-  return { mode: 'intermediate', origin: directory, snapshot: watched(() => readCaDirectory(directory), load) };
+  const snapshot = watched(() => readCaDirectory(directory), load);
+
+  return {
+    mode: 'intermediate',
+    origin: directory,
+    snapshot,
+    async check(roots) {
+      // The snapshot's delegated issuer is renewed only while it is in use.
+      const { bundle } = await snapshot();
+      const issuer = await issuerFor(bundle);
+      await tryAsServer(issuer, roots, [rootOf(bundle.path)], context);
+      return issuer.warnings;
+    },
+  };
 }

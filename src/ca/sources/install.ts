@@ -48,10 +48,14 @@ export async function prepareIntermediate(
     const under = (roots: readonly Certificate[]): KeyCertBundle =>
       usable(() => createBundle({ signer, certificate, chain, roots, trustDomain, now: clock() }));
     const bundle = under(signed.roots ?? impliedRoots(under, chain, known));
-    // Where the key is to sign delegated issuers, this finds a path length that forbids them.
-    await context.issuerFor(bundle);
+    const { warnings } = await context.issuerFor(bundle).catch((error: unknown) => {
+      throw error instanceof PkiError ? new UsageError(`the intermediate cannot be used: ${error.message}`) : error;
+    });
     const held = { key, chain: writeCertificates(bundle.path) };
-    return { generation: newGeneration('intermediate', bundle.roots, [rootOf(bundle.path)], held), bundle };
+    return {
+      generation: newGeneration('intermediate', bundle.roots, [rootOf(bundle.path)], held),
+      bundle: { ...bundle, warnings },
+    };
   }
   const names = signed.certificates.map(({ name }) => `"${name}"`).join(', ');
   throw new UsageError(

@@ -1,3 +1,4 @@
+import type { Certificate } from '../../pki/certificate.js';
 import type { Issuer } from '../issuers/issuer.js';
 import type { Generation } from '../record.js';
 
@@ -19,7 +20,10 @@ export interface Source {
   snapshot?(): Promise<SourceSnapshot>;
   /** Present where we make the material ourselves. With `existing`, it uses the key that the settings name, if any. */
   create?(keyName: string, options: { existing: boolean }): Promise<Generation>;
-  /** Reaches the upstream and has it sign, for `castellan check`. `snapshot` does neither. */
-  check?(): Promise<void>;
+  /**
+   * Present with `snapshot`. It puts a new issuer through the trial against `roots`, and gives that issuer's warnings.
+   * This has an upstream sign, which `snapshot` never does.
+   */
+  check?(roots: readonly Certificate[]): Promise<readonly string[]>;
   close?(): Promise<void>;
 }

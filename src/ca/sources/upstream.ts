@@ -1,13 +1,13 @@
-import { trustAnchors } from '../../pki/bundle.js';
 import { type Certificate, readCertificates } from '../../pki/certificate.js';
-import { generateKey, localSigner } from '../../pki/signer.js';
+import { trustAnchors } from '../../pki/roots.js';
 import { UsageError } from '../../runtime/errors.js';
 import { formatDuration } from '../../runtime/time.js';
 import { watchedFiles } from '../../runtime/watched-files.js';
 import type { Upstream } from '../../upstreams/upstream.js';
 import { type ForwardingContext, forwardingIssuer, tryForwarding } from '../issuers/forwarding-issuer.js';
-import { certifyAt, type UpstreamIssuerContext, upstreamIssuer } from '../issuers/upstream-issuer.js';
+import { type UpstreamIssuerContext, upstreamIssuer } from '../issuers/upstream-issuer.js';
 import { anchorsOf, newGeneration } from '../record.js';
+import { tryAsServer } from '../trial.js';
 import type { Source } from './source.js';
 
 export interface UpstreamSourceOptions {
@@ -27,7 +27,8 @@ export function upstreamSource(
       `${upstream.name} grants no less than ${formatDuration(upstream.minTtl)}; raise certificates.maxTtl to that`,
     );
   }
-  const issuer = mode === 'ra' ? forwardingIssuer(upstream, context) : upstreamIssuer(upstream, context);
+  const newIssuer = mode === 'ra' ? forwardingIssuer : upstreamIssuer;
+  const issuer = newIssuer(upstream, context);
   const snapshot = watchedFiles([file], (text) => {
     const roots = readRoots(file, text, context.clock());
     return { generation: newGeneration(mode, roots, roots), issuer };
@@ -37,11 +38,13 @@ export function upstreamSource(
     mode,
     origin: `${upstream.name} (${file})`,
     snapshot,
-    async check() {
+    async check(roots) {
       const anchors = anchorsOf((await snapshot()).generation);
       await upstream.check?.();
       if (mode === 'ra') await tryForwarding(upstream, anchors, context);
-      else await certifyAt(upstream, localSigner(await generateKey('P-256')), anchors, context);
+      const tried = newIssuer(upstream, context);
+      await tryAsServer(tried, roots, anchors, context);
+      return tried.warnings;
     },
     close: upstream.close,
   };

@@ -55,6 +55,9 @@ describe.each(['ra', 'intermediate'])('in %s mode', (mode) => {
     const { core, tick, issue } = await replica({ dataDir, authority: { ...old[mode], next: next[mode] } }, clock);
     expect(await issue()).toMatchObject({ root: OLD.root, roots: [OLD.root] });
 
+    next.status = 400;
+    await expect(core.rotation.start()).rejects.toThrow(/upstream|Vault/);
+    next.status = 200;
     await core.rotation.start();
     await tick();
     expect(await issue()).toMatchObject({ root: OLD.root, roots: [OLD.root, NEW.root] });
@@ -128,7 +131,6 @@ describe.each(['ra', 'intermediate'])('in %s mode', (mode) => {
     old.status = next.status = 503;
     const config = writeConfig({ authority: { ...old[mode], next: next[mode] } });
     expect(await admin(config, 'token', 'create', '--id', WEB)).toMatch(/^cjt1\./);
-    expect(await adminJson(config, 'rotate', 'start')).toMatchObject({ phase: 'publishing' });
     expect(await adminJson(config, 'status')).toMatchObject({ mode, problems: [] });
     expect([...old.requests, ...next.requests]).toEqual([]);
   });
