@@ -1,10 +1,13 @@
+import { resolve } from 'node:path';
 import { requireRecord } from '../ca/context.js';
 import { AUTHORITY_NAME, authorityCodec, generationsOf, rootsOf } from '../ca/record.js';
 import { formatTime } from '../runtime/time.js';
+import { audited } from './audited.js';
 import { type Backup, writeBackup } from './backup/backup-file.js';
 import { migrate } from './backup/migrate.js';
 import { restore } from './backup/restore.js';
 import type { StoredCa } from './backup/snapshot.js';
+import type { Counts } from './backup/transfer.js';
 import { summarise } from './certificate-summary.js';
 
 interface LedgerChoice {
@@ -12,14 +15,21 @@ interface LedgerChoice {
   readonly ledger: boolean;
 }
 
+const countsOf = (counts: Counts | undefined) => counts !== undefined && { ...counts };
+
 export async function backUp(
   ca: StoredCa,
   { file, passphrase }: { readonly file: string; readonly passphrase?: string },
 ) {
-  const { snapshot, certificates } = await writeBackup(ca, file, passphrase);
+  const encrypted = passphrase !== undefined;
+  const { snapshot, certificates } = await audited(
+    ca,
+    { command: 'backup', file: resolve(file), encrypted },
+    () => writeBackup(ca, file, passphrase),
+    (made) => ({ keys: made.snapshot.keys.filter(({ privateKey }) => privateKey).length }),
+  );
   const staying = snapshot.keys.filter(({ privateKey }) => !privateKey);
   const supplied = generationsOf(authorityCodec.decode(AUTHORITY_NAME, snapshot.authority)).some(({ held }) => !held);
-  const encrypted = passphrase !== undefined;
   const keys = snapshot.keys.length - staying.length;
   const leftOut = [
     ...staying.map(({ reference, store }) => `key ${reference}, which cannot leave its ${store} key store`),
@@ -32,15 +42,29 @@ export async function backUp(
 
 /** If the backup has been restored here already, `changed` is false and there are no counts. */
 export async function restoreBackup(target: StoredCa, backup: Backup, { ledger }: LedgerChoice) {
-  const restored = await restore(target, ledger ? backup : { ...backup, ledger: () => [] });
-  const record = await requireRecord(target);
   const takenAt = formatTime(backup.snapshot.takenAt);
+  const restored = await audited(
+    target,
+    { command: 'restore', takenAt, ledger },
+    () => restore(target, ledger ? backup : { ...backup, ledger: () => [] }),
+    countsOf,
+  );
+  const record = await requireRecord(target);
   const roots = rootsOf(...generationsOf(record)).map(summarise);
   return { changed: restored !== undefined, takenAt, ...restored, phase: record.phase, roots };
 }
 
-/** If the CA has been migrated here already, `changed` is false and there are no counts. */
-export async function migrateCa(source: StoredCa, target: StoredCa, { ledger }: LedgerChoice) {
-  const counts = await migrate(ledger ? source : { ...source, ledger: undefined }, target);
+/** `from` names the source in the audit log. If the CA has been migrated here already, `changed` is false and there are no counts. */
+export async function migrateCa(
+  source: StoredCa,
+  target: StoredCa,
+  { from, ledger }: LedgerChoice & { readonly from: string },
+) {
+  const counts = await audited(
+    target,
+    { command: 'migrate', from, ledger },
+    () => migrate(ledger ? source : { ...source, ledger: undefined }, target),
+    countsOf,
+  );
   return { changed: counts !== undefined, ...counts };
 }

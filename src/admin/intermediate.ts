@@ -1,4 +1,5 @@
 import { isDeepStrictEqual } from 'node:util';
+import { auditedCertificate } from '../audit/certificate.js';
 import { type CaContext, readRecord, requireRecord } from '../ca/context.js';
 import { type KeyChoice, pendingKey, settleKey } from '../ca/keys/pending-keys.js';
 import { anchorsOf, type Generation, generationsOf, shareAnchor } from '../ca/record.js';
@@ -6,6 +7,7 @@ import { installAtOnce, prepareIntermediate, type SignedChain } from '../ca/sour
 import { createCaCsr, type Subject } from '../pki/ca-csr.js';
 import { rootOf } from '../pki/path.js';
 import { NeedsOperator, UsageError } from '../runtime/errors.js';
+import { audited } from './audited.js';
 import { summarise } from './certificate-summary.js';
 import type { AdminSettings, Using } from './context.js';
 
@@ -36,15 +38,24 @@ export async function intermediateCsr(
 ): Promise<string> {
   const choice = keyChoiceOf(context.config);
   if (newKey && choice.key) throw new UsageError('the settings name a key; remove that setting, or --new-key');
-  const signer = await context.keys.open(await pendingKey(context, choice, newKey));
-  return createCaCsr(signer, { trustDomain: context.trustDomain, subject });
+  async function request() {
+    const key = await pendingKey(context, choice, newKey);
+    return { key, csr: await createCaCsr(await context.keys.open(key), { trustDomain: context.trustDomain, subject }) };
+  }
+  return (await audited(context, { command: 'intermediate csr', newKey }, request, ({ key }) => ({ key }))).csr;
 }
 
 export async function installIntermediate(context: InstallContext, options: Installation) {
   const { generation, bundle } = await prepareIntermediate(context, keyChoiceOf(context.config), options);
   const warnings = [...bundle.warnings];
   if (options.emergency && (await keepsKey(context, generation))) warnings.push(SAME_KEY);
-  const outcome = await install(context, generation, options);
+  const material = { certificate: auditedCertificate(bundle.certificate), roots: bundle.roots.map(auditedCertificate) };
+  const outcome = await audited(
+    context,
+    { command: 'intermediate install', ...material },
+    () => install(context, generation, options),
+    (took) => ({ took }),
+  );
   if (generation.held) await settleKey(context, generation.held.key);
   return { outcome, certificate: summarise(bundle.certificate), root: summarise(rootOf(bundle.path)), warnings };
 }

@@ -1,3 +1,5 @@
+import { resolve } from 'node:path';
+import { auditedCertificate } from '../audit/certificate.js';
 import { type CaContext, readRecord } from '../ca/context.js';
 import { rootsOf } from '../ca/record.js';
 import {
@@ -16,6 +18,7 @@ import { isSelfSigned } from '../pki/certificate.js';
 import { rootOf } from '../pki/path.js';
 import { NeedsOperator, UsageError } from '../runtime/errors.js';
 import { formatTime } from '../runtime/time.js';
+import { audited } from './audited.js';
 import { summarise } from './certificate-summary.js';
 import type { Using } from './context.js';
 
@@ -40,7 +43,12 @@ export async function importIstio(context: IstioContext & Using<'rotation'>, opt
   const found = await locate(context, options);
   if (!found) return undefined;
   const bundle = readIstioCa(found, context);
-  const { imported, record } = await importCa(context, bundle, options.leafTtl);
+  const { imported, record } = await audited(
+    context,
+    { command: 'import istio', origin: found.origin, certificate: auditedCertificate(bundle.certificate) },
+    () => importCa(context, bundle, options.leafTtl),
+    (outcome) => ({ imported: outcome.imported, horizon: formatTime(outcome.record.horizon) }),
+  );
   const warnings = takeoverWarnings(found, bundle, context);
   const { step, dueAt } = await context.rotation.plan(record);
   if (dueAt <= record.horizon) {
@@ -87,18 +95,24 @@ export async function exportIstio(context: IstioContext, options: Place & { read
   const { directory, namespace = context.config.controllers.istioNamespace, force = false } = options;
   const { secret: name = PLUGGED_SECRET } = options;
   const { files, signer, roots } = await exportCa(context);
-  if (directory !== undefined) {
-    return {
-      written: await writeCaDirectory(directory, files, force),
-      destination: directory,
-      roots: roots.map(summarise),
-    };
-  }
-  if (name === SELF_SIGNED_SECRET && (roots.length > 1 || !isSelfSigned(signer))) {
+  if (directory === undefined && name === SELF_SIGNED_SECRET && (roots.length > 1 || !isSelfSigned(signer))) {
     throw new UsageError(
       `istiod reads one self-signed root from ${name}, and this CA has an intermediate or several roots; export to ${PLUGGED_SECRET}`,
     );
   }
-  const written = await writeCaSecret(await context.kubernetes(), { namespace, name, force }, files);
-  return { written, destination: `Secret ${namespace}/${name}`, roots: roots.map(summarise) };
+  const destination = directory ?? `Secret ${namespace}/${name}`;
+  const written = await audited(
+    context,
+    {
+      command: 'export istio',
+      destination: directory ? resolve(directory) : destination,
+      certificate: auditedCertificate(signer),
+    },
+    async () =>
+      directory === undefined
+        ? writeCaSecret(await context.kubernetes(), { namespace, name, force }, files)
+        : writeCaDirectory(directory, files, force),
+    (wrote) => ({ written: wrote }),
+  );
+  return { written, destination, roots: roots.map(summarise) };
 }

@@ -1,8 +1,9 @@
 import { type Enrolment, enrolments } from '../enrolment/enrolments.js';
 import { listRevocations } from '../revocation/revocations.js';
 import { UsageError } from '../runtime/errors.js';
-import { formatTime } from '../runtime/time.js';
+import { formatDuration, formatTime } from '../runtime/time.js';
 import type { Versioned } from '../store/records.js';
+import { audited } from './audited.js';
 import type { Using } from './context.js';
 
 type Machine = Versioned<Enrolment>;
@@ -22,11 +23,20 @@ export async function listMachines({ store }: Using<'store'>) {
   }));
 }
 
+/** So many are named in an audit line, which must fit in the outbox. */
+const MAX_AUDITED = 1000;
+
 /** Forgets one machine, by its name or cloud instance ID, or all that have been idle for so long. */
-export async function forgetMachines(
-  { store, clock }: Using<'store' | 'clock'>,
-  which: { name?: string; idle?: number },
-) {
+export function forgetMachines(context: Using<'store' | 'clock' | 'audit'>, which: { name?: string; idle?: number }) {
+  return audited(
+    context,
+    { command: 'machines forget', name: which.name, idle: which.idle && formatDuration(which.idle) },
+    () => forget(context, which),
+    (machines) => machines.length > 0 && { count: machines.length, machines: machines.slice(0, MAX_AUDITED) },
+  );
+}
+
+async function forget({ store, clock }: Using<'store' | 'clock'>, which: { name?: string; idle?: number }) {
   const { name, idle } = which;
   const records = enrolments(store);
   const all = await records.list();

@@ -1,9 +1,11 @@
 import { enrolments } from '../enrolment/enrolments.js';
+import { joinTokens } from '../enrolment/join-tokens.js';
 import { type SpiffeId, trustDomainOf } from '../pki/spiffe-id.js';
 import { listRevocations, type Revocation, revoke, undoRevocation } from '../revocation/revocations.js';
 import { UsageError } from '../runtime/errors.js';
 import { formatTime } from '../runtime/time.js';
 import { findLineage } from '../store/ledger.js';
+import { audited } from './audited.js';
 import type { Using } from './context.js';
 
 /** An identity, or the machine that holds a certificate. */
@@ -19,11 +21,12 @@ export async function listRevoked({ store }: Using<'store'>) {
   return (await listRevocations(store)).map(summarise);
 }
 
-/** `force` takes a serial that the ledger does not have. */
+/** `force` takes a serial that the ledger does not have. An ID that is not `known` is revoked too, as it may yet be used. */
 export async function addRevocation(
-  { store, ledger, trustDomain, config, clock }: Using<'store' | 'ledger' | 'trustDomain' | 'config' | 'clock'>,
+  context: Using<'store' | 'ledger' | 'trustDomain' | 'config' | 'clock' | 'audit'>,
   { id, serial, reason, force }: RevocationTarget & { readonly reason?: string; readonly force?: boolean },
 ) {
+  const { store, ledger, trustDomain, config, clock } = context;
   if (id && trustDomainOf(id) !== trustDomain) throw new UsageError(`${id} is outside trust domain ${trustDomain}`);
   if (id === config.server.id) throw new UsageError(`${id} is the CA's own identity, which no caller can have`);
   if (serial && ledger && !force && (await ledger.find({ serial, limit: 1 })).length === 0) {
@@ -36,15 +39,37 @@ export async function addRevocation(
   }
   const lineage = serial && (await findLineage(ledger, serial));
   const target = id ?? serial;
-  const entry = await revoke(store, { by: id ? 'id' : 'serial', target, lineage, reason, revokedAt: clock() });
-  const notes =
-    lineage && !(await enrolments(store).get(lineage))
-      ? ['its holder is not an enrolled machine. If it has a token that still works, revoke by --id too']
-      : [];
-  return { ...summarise(entry), notes };
+  const known = await isKnown(context, { id, serial, lineage });
+  const entry = await audited(context, { command: 'revoke', id, serial, lineage, reason, known }, () =>
+    revoke(store, { by: id ? 'id' : 'serial', target, lineage, reason, revokedAt: clock() }),
+  );
+  const notes: string[] = [];
+  if (id && !known) {
+    const searched = ledger
+      ? 'no certificate in the ledger, enrolled machine or join token'
+      : 'this store keeps no ledger, and no enrolled machine or join token';
+    notes.push(`${searched} has this ID. If it is mistyped, lift it with --undo and revoke the right one`);
+  }
+  if (lineage && !(await enrolments(store).get(lineage))) {
+    notes.push('its holder is not an enrolled machine. If it has a token that still works, revoke by --id too');
+  }
+  return { ...summarise(entry), known, notes };
 }
 
-export async function liftRevocation({ store, ledger }: Using<'store' | 'ledger'>, { id, serial }: RevocationTarget) {
-  await undoRevocation(store, { target: id ?? serial, lineage: serial && (await findLineage(ledger, serial)) });
+async function isKnown(
+  { store, ledger }: Using<'store' | 'ledger'>,
+  { id, serial, lineage }: { id?: string; serial?: string; lineage?: string },
+): Promise<boolean> {
+  if ((await ledger?.find({ id, serial, limit: 1 }))?.length) return true;
+  if (lineage) return (await enrolments(store).get(lineage)) !== undefined;
+  const holders = [...(await enrolments(store).list()), ...(await joinTokens(store).list())];
+  return holders.some(({ value }) => value.id === id);
+}
+
+export async function liftRevocation(context: Using<'store' | 'ledger' | 'audit'>, { id, serial }: RevocationTarget) {
+  const lineage = serial && (await findLineage(context.ledger, serial));
+  await audited(context, { command: 'revoke --undo', id, serial, lineage }, () =>
+    undoRevocation(context.store, { target: id ?? serial, lineage }),
+  );
   return { id, serial, undone: true };
 }

@@ -4,6 +4,7 @@ import { allHolders } from '../ca/rotation/report.js';
 import { newerOf, type Outcome } from '../ca/rotation/rotate.js';
 import { vetSuccessor } from '../ca/rotation/successor.js';
 import { formatTime } from '../runtime/time.js';
+import { audited } from './audited.js';
 import type { Using } from './context.js';
 import { type RotationStatus, rotationStatus, summariseHolder } from './rotation-status.js';
 
@@ -19,6 +20,8 @@ export interface RotationResult extends RotationStatus {
   readonly would?: Taken | null;
 }
 
+const stepTaken = ({ took }: Outcome) => took !== undefined && { took };
+
 async function resultOf(context: RotationContext, { took, record }: Outcome): Promise<RotationResult> {
   return { took: took ?? null, ...(await rotationStatus(context, record)) };
 }
@@ -28,7 +31,8 @@ export async function showRotation(context: RotationContext): Promise<RotationRe
 }
 
 export async function rotate(context: RotationContext, action: RotationAction): Promise<RotationResult> {
-  return resultOf(context, await context.rotation[action]());
+  const command = action === 'step' ? 'rotate' : `rotate ${action}`;
+  return resultOf(context, await audited(context, { command }, () => context.rotation[action](), stepTaken));
 }
 
 /** What {@link rotate} would do. It fails where that would, and changes nothing. */
@@ -67,5 +71,6 @@ export async function rotateInEmergency(
   context: RotationContext,
   { epoch, keepNew }: { readonly epoch: number; readonly keepNew: boolean },
 ): Promise<RotationResult> {
-  return resultOf(context, await context.rotation.emergency(epoch, { keepNew }));
+  const replace = () => context.rotation.emergency(epoch, { keepNew });
+  return resultOf(context, await audited(context, { command: 'rotate emergency', keepNew }, replace, stepTaken));
 }

@@ -6,6 +6,7 @@ import { type SpiffeId, trustDomainOf } from '../pki/spiffe-id.js';
 import { parseJoinToken } from '../protocol/join-token.js';
 import { UsageError } from '../runtime/errors.js';
 import { formatTime, HOUR } from '../runtime/time.js';
+import { audited } from './audited.js';
 import type { Using } from './context.js';
 
 export interface TokenRequest {
@@ -25,8 +26,14 @@ export async function createToken(context: CaContext & Using<'config'>, { id, tt
   if (!(await readRecord(context))) notes.push('the store was empty, so the CA is being set up now');
   const pins = generationsOf(await ensureRecord(context)).flatMap(({ anchors }) => anchors);
   const createdAt = clock();
-  const token = await createJoinToken(store, { id, pins, createdAt, expiresAt: createdAt + ttl, uses });
-  return { token, name: parseJoinToken(token)?.name, id, uses, expiresAt: formatTime(createdAt + ttl), notes };
+  const terms = { id, uses, expiresAt: formatTime(createdAt + ttl) };
+  const token = await audited(
+    context,
+    { command: 'token create', ...terms },
+    () => createJoinToken(store, { id, pins, createdAt, expiresAt: createdAt + ttl, uses }),
+    (made) => ({ name: parseJoinToken(made)?.name }),
+  );
+  return { token, name: parseJoinToken(token)?.name, ...terms, notes };
 }
 
 /** Oldest first, without their secrets. */
@@ -45,13 +52,15 @@ export async function listTokens(context: CaContext) {
 }
 
 /** `text` is a token's name, or the whole token. */
-export async function revokeToken({ store }: Using<'store'>, text: string): Promise<{ name: string }> {
+export async function revokeToken(context: Using<'store' | 'audit'>, text: string): Promise<{ name: string }> {
   const name = parseJoinToken(text)?.name ?? text.trim().toLowerCase();
   if (!/^[0-9a-f]{16}$/.test(name))
     throw new UsageError('give a whole join token, or its name from `castellan token list`');
-  await joinTokens(store).update(name, (stored) => {
-    if (!stored) throw new Error(`there is no join token ${name}`);
-    return { ...stored, revoked: true };
-  });
+  const revoke = () =>
+    joinTokens(context.store).update(name, (stored) => {
+      if (!stored) throw new Error(`there is no join token ${name}`);
+      return { ...stored, revoked: true };
+    });
+  await audited(context, { command: 'token revoke', name }, revoke, ({ value }) => ({ id: value.id }));
   return { name };
 }

@@ -19,6 +19,7 @@ import { type Clock, MINUTE } from '../runtime/time.js';
 import type { Ledger } from '../store/ledger.js';
 import { openStorage } from '../store/registry.js';
 import type { Verifier } from '../verifiers/verifier.js';
+import { type AuditTrail, auditTrail } from './audit.js';
 
 /** What a program that embeds the CA may bring of its own. */
 export interface Extensions {
@@ -33,7 +34,7 @@ export interface Extensions {
 }
 
 /** What the server and the admin commands share: the configuration, wired to implementations. */
-export interface Core extends CaContext, KubernetesContext {
+export interface Core extends CaContext, KubernetesContext, AuditTrail {
   readonly config: Config;
   readonly ledger?: Ledger;
   readonly rotation: Rotation;
@@ -55,6 +56,7 @@ export function openCore(config: Config, extensions: Extensions = {}): Promise<C
 
     const { store, ledger } = await openStorage(config.store, surroundings);
     cleanup.add(() => Promise.all([store.close(), ledger?.close()]));
+    const { audit, auditLog } = auditTrail(config.audit.file, store, context, cleanup);
 
     const choice = (settings: KeystoreSettings): KeyStoreChoice => ({
       type: settings.type,
@@ -68,12 +70,15 @@ export function openCore(config: Config, extensions: Extensions = {}): Promise<C
     const issuerTtl = authority.issuerTtl ?? Math.max(4 * certificates.maxTtl, MINUTE);
     async function issuerFor(bundle: KeyCertBundle): Promise<Issuer> {
       const signing = authority.signing ?? (bundle.signer.privateKey ? 'direct' : 'delegated');
-      return signing === 'direct' ? provenIssuer(bundle, context) : delegatedIssuer(bundle, issuerTtl, context);
+      return signing === 'direct'
+        ? provenIssuer(bundle, context)
+        : delegatedIssuer(bundle, issuerTtl, { ...context, audit });
     }
     async function sourceFor(settings: SourceSettings): Promise<Source> {
       const source = await openSource(settings, {
         ...surroundings,
         keys,
+        audit,
         issuerTtl,
         issuerFor,
         maxTtl: certificates.maxTtl,
@@ -86,6 +91,7 @@ export function openCore(config: Config, extensions: Extensions = {}): Promise<C
       ...context,
       store,
       keys,
+      audit,
       source: await sourceFor(authority),
       next: authority.next && (await sourceFor(authority.next)),
       maxTtl: certificates.maxTtl,
@@ -96,6 +102,7 @@ export function openCore(config: Config, extensions: Extensions = {}): Promise<C
       ...surroundings,
       ...caContext,
       config,
+      auditLog,
       ledger,
       rotation: rotationOf(caContext, rotation),
       close: cleanup.run,

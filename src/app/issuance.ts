@@ -1,4 +1,3 @@
-import { openAudit } from '../audit/log.js';
 import type { Authority } from '../ca/authority.js';
 import { auditDecision, type Decision } from '../issuance/decision.js';
 import { createPipeline, type Pipeline } from '../issuance/pipeline.js';
@@ -47,8 +46,7 @@ export async function openPipeline(core: Core, parts: IssuanceParts, cleanup: Cl
   const verifiers = [...ownVerifiers, ...(await openVerifiers(core, () => authority.view().trust, cleanup))];
   const revocations = await followRevocations(core, certificates.maxTtl);
   cleanup.add(revocations.stop);
-  const audit = openAudit(config.audit.file, core);
-  cleanup.add(audit.close);
+  const audit = core.auditLog();
   const bounds = { concurrency: limits.concurrency, capacity: limits.queue };
   const backEndOf: Verifier['backEndOf'] = (credentials) =>
     verifiers.map((verifier) => verifier.backEndOf?.(credentials)).find(Boolean);

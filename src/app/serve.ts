@@ -10,7 +10,7 @@ import { startGrpc } from '../server/grpc.js';
 import { startHttp } from '../server/http.js';
 import { describeKubernetes } from '../server/kubernetes-metrics.js';
 import { createMetrics, type Metrics } from '../server/metrics.js';
-import { selfIssued } from '../server/serving-certificate.js';
+import { auditedSource, selfIssued } from '../server/serving-certificate.js';
 import { fromFiles } from '../server/serving-files.js';
 import { startControllers } from './controllers.js';
 import { type Core, type Extensions, openCore } from './core.js';
@@ -45,6 +45,8 @@ export function serve(config: Config, extensions: Extensions = {}, outputs?: Wor
   return building(async (cleanup) => {
     const core = await openCore(config, extensions);
     cleanup.add(core.close);
+    // First, so that what the start itself does is audited.
+    core.auditLog();
     const services = await startAuthority(core, outputs?.metrics ?? createMetrics(), cleanup);
     const { authority, metrics, every } = services;
     const { clock, log } = core;
@@ -52,7 +54,10 @@ export function serve(config: Config, extensions: Extensions = {}, outputs?: Wor
     const pipeline = await openPipeline(core, { ...services, ownVerifiers: extensions.verifiers ?? [] }, cleanup);
 
     const files = config.server.certificate;
-    const servingSource = files ? fromFiles(files, clock) : selfIssued(authority, config.server, clock);
+    const servingSource = auditedSource(
+      files ? fromFiles(files, clock) : selfIssued(authority, config.server, clock),
+      core.audit,
+    );
     let certificate = await servingSource();
     let stopping = false;
     function notReadyReason(): string | undefined {

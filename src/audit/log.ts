@@ -13,6 +13,8 @@ export interface Audit {
   write(event: AuditEvent): void;
   /** For an event that anyone can cause. Past `source`'s allowance it is only counted, and `event` is not called. */
   refuse(source: string, reason: string, event: () => AuditEvent): void;
+  /** Writes what it can now, and says whether that was every line so far. */
+  flush(): boolean;
   close(): Promise<void>;
 }
 
@@ -40,9 +42,10 @@ export function openAudit(
   const tallies = new Map<string, Tally>();
   let batch = '';
 
-  function flush(): void {
+  function flush(): boolean {
     if (batch !== '') output.write(batch);
     batch = '';
+    return !output.isBehind();
   }
 
   /** One write for all the events of a tick, and still before their replies leave. */
@@ -66,6 +69,7 @@ export function openAudit(
 
   return {
     write: add,
+    flush,
     refuse: (source, reason, event) => (sourceAllows(source) && totalAllows('') ? add(event()) : tally(source, reason)),
     async close() {
       await stop();

@@ -3,6 +3,11 @@ import { dirname } from 'node:path';
 import { type LineOutput, lineOutput } from '../runtime/line-output.js';
 import type { Problems } from '../runtime/problems.js';
 
+export interface AuditOutput extends LineOutput {
+  /** Whether some lines are still only in memory. */
+  isBehind(): boolean;
+}
+
 const reopeners = new Set<() => void>();
 
 /** Opens each audit file of this process anew, for one that has been renamed. If that fails, the old one stays in use. */
@@ -14,13 +19,17 @@ export function reopenAuditFiles(): void {
  * `file`, or else standard output. A log that cannot be written is reported as a problem and does not stop the mesh:
  * the ledger is the record that issuance waits for.
  */
-export function openAuditOutput(file: string | undefined, problems: Problems): LineOutput {
+export function openAuditOutput(file: string | undefined, problems: Problems): AuditOutput {
   // Asking for process.stdout puts a pipe in non-blocking mode, so a reader that stalls cannot stall us.
   let output = file === undefined ? (process.stdout.fd ?? 1) : openFile(file);
+  let behind = false;
   const lines = lineOutput(
     () => output,
-    (cause) =>
-      cause ? problems.report('audit', new Error('cannot write the audit log', { cause })) : problems.clear('audit'),
+    (cause) => {
+      behind = cause !== undefined;
+      if (behind) problems.report('audit', new Error('cannot write the audit log', { cause }));
+      else problems.clear('audit');
+    },
   );
   let open = true;
   function reopen(): void {
@@ -31,8 +40,12 @@ export function openAuditOutput(file: string | undefined, problems: Problems): L
   }
   reopeners.add(reopen);
   return {
-    // A descriptor that has been closed may come to stand for another file.
-    write: (text) => open && lines.write(text),
+    write(text) {
+      behind = true;
+      // A descriptor that has been closed may come to stand for another file.
+      if (open) lines.write(text);
+    },
+    isBehind: () => behind,
     async finish() {
       open = false;
       reopeners.delete(reopen);

@@ -1,3 +1,4 @@
+import type { AuditSink } from '../audit/sink.js';
 import { createBundle, type KeyCertBundle } from '../pki/bundle.js';
 import { readCertificates } from '../pki/certificate.js';
 import { PkiError } from '../pki/error.js';
@@ -24,6 +25,7 @@ import type { TrialContext } from './trial.js';
 export interface CaContext extends Context, TrialContext {
   readonly store: Store;
   readonly keys: Keyring;
+  readonly audit: AuditSink;
   /** From `authority`. */
   readonly source: Source;
   /** From `authority.next`: what the next rotation moves to. */

@@ -1,3 +1,4 @@
+import { resolve } from 'node:path';
 import type { Command } from 'commander';
 import { migrateCa } from '../admin/backups.js';
 import { openCore } from '../app/core.js';
@@ -20,7 +21,9 @@ export function addMigrate(program: Command): void {
         throw new Error(`the store in ${old.dataDir} is in use; stop its server, so that nothing is left behind`);
       }
       const source = await openCore(old, { log: createLog('warn') });
-      const result = await withCore(command, (target) => migrateCa(source, target, options)).finally(source.close);
+      const result = await withCore(command, (target) =>
+        migrateCa(source, target, { ...options, from: resolve(options.from) }),
+      ).finally(source.close);
       report(options, result, ({ changed, ...counts }) => {
         if (!changed) return ['This CA has been migrated here already. Nothing was changed.'];
         return [

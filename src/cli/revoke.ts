@@ -55,7 +55,10 @@ export function addRevoke(program: Command): void {
           return report(options, await liftRevocation(core, target), () => [`${id ?? serial} is no longer revoked.`]);
         const { notes, ...entry } = await addRevocation(core, { ...target, reason, force });
         note(notes);
-        report(options, entry, () => [`Revoked ${id ?? serial}. What has been issued stays valid until it expires.`]);
+        const caveat = entry.known ? '' : ', but nothing known matches it';
+        report(options, entry, () => [
+          `Revoked ${id ?? serial}${caveat}. What has been issued stays valid until it expires.`,
+        ]);
       });
     });
 }

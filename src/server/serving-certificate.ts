@@ -1,4 +1,7 @@
+import { auditedCertificate } from '../audit/certificate.js';
+import type { AuditSink } from '../audit/sink.js';
 import type { Authority } from '../ca/authority.js';
+import { readCertificates } from '../pki/certificate.js';
 import { createCsr } from '../pki/create-csr.js';
 import { readCsr } from '../pki/csr.js';
 import { newLineage } from '../pki/serial.js';
@@ -16,6 +19,24 @@ export interface ServingCertificate {
 
 /** Gives the certificate to serve now: the same object until it is replaced. It is called about once a second. */
 export type ServingSource = () => Promise<ServingCertificate>;
+
+/** `source`, with an audit line for each certificate that it brings into use. */
+export function auditedSource(source: ServingSource, audit: AuditSink): ServingSource {
+  let last: ServingCertificate | undefined;
+  return async () => {
+    const certificate = await source();
+    if (certificate === last) return certificate;
+    last = certificate;
+    const [leaf] = readCertificates(certificate.cert);
+    await audit.record({
+      audit: 'serving-certificate',
+      id: leaf.uris[0],
+      hosts: leaf.hosts,
+      ...auditedCertificate(leaf),
+    });
+    return certificate;
+  };
+}
 
 const RETRY_PAUSE = 5 * SECOND;
 

@@ -4,7 +4,7 @@ import { availableParallelism } from 'node:os';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { workerCount } from '../../src/config/workers.js';
-import { adminJson, castellan, jsonLines, startServer, WEB, writeConfig } from '../support/castellan.js';
+import { adminJson, auditOf, castellan, startServer, WEB, writeConfig } from '../support/castellan.js';
 import { scratch } from '../support/directory.js';
 import { startLoad } from '../support/load.js';
 import { freePort } from '../support/process.js';
@@ -58,14 +58,15 @@ test('workers share a port, report as one server, are replaced when they die, an
   const recorded = (await adminJson(config, 'certs', 'list', '--limit', '10000')).map(({ serial }) => serial).sort();
   expect(recorded).toHaveLength(6 + load.received.length);
   const lines = server.output.stdout.trimEnd().split('\n');
-  expect(lines.map((line) => JSON.parse(line).serial).sort()).toEqual(recorded);
+  const issued = lines.map((line) => JSON.parse(line)).filter(({ audit }) => audit !== 'serving-certificate');
+  expect(issued.map(({ serial }) => serial).sort()).toEqual(recorded);
 });
 
 test('workers write one audit file, and end with the primary', async () => {
   const file = join(scratch(), 'audit.log');
   const server = await startServer(writeConfig({ server: { workers: 2 }, audit: { file } }));
   await Promise.all([server.request(), server.request()]);
-  await expect.poll(() => jsonLines(readFileSync(file, 'utf8'))).toHaveLength(2);
+  await expect.poll(auditOf(() => readFileSync(file, 'utf8')).audit).toHaveLength(2);
   expect(server.output.stdout).toBe('');
   // The workers hold its standard error open for as long as they live.
   await server.stop('SIGKILL');

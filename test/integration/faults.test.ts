@@ -109,7 +109,9 @@ test('a full disk, under the store, the ledger and the audit log', async () => {
   cpSync(`${disk}/`, copy, { recursive: true });
   await mounted.stop();
   await expectRecorded({ dataDir: copy }, load.received);
-  const audited = jsonLines(readFileSync(join(copy, 'audit.log'), 'utf8')).flatMap(({ serial }) => serial ?? []);
+  const audited = jsonLines(readFileSync(join(copy, 'audit.log'), 'utf8')).flatMap(({ audit, serial }) =>
+    audit === 'issued' ? serial : [],
+  );
   expect(audited.sort()).toEqual(load.received.map(({ serial }) => serial).sort());
 });
 

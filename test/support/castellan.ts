@@ -60,6 +60,17 @@ export function jsonLines(text: string) {
     .map((line) => JSON.parse(line));
 }
 
+/** Ways to read an audit log. */
+export function auditOf(read: () => string) {
+  const audited = (...kinds: string[]) => jsonLines(read()).filter(({ audit }) => kinds.includes(audit));
+  return {
+    /** The lines of these kinds. */
+    audited,
+    /** The lines about requests. */
+    audit: () => audited('issued', 'refused', 'refusals'),
+  };
+}
+
 export type RequestOptions = Omit<CertificateCall, 'csr'> & Partial<ClientSettings> & { keyType?: KeyType };
 
 /** Ways to call a running CA. */
@@ -95,5 +106,5 @@ export async function startServer(config = writeConfig(), options?: Parameters<t
   const server = launch(process.execPath, [BIN, 'serve', '--config', config], options);
   const log = () => jsonLines(server.output.stderr);
   const { address, http } = await server.until(() => log().find(({ msg }) => msg === 'serving'));
-  return { ...server, ...callerOf(address, http), config, log, audit: () => jsonLines(server.output.stdout) };
+  return { ...server, ...callerOf(address, http), config, log, ...auditOf(() => server.output.stdout) };
 }

@@ -1,6 +1,7 @@
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import type { Extensions } from '../../src/app/core.js';
+import { directSink } from '../../src/audit/sink.js';
 import type { Settings } from '../../src/config/schema.js';
 import { createLog } from '../../src/runtime/log.js';
 import { trackProblems } from '../../src/runtime/problems.js';
@@ -25,7 +26,8 @@ export function movableClock() {
 export function testContext(clock: () => number = Date.now) {
   const log = createLog('silent');
   const server = { serverId: 'spiffe://cluster.local/castellan', serverHosts: [] };
-  return { trustDomain: 'cluster.local', clock, repeat, log, problems: trackProblems(log), ...server };
+  const audit = directSink(() => {}, {});
+  return { trustDomain: 'cluster.local', clock, repeat, log, audit, problems: trackProblems(log), ...server };
 }
 
 async function configOf(settings: Record<string, unknown>) {
@@ -47,7 +49,7 @@ export async function openTestCore(settings: Record<string, unknown> = {}, exten
 }
 
 export async function startEmbedded(settings: Record<string, unknown> = {}, extensions: Extensions = {}) {
-  const [{ serve }, { callerOf, jsonLines }] = await Promise.all([
+  const [{ serve }, { auditOf, callerOf }] = await Promise.all([
     import('../../src/app/serve.js'),
     import('./castellan.js'),
   ]);
@@ -61,7 +63,7 @@ export async function startEmbedded(settings: Record<string, unknown> = {}, exte
     config,
     /** Runs the server's background work now. */
     tick: scheduler.tick,
-    audit: () => jsonLines(readFileSync(config.audit.file ?? '', 'utf8')),
+    ...auditOf(() => readFileSync(config.audit.file ?? '', 'utf8')),
   };
 }
 

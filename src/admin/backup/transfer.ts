@@ -1,5 +1,6 @@
 import { createHash } from 'node:crypto';
 import { isDeepStrictEqual } from 'node:util';
+import { OUTBOX_KIND } from '../../audit/outbox.js';
 import { readRecord } from '../../ca/context.js';
 import { KEY_NAMES_KIND } from '../../ca/keys/keyring.js';
 import { AUTHORITY_KIND, AUTHORITY_NAME, authorityCodec, rootsOf } from '../../ca/record.js';
@@ -28,7 +29,9 @@ export interface Counts {
   readonly certificates: number;
 }
 
-export function digestOf({ authority, records }: Snapshot): string {
+/** Audit lines that wait are carried, but are no part of the CA: one more does not make it another. */
+export function digestOf({ authority, records: all }: Snapshot): string {
+  const records = all.filter(({ kind }) => kind !== OUTBOX_KIND);
   return createHash('sha256').update(JSON.stringify({ authority, records })).digest('hex');
 }
 

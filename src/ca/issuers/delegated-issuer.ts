@@ -1,3 +1,5 @@
+import { auditedCertificate } from '../../audit/certificate.js';
+import type { AuditSink } from '../../audit/sink.js';
 import { createBundle, type KeyCertBundle } from '../../pki/bundle.js';
 import { createIssuingCa } from '../../pki/ca-certificate.js';
 import { levelsLeft } from '../../pki/path.js';
@@ -9,6 +11,10 @@ import { formatTime, SECOND } from '../../runtime/time.js';
 import type { TrialContext } from '../trial.js';
 import type { Issuer } from './issuer.js';
 import { provenIssuer } from './proven-issuer.js';
+
+export interface DelegationContext extends Context, TrialContext {
+  readonly audit: AuditSink;
+}
 
 const RETRY_PAUSE = 5 * SECOND;
 
@@ -79,12 +85,8 @@ export async function renewingIssuer(
 }
 
 /** A {@link renewingIssuer} beneath `parent`, whose key is then used only twice in each `ttl`. */
-export async function delegatedIssuer(
-  parent: KeyCertBundle,
-  ttl: number,
-  context: Context & TrialContext,
-): Promise<Issuer> {
-  const { trustDomain, clock } = context;
+export async function delegatedIssuer(parent: KeyCertBundle, ttl: number, context: DelegationContext): Promise<Issuer> {
+  const { trustDomain, clock, audit } = context;
   if (levelsLeft(parent.path) < 1) {
     throw new UsageError(
       `the path length of "${parent.certificate.name}" or a CA above it leaves no room for a delegated issuer; set authority.signing to direct`,
@@ -94,6 +96,11 @@ export async function delegatedIssuer(
     const now = clock();
     if (now >= parent.notAfter) throw new Error(`the chain of "${parent.certificate.name}" has expired`);
     const certificate = await createIssuingCa(parent, signer.publicKey, { trustDomain, now, ttl });
+    await audit.record({
+      audit: 'delegated-issuer',
+      ...auditedCertificate(certificate),
+      issuer: parent.certificate.name,
+    });
     return createBundle({ signer, certificate, chain: parent.path, roots: parent.roots, trustDomain, now });
   }
   return renewingIssuer(certify, context, [parent]);

@@ -1,18 +1,17 @@
+import { auditedCertificate } from '../../audit/certificate.js';
 import type { KeyCertBundle } from '../../pki/bundle.js';
 import { createCaCsr, intermediateName } from '../../pki/ca-csr.js';
 import type { Certificate } from '../../pki/certificate.js';
 import type { Signer } from '../../pki/signer.js';
 import { refusal } from '../../protocol/reasons.js';
-import type { Context } from '../../runtime/context.js';
 import { singleFlight } from '../../runtime/once.js';
 import { SECOND, wholeSeconds } from '../../runtime/time.js';
 import type { Upstream } from '../../upstreams/upstream.js';
 import { verifyCa } from '../../upstreams/verify-reply.js';
-import type { TrialContext } from '../trial.js';
-import { renewingIssuer } from './delegated-issuer.js';
+import { type DelegationContext, renewingIssuer } from './delegated-issuer.js';
 import type { Issuer } from './issuer.js';
 
-export interface UpstreamIssuerContext extends Context, TrialContext {
+export interface UpstreamIssuerContext extends DelegationContext {
   readonly issuerTtl: number;
 }
 
@@ -23,7 +22,7 @@ async function certifyAt(
   upstream: Upstream,
   signer: Signer,
   anchors: readonly Certificate[],
-  { trustDomain, clock, issuerTtl }: UpstreamIssuerContext,
+  { trustDomain, clock, audit, issuerTtl }: UpstreamIssuerContext,
 ): Promise<KeyCertBundle> {
   try {
     if (!upstream.signCa) throw new Error('it signs only leaves');
@@ -31,7 +30,10 @@ async function certifyAt(
     const ttl = Math.max(Math.min(issuerTtl, rootLife), upstream.minTtl);
     const csr = await createCaCsr(signer, { trustDomain, maxPathLength: 0 });
     const reply = await upstream.signCa({ csr, commonName: intermediateName(signer), ttl });
-    return verifyCa(reply, signer, trustDomain, { ttl, now: clock(), anchors });
+    const bundle = verifyCa(reply, signer, trustDomain, { ttl, now: clock(), anchors });
+    const certified = { ...auditedCertificate(bundle.certificate), issuer: bundle.path[1]?.name };
+    await audit.record({ audit: 'delegated-issuer', ...certified, upstream: upstream.name });
+    return bundle;
   } catch (cause) {
     throw new Error(`cannot get an intermediate from ${upstream.name}`, { cause });
   }

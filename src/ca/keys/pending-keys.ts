@@ -22,9 +22,10 @@ const pending = z.strictObject({
 });
 type Pending = z.output<typeof pending>;
 
+export const PENDING_KEYS_KIND = 'pending-keys';
 const NAME = 'intermediate';
 const NONE: Pending = { sequence: 1, keys: [] };
-const records = ({ store }: CaContext): Records<Pending> => recordsOf(store, 'pending-keys', pending);
+const records = ({ store }: CaContext): Records<Pending> => recordsOf(store, PENDING_KEYS_KIND, pending);
 
 /** The key to have certified: the same one each time, until it has been installed or `fresh` asks for another. */
 export async function pendingKey(

@@ -4,6 +4,7 @@ import { NeedsOperator } from '../../runtime/errors.js';
 import { type CaContext, requireRecord, updateRecord } from '../context.js';
 import { type AuthorityRecord, expiryOf, type Generation } from '../record.js';
 import { abort, emergency, finish, start, switchOver } from '../transitions.js';
+import { rotationEvent } from './event.js';
 import { type Plan, plan, type Step } from './planner.js';
 import { crossSigned, hasSuccessor, proven, successor } from './successor.js';
 
@@ -73,6 +74,7 @@ export function rotationOf(context: CaContext, schedule: Schedule): Rotation {
       took = outcome.record === current ? undefined : outcome.took;
       return outcome.record;
     });
+    if (took) await context.audit.record(rotationEvent(took, record));
     return { took, record };
   }
 
@@ -80,6 +82,7 @@ export function rotationOf(context: CaContext, schedule: Schedule): Rotation {
   async function destroyUnusedKeys({ unusedKeys }: AuthorityRecord): Promise<void> {
     for (const key of unusedKeys) {
       await keys.destroy(key);
+      await context.audit.record({ audit: 'key-destroyed', key });
       await updateRecord(context, (record) => ({
         ...record,
         unusedKeys: record.unusedKeys.filter((other) => !isDeepStrictEqual(other, key)),

@@ -4,6 +4,7 @@ import type { KeyCertBundle } from '../../pki/bundle.js';
 import { KEY_TYPES } from '../../pki/signer.js';
 import { duration, path, secret } from '../../runtime/settings.js';
 import { caUpstreamSettings, leafUpstreamSettings, openUpstream } from '../../upstreams/registry.js';
+import type { DelegationContext } from '../issuers/delegated-issuer.js';
 import type { ForwardingContext } from '../issuers/forwarding-issuer.js';
 import type { Issuer } from '../issuers/issuer.js';
 import type { Keyring } from '../keys/keyring.js';
@@ -61,7 +62,7 @@ export const authoritySettings = z.discriminatedUnion('mode', [
   ra.extend(shared),
 ]);
 
-export interface SourceContext extends ForwardingContext, KubernetesContext {
+export interface SourceContext extends ForwardingContext, DelegationContext, KubernetesContext {
   readonly keys: Keyring;
   readonly maxTtl: number;
   /** How long a delegated issuer lives. */

@@ -1,0 +1,19 @@
+import { expect, test } from 'vitest';
+import { addRevocation, listRevoked } from '../../src/admin/revocations.js';
+import { createToken } from '../../src/admin/tokens.js';
+import { API, WEB } from '../support/castellan.js';
+import { scratch } from '../support/directory.js';
+import { openTestCore, startEmbedded } from '../support/embedded.js';
+
+test('revoking an ID says when no certificate, machine or token has it, and revokes it all the same', async () => {
+  const dataDir = scratch();
+  await (await startEmbedded({ dataDir })).request({ token: 'web-token' });
+  const core = await openTestCore({ dataDir });
+  await createToken(core, { id: API });
+  for (const id of [WEB, API]) expect(await addRevocation(core, { id })).toMatchObject({ known: true, notes: [] });
+
+  const id = `${WEB}b`;
+  expect(await addRevocation(core, { id })).toMatchObject({ known: false, notes: [expect.stringMatching('mistyped')] });
+  expect(await listRevoked(core)).toMatchObject([{ id: WEB }, { id: API }, { id }]);
+  expect((await addRevocation({ ...core, ledger: undefined }, { id })).notes[0]).toContain('keeps no ledger');
+});
