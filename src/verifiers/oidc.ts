@@ -8,7 +8,7 @@ import { identityFrom, idTemplate, notAllowed } from './identity.js';
 import { enrolling, withLineage } from './machine.js';
 import type { Verifier, VerifierContext } from './verifier.js';
 
-const someOf = (text: z.ZodString) => z.array(text).min(1);
+const someOf = <T extends z.ZodType>(value: T) => z.array(value).min(1);
 
 export const oidcSettings = z
   .strictObject({
@@ -18,7 +18,7 @@ export const oidcSettings = z
     caFile: path.optional(),
     audiences: someOf(z.string().min(1)),
     subjects: someOf(z.string().regex(/^(?!$)[^*]*\*?$/, 'must be a subject, or the start of one followed by *')),
-    claims: z.record(z.string(), someOf(z.string())).default({}),
+    claims: z.record(z.string(), someOf(z.union([z.string(), z.number(), z.boolean()]))).default({}),
     id: idTemplate().optional(),
     /** Off by default: these are often pods' tokens, and a pod's certificate must not renew itself. */
     enroll: z.boolean().default(false),
@@ -59,8 +59,10 @@ export async function oidcVerifier(settings: Settings, context: VerifierContext)
 
       const texts = Object.entries(payload).filter((claim): claim is [string, string] => typeof claim[1] === 'string');
       const attributes = { ...Object.fromEntries(texts), ...SERVICE_ACCOUNT.exec(sub)?.groups };
+      const values: Record<string, unknown> = { ...payload, ...attributes };
       for (const [name, allowed] of Object.entries(claims)) {
-        if (!allowed.some((value) => value === attributes[name])) throw notAllowed(`the token's ${name} claim`);
+        if (!textsOf(allowed).some((text) => textsOf(values[name]).includes(text)))
+          throw notAllowed(`the token's ${name} claim`);
       }
       // The pods of one account share a subject, and revoking one's certificate should spare the rest.
       const pod = podClaims.safeParse(payload).data?.['kubernetes.io'].pod.uid;
@@ -68,6 +70,15 @@ export async function oidcVerifier(settings: Settings, context: VerifierContext)
       return enroll ? enrolling(machine, context) : withLineage(machine);
     },
   };
+}
+
+/** A scalar, or the scalars in a list, as text. A number that parsing may have rounded equals nothing. */
+function textsOf(claim: unknown): string[] {
+  const isExact = (value: unknown): boolean =>
+    typeof value === 'number'
+      ? Math.abs(value) <= Number.MAX_SAFE_INTEGER
+      : ['string', 'boolean'].includes(typeof value);
+  return [claim].flat().filter(isExact).map(String);
 }
 
 async function downloadKeys({ issuer, jwksUri, caFile }: Settings): Promise<string> {

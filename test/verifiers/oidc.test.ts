@@ -86,6 +86,21 @@ test('claims make the ID and narrow the allowlist', async () => {
   expect(await outcome({ token: token({ environment: undefined }) })).toBe('denied identity_invalid');
 });
 
+test.each([
+  [{ groups: ['mesh'] }, { groups: ['dev', 'mesh'] }, { groups: ['dev', ['mesh'], { mesh: true }] }],
+  [{ email_verified: ['true'] }, { email_verified: true }, { email_verified: false }],
+  [{ email_verified: [true] }, { email_verified: 'true' }, { email_verified: 1 }],
+  [{ runner: ['7'] }, { runner: 7 }, { runner: 70 }],
+  [{ runner: [7] }, { runner: [6, 7] }, { runner: [] }],
+  [{ runner: ['9007199254740992'] }, { runner: '9007199254740992' }, { runner: 2 ** 53 }],
+  [{ team: ['null'] }, { team: 'null' }, { team: null }],
+  [{ namespace: ['demo'] }, { namespace: 'other' }, { sub: 'system:serviceaccount:other:web', namespace: ['demo'] }],
+])('the condition %j is met by %j, and not by %j', async (claims, meets, fails) => {
+  const { issuer, outcome } = await setUp({ claims, subjects: ['system:serviceaccount:*'] });
+  expect(await outcome({ token: issuer.token({ ...POD, ...meets }) })).toBe('issued');
+  expect(await outcome({ token: issuer.token({ ...POD, ...fails }) })).toBe('denied not_allowed');
+});
+
 test("a replayed token stays in its pod's lineage, and another pod has its own", async () => {
   const { issuer, ask } = await setUp();
   async function lineageOf(uid) {
