@@ -94,6 +94,12 @@ describe('which tokens reach the API server', () => {
     const { outcome } = await setUp();
     expect(await outcome(tokenSigner().token())).toBe(WEB);
   });
+
+  test('a key that is not published yet is reviewed, though other tokens have verified', async () => {
+    const { signer, reviews, outcome } = await setUp();
+    expect([await outcome(signer.token()), await outcome(tokenSigner().token())]).toEqual([WEB, WEB]);
+    expect(reviews).toHaveLength(2);
+  });
 });
 
 describe('the answer to a review', () => {
@@ -189,11 +195,23 @@ describe('under load', () => {
   test('a flood of forged tokens causes no review, and a good caller at the same address is served', async () => {
     const { signer, reviews, outcome } = await setUp();
     await outcome(signer.token());
-    const forgers = [tokenSigner(signer.kid), tokenSigner()];
-    const flood = times(1000, (index) => outcome(forgers[index % 2].token()));
+    const forger = tokenSigner(signer.kid);
+    const flood = times(1000, () => outcome(forger.token()));
     expect(await outcome(signer.token())).toBe(WEB);
     expect(new Set(await Promise.all(flood))).toEqual(new Set([INVALID]));
     expect(reviews).toHaveLength(2);
+  });
+
+  test("a flood under unpublished keys gets only its address's budget of reviews, and verified tokens pass it", async () => {
+    const answer = (exchange: Exchange) =>
+      subjectOf(exchange)?.endsWith(':web') ? accept(exchange) : reject(exchange);
+    const { signer, reviews, outcome } = await setUp(answer, { concurrency: 1 });
+    await outcome(signer.token());
+    const forger = tokenSigner();
+    const flood = await Promise.all(times(200, () => outcome(forger.token('intruder'))));
+    expect(new Set(flood)).toEqual(new Set([INVALID, 'overloaded too_many_failures']));
+    expect(reviews).toHaveLength(21);
+    expect(await outcome(signer.token())).toBe(WEB);
   });
 
   test('a revoked token is reviewed once in ten seconds, however its signature is spelt', async () => {

@@ -88,7 +88,7 @@ export function openClusterVerifier(
     async verify(token, from) {
       checkAudienceAndExpiry(token, audiences, clock());
       const signature = await orOutage(clusterId, () => keys.checkSignature(token));
-      if (signature === 'invalid') throw rejected(`no key of cluster ${clusterId} signed it; check the clusterid`);
+      if (signature === 'invalid') throw rejected(`the key of cluster ${clusterId} that it names did not sign it`);
       if (signature === 'other-issuer') {
         throw rejected(`its issuer ${quote(token.issuer)} is not that of cluster ${clusterId}; check the clusterid`);
       }

@@ -36,7 +36,7 @@ export function signingKeys(cluster: Cluster): SigningKeys {
   // These two are on the monotonic clock.
   let askedAt = Number.NEGATIVE_INFINITY;
   let readAt = 0;
-  /** A cluster with an outside signer may publish other keys than it signs with. A good signature rules that out. */
+  /** Whether a published key has verified a token. With an external signer none may, and reading again only delays. */
   let proven = false;
 
   const refresh = singleFlight(async () => {
@@ -63,10 +63,9 @@ export function signingKeys(cluster: Cluster): SigningKeys {
       if (!published) await refresh();
       const first = statusOf(token);
       if (first !== 'unknown' || !proven) return first;
-      // The key may be newer than our copy.
+      // The key may be newer than our copy. If it is still unknown, the published set may be what lags.
       await refresh();
-      const second = statusOf(token);
-      return second === 'unknown' && proven ? 'invalid' : second;
+      return statusOf(token);
     },
     issuer: () => (performance.now() - readAt < 3 * KEY_REFRESH ? published?.issuer : undefined),
     refresh,

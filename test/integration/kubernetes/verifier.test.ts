@@ -154,9 +154,9 @@ describe.each([
     const [good, revoked] = [await cluster.pod('demo', 'good'), await cluster.pod('demo', `revoked-${mode}`)];
     await cluster.deletePod('demo', revoked.name);
     await expect.poll(() => ca().ask(revoked.token)).toBe(INVALID);
-    const forgers = [tokenSigner(readToken(good.token)?.keyId), tokenSigner()];
+    const forgers = [tokenSigner(readToken(good.token)?.keyId)];
     const [before, began] = [await ca().reviews(), performance.now()];
-    const flood = Array.from({ length: 150 }, (_, index) => ca().ask(forgers[index % 3]?.token() ?? revoked.token));
+    const flood = Array.from({ length: 150 }, (_, index) => ca().ask(forgers[index % 2]?.token() ?? revoked.token));
     expect(await ca().ask(good.token)).toBe(idOf('good'));
     expect(new Set(await Promise.all(flood))).toEqual(new Set([INVALID]));
     expect((await ca().reviews()) - before).toBeLessThanOrEqual(1 + Math.ceil((performance.now() - began) / 10_000));
