@@ -14,6 +14,8 @@ export interface Facts {
   caller?: string;
   /** The ID that the certificate is for. */
   id?: string;
+  /** Why a credential stays spent though its caller got no certificate. */
+  notRefunded?: string;
 }
 
 /** How a request ended. `elapsed` is in milliseconds. */

@@ -4,6 +4,7 @@ import { readCsr, type VerifiedCsr } from '../pki/csr.js';
 import { PkiError } from '../pki/error.js';
 import { newLineage } from '../pki/serial.js';
 import { orUnavailable, refusal } from '../protocol/reasons.js';
+import { explain } from '../runtime/errors.js';
 import { lull } from '../runtime/lull.js';
 import type { Queue } from '../runtime/queue.js';
 import type { LedgerEntry } from '../store/ledger.js';
@@ -44,6 +45,8 @@ export interface Pipeline {
   own(requestId: string, principal: string, request: Omit<LeafRequest, 'lineage'>): Promise<Grant>;
 }
 
+type Origin = Pick<LedgerEntry, 'requestId' | 'verifier' | 'principal'>;
+
 export function createPipeline(parts: PipelineParts): Pipeline {
   const { verify, policy, rateLimit, queue, authority, record, report } = parts;
 
@@ -62,12 +65,21 @@ export function createPipeline(parts: PipelineParts): Pipeline {
       const lineage = caller.lineageFor?.(csr) ?? newLineage();
       const approved = policy.approve({ caller, id, csr, lineage, ttl: request.ttl, certSigner: request.certSigner });
       await caller.admit?.(csr);
-      return issue(approved, facts.requestId, verifier, caller.principal);
+      const grant = await authority.issue(approved);
+
+      // Racing requests may all get this far. Only those that can spend the credential get their certificates.
+      if (caller.spend && request.cancelled()) throw refusal('cancelled', 'the caller stopped waiting');
+      const refund = await caller.spend?.(csr, grant.issuedAt);
+      try {
+        return await recorded(approved, grant, { requestId: facts.requestId, verifier, principal: caller.principal });
+      } catch (error) {
+        await refund?.().catch((cause: unknown) => Object.assign(facts, { notRefunded: explain(cause) }));
+        throw error;
+      }
     });
   }
 
-  async function issue(approved: Approved, requestId: string, verifier: string, principal: string): Promise<Grant> {
-    const grant = await authority.issue(approved);
+  async function recorded(approved: Approved, grant: Grant, origin: Origin): Promise<Grant> {
     if (!record) return grant;
     const { id, hosts, lineage, csr } = approved;
     const { serial, issuedAt, notAfter, issuerKeyId, trust } = grant;
@@ -82,9 +94,7 @@ export function createPipeline(parts: PipelineParts): Pipeline {
       lineage,
       issuerKeyId,
       epoch: trust.epoch,
-      verifier,
-      principal,
-      requestId,
+      ...origin,
     };
     await orUnavailable('ledger_unavailable', 'the certificate could not be recorded', () => record(entry));
     return grant;
@@ -94,9 +104,10 @@ export function createPipeline(parts: PipelineParts): Pipeline {
     request: (requestId, request) =>
       decide({ requestId, address: request.credentials.address }, report, (facts) => handle(request, facts)),
     own: (requestId, principal, request) =>
-      decide({ requestId, verifier: 'controller', principal, id: request.id }, report, async () =>
-        issue(policy.approveOwn({ ...request, lineage: newLineage() }), requestId, 'controller', principal),
-      ),
+      decide({ requestId, verifier: 'controller', principal, id: request.id }, report, async () => {
+        const approved = policy.approveOwn({ ...request, lineage: newLineage() });
+        return recorded(approved, await authority.issue(approved), { requestId, verifier: 'controller', principal });
+      }),
   };
 }
 

@@ -1,6 +1,7 @@
 import { z } from 'zod';
-import { enrolments, newEnrolment } from '../enrolment/enrolments.js';
+import { newEnrolment } from '../enrolment/enrolments.js';
 import { digestOf, isExposed, joinTokens, type StoredToken } from '../enrolment/join-tokens.js';
+import { redemption } from '../enrolment/redeem.js';
 import type { VerifiedCsr } from '../pki/csr.js';
 import { lineageFrom } from '../pki/serial.js';
 import { looksLikeJoinToken, parseJoinToken } from '../protocol/join-token.js';
@@ -25,12 +26,6 @@ export function joinTokenVerifier({ store, clock, trust }: VerifierContext): Ver
     return token;
   }
 
-  function spend(token: StoredToken, { keyHash }: VerifiedCsr): StoredToken {
-    if (token.spentBy.includes(keyHash)) return token;
-    if (token.spentBy.length >= token.uses) throw refusal('token_spent', 'the join token has been used');
-    return { ...token, spentBy: [...token.spentBy, keyHash] };
-  }
-
   return {
     type: 'join-token',
     async verify({ token: text }) {
@@ -42,16 +37,19 @@ export function joinTokenVerifier({ store, clock, trust }: VerifierContext): Ver
       const { id } = usable((await fromStore(() => tokens.get(name)))?.value, digest);
       const principal = `join-token:${name}`;
       const lineageFor = ({ keyHash }: VerifiedCsr): string => lineageFrom(principal, keyHash);
+      const machine = { id, principal, attributes: {} };
+      const useBy = (csr: VerifiedCsr) =>
+        redemption(store, {
+          tokenName: name,
+          lineage: lineageFor(csr),
+          keyHash: csr.keyHash,
+          usable: (stored) => usable(stored, digest),
+        });
       return {
-        id,
-        principal,
-        attributes: {},
+        ...machine,
         lineageFor,
-        admit: (csr) =>
-          fromStore(async () => {
-            await tokens.update(name, (current) => spend(usable(current, digest), csr));
-            await enrolments(store).put(lineageFor(csr), newEnrolment({ id, principal, attributes: {} }, csr, clock()));
-          }),
+        admit: (csr) => fromStore(useBy(csr).check),
+        spend: (csr, issuedAt) => fromStore(() => useBy(csr).spend(newEnrolment(machine, csr, issuedAt))),
       };
     },
   };

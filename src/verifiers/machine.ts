@@ -21,34 +21,35 @@ export function withLineage(machine: Machine): Caller {
   return { ...machine, lineageFor: () => lineageFrom(machine.principal) };
 }
 
+/** The record of `machine` once `csr` is certified. `current` is absent at first use. */
+function enrol(machine: Machine, csr: VerifiedCsr, current: Enrolment | undefined, now: number): Enrolment {
+  const fresh = newEnrolment(machine, csr, now);
+  if (!current) return fresh;
+  // A lineage is a short hash, and some principals are partly of the caller's choosing.
+  if (current.principal !== machine.principal) throw alreadyEnrolled();
+  const keys = [...new Set([csr.keyHash, ...current.keys])].slice(0, 2);
+  return { ...fresh, enrolledAt: current.enrolledAt, keys };
+}
+
 /** A caller that is enrolled as it is admitted, and may from then on renew by certificate. */
 export function enrolling(
   machine: Machine,
   { store, clock }: StoreContext,
-  /** Throws to refuse the key. `current` is absent at first use. */
-  checkKey?: (csr: VerifiedCsr, current: Enrolment | undefined) => void,
+  /** Throws to refuse the key. */
+  checkKey?: (csr: VerifiedCsr) => void,
 ): Caller {
-  function enrol(csr: VerifiedCsr, current: Enrolment | undefined): Enrolment {
-    checkKey?.(csr, current);
-    const fresh = newEnrolment(machine, csr, clock());
-    if (!current) return fresh;
-    // A lineage is a short hash, and some principals are partly of the caller's choosing.
-    if (current.principal !== machine.principal) throw alreadyEnrolled();
-    const keys = [...new Set([csr.keyHash, ...current.keys])].slice(0, 2);
-    return { ...fresh, enrolledAt: current.enrolledAt, keys };
-  }
-
   const records = enrolments(store);
   const name = lineageFrom(machine.principal);
   return {
     ...withLineage(machine),
     admit: (csr) =>
       fromStore(async () => {
+        checkKey?.(csr);
         const current = await records.get(name);
-        if (await records.put(name, enrol(csr, current?.value), current?.version)) return;
+        if (await records.put(name, enrol(machine, csr, current?.value, clock()), current?.version)) return;
         // Another request came between. This one needs no write of its own if that one's record would admit it.
         await records.update(name, (winner) => {
-          const next = enrol(csr, winner);
+          const next = enrol(machine, csr, winner, clock());
           return winner?.id === next.id ? winner : next;
         });
       }),
@@ -56,8 +57,25 @@ export function enrolling(
 }
 
 /** As {@link enrolling}, for a credential that others could replay: after its first use it needs the machine's key. */
-export function enrollingOnce(machine: Machine, context: StoreContext): Caller {
-  return enrolling(machine, context, ({ keyHash }, current) => {
-    if (current && !current.keys.includes(keyHash)) throw alreadyEnrolled();
-  });
+export function enrollingOnce(machine: Machine, { store, clock }: StoreContext): Caller {
+  const records = enrolments(store);
+  const name = lineageFrom(machine.principal);
+
+  function bind(csr: VerifiedCsr, current: Enrolment | undefined, now: number): Enrolment {
+    if (current && !current.keys.includes(csr.keyHash)) throw alreadyEnrolled();
+    return enrol(machine, csr, current, now);
+  }
+
+  return {
+    ...withLineage(machine),
+    admit: (csr) => fromStore(async () => void bind(csr, (await records.get(name))?.value, clock())),
+    spend: (csr, issuedAt) =>
+      fromStore(async () => {
+        const created = await records.put(name, bind(csr, undefined, issuedAt));
+        if (created) return async () => void (await records.delete(created));
+        // A retry writes too: the new version keeps the first request from refunding the binding that it relies on.
+        await records.update(name, (current) => bind(csr, current, issuedAt));
+        return undefined;
+      }),
+  };
 }

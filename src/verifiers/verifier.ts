@@ -1,4 +1,5 @@
 import type { KnownRoots } from '../enrolment/join-tokens.js';
+import type { Refund } from '../enrolment/redeem.js';
 import type { KubernetesContext } from '../kubernetes/context.js';
 import type { VerifiedCsr } from '../pki/csr.js';
 import type { Lineage } from '../pki/serial.js';
@@ -34,8 +35,13 @@ export interface Caller {
   mayActFor?(id: SpiffeId): Promise<void>;
   /** The lineage that the certificate continues. Without it, each certificate starts its own. */
   lineageFor?(csr: VerifiedCsr): Lineage;
-  /** Runs last before signing, to spend a token or to bind a key. What it throws refuses the request. */
+  /** Runs last before signing. What it throws refuses the request. */
   admit?(csr: VerifiedCsr): Promise<void>;
+  /**
+   * Runs once the certificate is signed, to spend a token or to bind a key, so that an outage uses up neither. If it
+   * throws, the certificate is discarded. What it returns is called if the certificate cannot be recorded.
+   */
+  spend?(csr: VerifiedCsr, issuedAt: number): Promise<Refund | undefined>;
 }
 
 export interface Verifier {

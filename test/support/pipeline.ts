@@ -21,31 +21,48 @@ export interface Ask {
   key?: KeyObject;
   ttl?: number;
   impersonate?: string;
+  cancelled?(): boolean;
 }
 
 const closing: (() => unknown)[] = [];
 afterAll(() => Promise.all(closing.splice(0).map((close) => close())));
 
-export async function openTestCa(settings: Record<string, unknown> = {}, clock = movableClock()) {
-  const core = await openTestCore(settings, { clock });
+export const credentialsOf = ({ token, holding }: Ask) => ({
+  token,
+  address: '127.0.0.1',
+  header: () => undefined,
+  certificates: () => holding?.chain.map(({ der }) => der) ?? [],
+});
+
+export async function openTestCa(
+  settings: Record<string, unknown> = {},
+  clock = movableClock(),
+  { ledger = true } = {},
+) {
+  const tasks = new Set<() => Promise<unknown>>();
+  const repeat = (_interval, task) => {
+    tasks.add(task);
+    return async () => void tasks.delete(task);
+  };
+  const opened = await openTestCore(settings, { clock });
+  const core = { ...opened, ...(!ledger && { ledger: undefined }) };
   const authority = await openAuthority(core);
   const cleanup = { add: (close: () => unknown) => void closing.push(close), run: async () => {} };
-  const pipeline = await openPipeline(core, { authority, metrics: createMetrics(), ownVerifiers: [] }, cleanup);
+  const pipeline = await openPipeline(
+    { ...core, repeat },
+    { authority, metrics: createMetrics(), ownVerifiers: [] },
+    cleanup,
+  );
 
-  async function ask({ token, holding, key, ttl = 0, impersonate }: Ask) {
+  async function ask({ key, ttl = 0, impersonate, cancelled = () => false, ...presented }: Ask) {
     key ??= await generateKey('P-256');
     await authority.followSources();
     const { chain, trust } = await pipeline.request('test', {
-      credentials: {
-        token,
-        address: '127.0.0.1',
-        header: () => undefined,
-        certificates: () => holding?.chain.map(({ der }) => der) ?? [],
-      },
+      credentials: credentialsOf(presented),
       csr: await createCsr(localSigner(key)),
       ttl,
       impersonate,
-      cancelled: () => false,
+      cancelled,
     });
     return svidOf(key, { chain, roots: trust.rootsPem });
   }
@@ -65,6 +82,8 @@ export async function openTestCa(settings: Record<string, unknown> = {}, clock =
     authority,
     pipeline,
     ask,
+    /** Runs the pipeline's background work once. */
+    tick: () => Promise.all([...tasks].map((task) => task())),
     joinToken,
     enrol: async (id, more: Ask = {}) => ask({ token: await joinToken(id), ...more }),
     /** `issued`, or the kind and reason of the refusal. */
