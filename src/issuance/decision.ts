@@ -10,6 +10,8 @@ export interface Facts {
   readonly address?: string;
   verifier?: string;
   principal?: string;
+  /** The reason for which another of the caller's credentials was refused. */
+  rejected?: string;
   /** The caller's own ID. */
   caller?: string;
   /** The ID that the certificate is for. */
@@ -19,7 +21,12 @@ export interface Facts {
 }
 
 /** How a request ended. `elapsed` is in milliseconds. */
-export type Decision = { readonly facts: Facts; readonly elapsed: number } & (
+export type Decision = {
+  readonly facts: Facts;
+  readonly elapsed: number;
+  /** Who the caller said it was. It is read only for a refusal that gets its own audit line. */
+  unverified?(): object | undefined;
+} & (
   | { readonly grant: Grant; readonly refusal?: undefined }
   | { readonly grant?: undefined; readonly refusal: Refusal }
 );
@@ -48,7 +55,7 @@ export async function decide(
 
 const MAX_CAUSE = 1000;
 
-export function auditDecision(audit: Audit, { facts, grant, refusal }: Decision): void {
+export function auditDecision(audit: Audit, { facts, grant, refusal, unverified }: Decision): void {
   if (grant) {
     audit.write({ audit: 'issued', ...facts, serial: grant.serial, notAfter: new Date(grant.notAfter).toISOString() });
     return;
@@ -56,6 +63,6 @@ export function auditDecision(audit: Audit, { facts, grant, refusal }: Decision)
   const { reason, message, cause } = refusal;
   audit.refuse(facts.caller ?? facts.address ?? 'controller', reason, () => {
     const explained = cause === undefined ? undefined : explain(cause).slice(0, MAX_CAUSE);
-    return { audit: 'refused', ...facts, reason, message, cause: explained };
+    return { audit: 'refused', ...facts, reason, message, cause: explained, unverified: unverified?.() };
   });
 }

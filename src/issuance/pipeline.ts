@@ -9,6 +9,7 @@ import { lull } from '../runtime/lull.js';
 import type { Queue } from '../runtime/queue.js';
 import type { LedgerEntry } from '../store/ledger.js';
 import type { Verified } from '../verifiers/chain.js';
+import { unverifiedClaims } from '../verifiers/unverified-claims.js';
 import type { Credentials } from '../verifiers/verifier.js';
 import { type Decision, decide, type Facts } from './decision.js';
 import type { Policy } from './policy.js';
@@ -53,8 +54,8 @@ export function createPipeline(parts: PipelineParts): Pipeline {
   /** The whole of a request, top to bottom. `facts` gathers what the audit line will say, however it ends. */
   async function handle(request: CertificateRequest, facts: Facts): Promise<Grant> {
     await lull();
-    const { caller, verifier } = await verify(request.credentials);
-    Object.assign(facts, { verifier, principal: caller.principal, caller: caller.id });
+    const { caller, verifier, rejected } = await verify(request.credentials);
+    Object.assign(facts, { verifier, principal: caller.principal, caller: caller.id, rejected });
     rateLimit(caller.id);
 
     await lull();
@@ -101,8 +102,12 @@ export function createPipeline(parts: PipelineParts): Pipeline {
   }
 
   return {
-    request: (requestId, request) =>
-      decide({ requestId, address: request.credentials.address }, report, (facts) => handle(request, facts)),
+    request(requestId, request) {
+      const { credentials, impersonate } = request;
+      const unverified = () => unverifiedClaims(credentials, impersonate);
+      const reportWithClaims = (decision: Decision): void => report({ ...decision, unverified });
+      return decide({ requestId, address: credentials.address }, reportWithClaims, (facts) => handle(request, facts));
+    },
     own: (requestId, principal, request) =>
       decide({ requestId, verifier: 'controller', principal, id: request.id }, report, async () => {
         const approved = policy.approveOwn({ ...request, lineage: newLineage() });

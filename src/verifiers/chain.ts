@@ -8,6 +8,8 @@ export interface Verified {
   readonly caller: Caller;
   /** The type of the verifier that knew the caller. */
   readonly verifier: string;
+  /** The reason for which an earlier verifier refused, if one did. */
+  readonly rejected?: string;
 }
 
 /**
@@ -22,7 +24,7 @@ export async function verifyCaller(verifiers: readonly Verifier[], credentials: 
   for (const verifier of verifiers) {
     try {
       const caller = await verifier.verify(credentials);
-      if (caller) return { caller, verifier: verifier.type };
+      if (caller) return { caller, verifier: verifier.type, rejected: reported?.reason };
     } catch (cause) {
       const failure =
         cause instanceof Refusal

@@ -5,6 +5,9 @@ import { parseTemplate, type Template } from '../protocol/template.js';
 import { type Refusal, UsageError } from '../runtime/errors.js';
 import { parsed } from '../runtime/settings.js';
 
+/** The subject of a Kubernetes service account's token. */
+export const SERVICE_ACCOUNT = /^system:serviceaccount:(?<namespace>[^:]+):(?<serviceAccount>[^:]+)$/;
+
 const parseIdTemplate = (text: string): Template => parseTemplate(text, '/', parseSpiffeId);
 
 /** A verifier's `id` setting. With `known`, it may name only those attributes. */

@@ -4,7 +4,7 @@ import { readCertificates, writeCertificates } from '../pki/certificate.js';
 import { refusal } from '../protocol/reasons.js';
 import { fetchText, parseSecureUrl, secureUrl } from '../runtime/http-text.js';
 import { path } from '../runtime/settings.js';
-import { identityFrom, idTemplate, notAllowed } from './identity.js';
+import { identityFrom, idTemplate, notAllowed, SERVICE_ACCOUNT } from './identity.js';
 import { enrolling, withLineage } from './machine.js';
 import type { Verifier, VerifierContext } from './verifier.js';
 
@@ -32,7 +32,6 @@ type Settings = z.output<typeof oidcSettings>;
 
 const discovery = z.object({ issuer: z.string(), jwks_uri: z.string() });
 const podClaims = z.object({ 'kubernetes.io': z.object({ pod: z.object({ uid: z.string() }) }) });
-const SERVICE_ACCOUNT = /^system:serviceaccount:(?<namespace>[^:]+):(?<serviceAccount>[^:]+)$/;
 
 /** JWTs of one OpenID Connect issuer. By default they are Kubernetes service accounts', as with istiod's `JWT_RULE`. */
 export async function oidcVerifier(settings: Settings, context: VerifierContext): Promise<Verifier> {

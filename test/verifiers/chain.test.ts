@@ -13,7 +13,11 @@ const down = refuses('unavailable', 'down');
 
 test('the first verifier to know the caller wins, and later ones never see the credential', async () => {
   const later = { type: 'later', verify: vi.fn() };
-  expect(await verifyCaller([passes, expired, down, knows, later], credentials)).toEqual({ caller, verifier: 'knows' });
+  expect(await verifyCaller([passes, expired, down, knows, later], credentials)).toEqual({
+    caller,
+    verifier: 'knows',
+    rejected: 'down',
+  });
   expect(later.verify).not.toHaveBeenCalled();
 });
 
