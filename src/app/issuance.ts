@@ -13,6 +13,7 @@ import { openVerifier } from '../verifiers/registry.js';
 import { throttled } from '../verifiers/throttle.js';
 import type { Verifier, VerifierContext } from '../verifiers/verifier.js';
 import type { Core } from './core.js';
+import { followReservedNames } from './reserved-names.js';
 
 export async function openVerifiers(
   core: Core,
@@ -56,9 +57,18 @@ export async function openPipeline(core: Core, parts: IssuanceParts, cleanup: Cl
     [throttle.waiting() + queue.waiting()],
   ]);
 
+  const reservedNames = await followReservedNames(core, cleanup);
+
   return createPipeline({
     verify: throttle.verify,
-    policy: createPolicy({ trustDomain, ...certificates, server, rules: config.policy, revocations }),
+    policy: createPolicy({
+      trustDomain,
+      ...certificates,
+      serverId: server.id,
+      reservedNames,
+      rules: config.policy,
+      revocations,
+    }),
     rateLimit: rateLimit(limits, clock),
     queue,
     authority,

@@ -12,8 +12,9 @@ export interface PolicyOptions {
   readonly trustDomain: string;
   readonly defaultTtl: number;
   readonly maxTtl: number;
-  /** The server's own ID and names. Whoever held them could pose as the CA. */
-  readonly server: { readonly id: SpiffeId; readonly names: readonly string[] };
+  /** Whoever held the server's ID, or one of the reserved names, could pose as the control plane. */
+  readonly serverId: SpiffeId;
+  reservedNames(id: SpiffeId): readonly string[];
   /** The first whose pattern matches an ID applies to it. */
   readonly rules?: readonly Rule[];
   readonly revocations?: Revocations;
@@ -35,7 +36,7 @@ export interface Policy {
 const approved = (request: LeafRequest): Approved => request as Approved;
 
 export function createPolicy(options: PolicyOptions): Policy {
-  const { trustDomain, defaultTtl, maxTtl, server, rules = [], revocations } = options;
+  const { trustDomain, defaultTtl, maxTtl, serverId, reservedNames, rules = [], revocations } = options;
   const ruleFor = (id: SpiffeId): Rule | undefined => rules.find((rule) => rule.id.match(id));
 
   /** Checked for every caller, so that no verifier, ours or a library user's, can get a foreign ID signed. */
@@ -51,7 +52,7 @@ export function createPolicy(options: PolicyOptions): Policy {
     if (trustDomainOf(id) !== trustDomain) {
       throw refusal('foreign_trust_domain', `the identity is outside trust domain ${trustDomain}`);
     }
-    if (id === server.id) throw refusal('identity_reserved', "that identity is the CA's own");
+    if (id === serverId) throw refusal('identity_reserved', "that identity is the CA's own");
     if (revocations?.has(id)) throw refusal('revoked', 'the identity has been revoked');
     return id;
   }
@@ -81,7 +82,7 @@ export function createPolicy(options: PolicyOptions): Policy {
       // A caller's attributes and lineage say nothing about an identity that it acts for.
       const own = id === caller.id;
       const values = rule && { ...(own && caller.attributes), ...rule.id.match(id) };
-      const hosts = values ? dnsNamesOf(rule.dnsNames, values, server.names) : [];
+      const hosts = values ? dnsNamesOf(rule.dnsNames, values, reservedNames(id)) : [];
       return approved({ id, hosts, csr, lineage: own ? lineage : newLineage(), ttl: lifetime(ttl, rule), certSigner });
     },
     approveOwn(request) {

@@ -36,6 +36,13 @@ function overlap(a: string, b: string): boolean {
   return a === b || a === wildcardOver(b) || b === wildcardOver(a);
 }
 
+/** A name from another CA's certificate may be in any case, and some clients honour a wildcard such as `ca*`. */
+const normalised = (name: string): string =>
+  name
+    .toLowerCase()
+    .replace(/\.$/, '')
+    .replace(/^[^.]*\*[^.]*/, '*');
+
 /** In lower case only, or two IDs that differ by case would share a name. */
 const isLabel = (value: string): boolean => /^[a-z0-9-]+$/.test(value);
 
@@ -51,8 +58,8 @@ export function dnsNamesOf(
   } catch (cause) {
     throw refusal('dns_name_invalid', 'policy cannot make a DNS name for this identity', { cause });
   }
-  const taken = names.find((name) => reserved.some((own) => overlap(name, own)));
-  if (taken) throw refusal('dns_name_reserved', `${taken} would let its holder pose as the CA`);
+  const taken = names.find((name) => reserved.some((own) => overlap(name, normalised(own))));
+  if (taken) throw refusal('dns_name_reserved', `${taken} would let its holder pose as the CA or istiod`);
   return [...new Set(names)];
 }
 

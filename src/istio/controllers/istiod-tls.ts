@@ -1,7 +1,7 @@
 import { inform } from '../../kubernetes/informer.js';
 import { type SecretObject, secretPath, secretsPath } from '../../kubernetes/secrets.js';
-import { parseSpiffeId } from '../../pki/spiffe-id.js';
 import { type Controller, controllerOf, type Repairs } from './controller.js';
+import { istiodNames } from './istiod-names.js';
 import { type Holding, holdingOf, type IssuingContext, isCurrent, type LeafSecret, reissue } from './leaf-secret.js';
 import type { ControllerSettings } from './settings.js';
 
@@ -10,15 +10,10 @@ const TOPIC = 'controllers.istiod-tls';
 const LAYOUT = { key: 'tls.key', chain: 'tls.crt', roots: 'ca.crt' };
 
 /** Keeps the serving certificate that istiod's chart mounts, and that istiod needs once its own CA is off. */
-export function istiodTlsController(
-  { istioNamespace: namespace, istiodTls }: ControllerSettings,
-  context: IssuingContext,
-): Controller {
+export function istiodTlsController(settings: ControllerSettings, context: IssuingContext): Controller {
   const { cluster, authority, trustDomain } = context;
-  // The names that istiod gives itself.
-  const services = ['istiod', 'istiod-remote', 'istio-pilot', ...istiodTls.revisions.map((name) => `istiod-${name}`)];
-  const hosts = [...new Set([...services.map((service) => `${service}.${namespace}.svc`), ...istiodTls.names])];
-  const id = parseSpiffeId(`spiffe://${trustDomain}/ns/${namespace}/sa/istiod`);
+  const namespace = settings.istioNamespace;
+  const { id, hosts } = istiodNames(settings, trustDomain);
   const wanted: LeafSecret = {
     namespace,
     name: NAME,
