@@ -35,5 +35,6 @@ test.each([
   const svid = await agent.svid();
   expect(opensslVerify(writeCertificates(svid.chain.slice(0, 1)), root)).toBe('OK');
   expect(svid.roots).toHaveLength(count);
-  expect(svid.roots.map(({ fingerprint }) => fingerprint)).toEqual(roots.map(({ sha256 }) => sha256));
+  // pilot-agent sorts the roots by their text, whatever order istiod sends.
+  expect(svid.roots.map(({ fingerprint }) => fingerprint).sort()).toEqual(roots.map(({ sha256 }) => sha256).sort());
 });
