@@ -158,14 +158,19 @@ export async function startIstiod({ kubeconfig, cacerts = {}, supplied, env, arg
   writeFiles(join(directory, 'var/run/secrets/istiod/tls'), supplied?.tls ?? {});
   writeFiles(join(directory, 'var/run/secrets/istiod/ca'), supplied?.ca ?? {});
   const free = async () => `127.0.0.1:${await freePort()}`;
-  const [address, httpAddress, monitoringAddress] = [await free(), await free(), await free()];
+  const [address, grpcAddress, httpAddress, monitoringAddress] = [
+    await free(),
+    await free(),
+    await free(),
+    await free(),
+  ];
   const flags = [
     'discovery',
     `--kubeconfig=${kubeconfig}`,
     `--secureGRPCAddr=${address}`,
     `--httpAddr=${httpAddress}`,
     `--monitoringAddr=${monitoringAddress}`,
-    `--grpcAddr=${await free()}`,
+    `--grpcAddr=${grpcAddress}`,
     '--httpsAddr=',
     '--ctrlz_port=0',
   ];
@@ -180,5 +185,5 @@ export async function startIstiod({ kubeconfig, cacerts = {}, supplied, env, arg
     ...env,
   });
   await istiod.until(async () => (await fetch(`http://${httpAddress}/ready`)).ok);
-  return { ...istiod, address, httpAddress, monitoringAddress };
+  return { ...istiod, address, grpcAddress, httpAddress, monitoringAddress };
 }
