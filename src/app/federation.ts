@@ -8,7 +8,9 @@ import { formatAddress } from '../runtime/address.js';
 import { backoff } from '../runtime/backoff.js';
 import { schedule } from '../runtime/schedule.js';
 import { MINUTE, SECOND } from '../runtime/time.js';
+import { handshakeReporter } from '../server/failed-handshakes.js';
 import type { ServingCertificate } from '../server/serving-certificate.js';
+import { auditedSource } from '../server/serving-certificate.js';
 import { fromFiles } from '../server/serving-files.js';
 import type { Core } from './core.js';
 import type { Services } from './services.js';
@@ -57,10 +59,11 @@ export async function checkFederation(core: Core, ownRoots: readonly Certificate
 }
 
 async function serveOurBundle({ listen, certificate: files }: EndpointSettings, parts: Parts): Promise<void> {
-  const { core, authority, cleanup, certificate, every } = parts;
-  const source = files ? fromFiles(files, core.clock) : async () => certificate();
+  const { core, authority, cleanup, certificate, every, metrics } = parts;
+  const source = files ? auditedSource(fromFiles(files, core.clock), core.audit) : async () => certificate();
   const bundle = () => spiffeBundleOf(authority.view().trust, core.config.rotation.minWait);
-  const endpoint = await startEndpoint(listen, await source(), bundle, core.log);
+  const onFailedHandshake = handshakeReporter('federation', metrics.countFailedHandshakes, core);
+  const endpoint = await startEndpoint(listen, await source(), bundle, core.log, onFailedHandshake);
   cleanup.add(endpoint.close);
   every(SECOND / 2, 'federation-endpoint', async () => endpoint.present(await source()));
   core.log.info({ url: `https://${formatAddress(endpoint.address)}/` }, 'serving the SPIFFE bundle');

@@ -6,6 +6,7 @@ import { building, type Cleanup } from '../runtime/cleanup.js';
 import { withoutLeaps } from '../runtime/steady-clock.js';
 import { MINUTE, SECOND } from '../runtime/time.js';
 import { describeAuthority } from '../server/authority-metrics.js';
+import { handshakeReporter } from '../server/failed-handshakes.js';
 import { startGrpc } from '../server/grpc.js';
 import { startHttp } from '../server/http.js';
 import { describeKubernetes } from '../server/kubernetes-metrics.js';
@@ -78,7 +79,17 @@ export function serve(config: Config, extensions: Extensions = {}, outputs?: Wor
     const pages = await pagesOf(services, { notReadyReason, crls });
 
     const maxConnections = config.limits.connections;
-    const grpc = await startGrpc({ ...config.server, maxConnections, certificate, pipeline, log, trust, federation });
+    const onFailedHandshake = handshakeReporter('grpc', metrics.countFailedHandshakes, core);
+    const grpc = await startGrpc({
+      ...config.server,
+      onFailedHandshake,
+      maxConnections,
+      certificate,
+      pipeline,
+      log,
+      trust,
+      federation,
+    });
     cleanup.add(grpc.drain);
     grpc.setServing(!notReadyReason());
     every(TICK, 'serving-certificate', async () => {

@@ -4,6 +4,7 @@ import type { SpiffeBundle } from '../pki/spiffe-bundle.js';
 import type { Address } from '../runtime/address.js';
 import type { Log } from '../runtime/log.js';
 import { SECOND } from '../runtime/time.js';
+import { type OnFailedHandshake, watchHandshakes } from '../server/failed-handshakes.js';
 import { servePages } from '../server/http.js';
 import { listen } from '../server/listen.js';
 import type { ServingCertificate } from '../server/serving-certificate.js';
@@ -22,6 +23,7 @@ export async function startEndpoint(
   first: ServingCertificate,
   bundle: () => SpiffeBundle,
   log: Log,
+  onFailedHandshake: OnFailedHandshake,
 ): Promise<Endpoint> {
   let presented = first;
   const contextOf = ({ key, cert }: ServingCertificate) => ({ key, cert, ca: [], minVersion: 'TLSv1.2' as const });
@@ -31,6 +33,7 @@ export async function startEndpoint(
   );
   server.maxConnections = 1000;
   server.setTimeout(TIMEOUT);
+  watchHandshakes(server, onFailedHandshake);
   const open = new Set<Socket>();
   server.on('connection', (socket: Socket) => {
     open.add(socket);

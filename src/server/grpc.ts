@@ -10,6 +10,7 @@ import type { Address } from '../runtime/address.js';
 import type { Log } from '../runtime/log.js';
 import { MINUTE, SECOND } from '../runtime/time.js';
 import { certificateService } from './certificate-service.js';
+import type { OnFailedHandshake } from './failed-handshakes.js';
 import { addReflection } from './reflection.js';
 import type { ServingCertificate } from './serving-certificate.js';
 import { dropStalledCalls } from './stalled-calls.js';
@@ -27,6 +28,7 @@ export interface GrpcOptions {
   readonly pipeline: Pipeline;
   readonly federation: FederationServer;
   readonly log: Log;
+  readonly onFailedHandshake: OnFailedHandshake;
   trust(): Trust;
 }
 
@@ -83,6 +85,7 @@ export async function startGrpc(options: GrpcOptions): Promise<GrpcServer> {
     certificate,
     maxConnections,
     log,
+    onFailedHandshake: options.onFailedHandshake,
     onConnection: injector.injectConnection,
   });
 

@@ -6,6 +6,7 @@ import { SECOND } from '../runtime/time.js';
 export interface Metrics {
   readonly registry: Registry;
   count(decision: Decision): void;
+  countFailedHandshakes(listener: string, reason: string, failures: number): void;
   /** Since the start. */
   totals(): Promise<{ issued: number; refused: number }>;
   /** Adds a gauge whose samples are computed at each scrape, so that it can never be out of date. */
@@ -44,6 +45,12 @@ export function createMetrics(): Metrics {
   const unsigned = counter('citadel_server_csr_sign_err_count', 'Requests that failed after authentication.', 'error');
   const issued = counter('castellan_issued_total', 'Certificates issued, by verifier.', 'verifier');
   const refused = counter('castellan_refusals_total', 'Requests refused, by kind and reason.', 'kind', 'reason');
+  const handshakes = counter(
+    'castellan_tls_handshake_failures_total',
+    'TLS handshakes that failed.',
+    'listener',
+    'reason',
+  );
   const latency = new Histogram({
     name: 'castellan_request_duration_seconds',
     help: 'Time from a request to its decision.',
@@ -67,6 +74,7 @@ export function createMetrics(): Metrics {
       if (reason === 'identity_invalid') unidentified.inc();
       if (facts.verifier && SIGN_ERRORS[kind]) unsigned.inc({ error: SIGN_ERRORS[kind] });
     },
+    countFailedHandshakes: (listener, reason, failures) => handshakes.inc({ listener, reason }, failures),
     totals: async () => ({ issued: await sum(succeeded), refused: await sum(refused) }),
     gauge(name, help, samples, labelNames = []) {
       const gauge: Gauge = new Gauge({

@@ -4,6 +4,7 @@ import type { Address } from '../runtime/address.js';
 import type { Log } from '../runtime/log.js';
 import { SECOND } from '../runtime/time.js';
 import { connectionLimit } from './connection-limit.js';
+import { type OnFailedHandshake, watchHandshakes } from './failed-handshakes.js';
 import { listen } from './listen.js';
 import type { ServingCertificate } from './serving-certificate.js';
 
@@ -27,6 +28,7 @@ export interface TlsListenerOptions {
   readonly certificate: ServingCertificate;
   readonly maxConnections: number;
   readonly log: Log;
+  readonly onFailedHandshake: OnFailedHandshake;
   onConnection(socket: TLSSocket): void;
 }
 
@@ -69,10 +71,8 @@ export async function listenTls(options: TlsListenerOptions): Promise<TlsListene
     socket.disableRenegotiation();
     onConnection(socket);
   });
-  server.on('tlsClientError', (error, socket) => {
-    log.debug({ address: socket.remoteAddress, cause: error.message }, 'TLS handshake failed');
-    socket.destroy();
-  });
+  watchHandshakes(server, options.onFailedHandshake);
+  server.on('tlsClientError', (_error, socket) => socket.destroy());
 
   const bound = await listen(server, address, 'server.listen');
   server.on('error', (error) => log.error({ cause: error.message }, 'cannot accept a connection'));

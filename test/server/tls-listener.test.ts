@@ -16,6 +16,7 @@ async function startListener() {
     certificate: { key: own.key, cert: own.cert, notAfter: Infinity },
     maxConnections: 10,
     log: testContext().log,
+    onFailedHandshake() {},
     onConnection: (socket) => accepted.push(socket.on('error', () => {}).resume()),
   });
   onTestFinished(() => {
