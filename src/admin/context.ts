@@ -1,3 +1,4 @@
+import type { z } from 'zod';
 import type { CaContext } from '../ca/context.js';
 import type { Rotation } from '../ca/rotation/rotate.js';
 import type { SourceSettings } from '../ca/sources/registry.js';
@@ -5,6 +6,7 @@ import type { ControllerSettings } from '../istio/controllers/settings.js';
 import type { KubernetesContext } from '../kubernetes/context.js';
 import type { SpiffeId } from '../pki/spiffe-id.js';
 import type { Ledger } from '../store/ledger.js';
+import type { verifierSettings } from '../verifiers/registry.js';
 
 /** The settings that admin operations read. */
 export interface AdminSettings {
@@ -13,7 +15,7 @@ export interface AdminSettings {
   readonly rotation: { readonly minWait: number };
   readonly server: { readonly id: SpiffeId };
   readonly store: { readonly type: string };
-  readonly verifiers: readonly { readonly type: string }[];
+  readonly verifiers: readonly z.output<typeof verifierSettings>[];
 }
 
 /** What admin operations work on. Each takes the part of it that it uses, returns data, and never prints. */

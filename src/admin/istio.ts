@@ -13,6 +13,7 @@ import {
 } from '../istio/ca-secret.js';
 import { exportCa, writeCaDirectory } from '../istio/export.js';
 import { importCa, readIstioCa, takeoverWarnings } from '../istio/import.js';
+import { readMeshIdentity } from '../istio/mesh-identity.js';
 import { meshRoots } from '../istio/root-config-map.js';
 import { isSelfSigned } from '../pki/certificate.js';
 import { rootOf } from '../pki/path.js';
@@ -21,6 +22,7 @@ import { formatTime } from '../runtime/time.js';
 import { audited } from './audited.js';
 import { summarise } from './certificate-summary.js';
 import type { Using } from './context.js';
+import { requireMeshMatch } from './mesh-match.js';
 
 type IstioContext = CaContext & Using<'config' | 'kubernetes'>;
 
@@ -42,6 +44,7 @@ export async function importIstio(context: IstioContext & Using<'rotation'>, opt
   if (options.ifNeeded && (context.source.snapshot || (await readRecord(context)))) return undefined;
   const found = await locate(context, options);
   if (!found) return undefined;
+  const doubts = await compareWithMesh(context, options);
   const bundle = readIstioCa(found, context);
   const { imported, record } = await audited(
     context,
@@ -49,7 +52,7 @@ export async function importIstio(context: IstioContext & Using<'rotation'>, opt
     () => importCa(context, bundle, options.leafTtl),
     (outcome) => ({ imported: outcome.imported, horizon: formatTime(outcome.record.horizon) }),
   );
-  const warnings = takeoverWarnings(found, bundle, context);
+  const warnings = [...takeoverWarnings(found, bundle, context), ...doubts];
   const { step, dueAt } = await context.rotation.plan(record);
   if (dueAt <= record.horizon) {
     warnings.push(
@@ -58,6 +61,13 @@ export async function importIstio(context: IstioContext & Using<'rotation'>, opt
   }
   const roots = rootsOf(record.current).map(summarise);
   return { imported, origin: found.origin, roots, horizon: formatTime(record.horizon), warnings };
+}
+
+/** Files come with no cluster to ask. */
+async function compareWithMesh(context: IstioContext, place: Place): Promise<string[]> {
+  const { directory, namespace = context.config.controllers.istioNamespace } = place;
+  if (directory !== undefined) return [];
+  return requireMeshMatch(context, await readMeshIdentity(await context.kubernetes(), namespace));
 }
 
 async function locate(context: IstioContext, options: ImportOptions): Promise<FoundCa | undefined> {

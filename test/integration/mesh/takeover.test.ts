@@ -14,6 +14,7 @@ import { ROOTS, useMeshes } from './mesh.js';
 const { cluster, install, configMap, secret, rootsIn, filesIn, createRoots, createSecret, patch, remove } = useMeshes();
 
 const root = istiodRoot();
+const rolesPath = (namespace) => `/apis/rbac.authorization.k8s.io/v1/namespaces/${namespace}/roles`;
 const IF_NEEDED = { leafTtl: DAY, ifNeeded: true };
 
 /** A mesh in which istiod has made its own root and published it. */
@@ -132,6 +133,84 @@ describe('import istio', () => {
     await expect(importIstio(core, IF_NEEDED)).rejects.toThrow('istiod is not signing with it');
     await importIstio(core, { leafTtl: DAY, secret: 'istio-ca-secret' });
     expect((await readRecord(core))?.current.roots.map(({ pem }) => pem)).toEqual([root.cert]);
+  });
+});
+
+describe("import istio, with the chart's rights, compares our names with the mesh's", () => {
+  const verifier = (settings = {}) => ({ verifiers: [{ type: 'kubernetes', ...settings }] });
+  const meshConfig = (name, mesh) => ['api/v1', 'configmaps', { metadata: { name }, data: { mesh } }];
+  const injector = (name, clusterName) => [
+    'api/v1',
+    'configmaps',
+    { metadata: { name }, data: { values: JSON.stringify({ global: { multiCluster: { clusterName } } }) } },
+  ];
+  function istiod(name, variables, args = []) {
+    const labels = { app: 'istiod' };
+    const env = Object.entries(variables).map(([name, value]) => ({ name, value }));
+    const template = { metadata: { labels }, spec: { containers: [{ name: 'discovery', image: 'pilot', args, env }] } };
+    return [
+      'apis/apps/v1',
+      'deployments',
+      { metadata: { name, labels }, spec: { selector: { matchLabels: labels }, template } },
+    ];
+  }
+  async function coreBeside(config, objects) {
+    const mesh = await runningMesh(config);
+    for (const [group, resource, body] of objects) {
+      await cluster().ensure(`/${group}/namespaces/${mesh.istio}/${resource}`, body);
+    }
+    return openTestCore(mesh.settings);
+  }
+
+  test.each([
+    [
+      {},
+      [meshConfig('istio', 'trustDomain: corp')],
+      /trustDomain is cluster.local, but the mesh's is corp .*\/istio\)/,
+    ],
+    [{}, [meshConfig('istio-1-30', 'trustDomain: "corp"\r\n')], /the mesh's is corp .*\/istio-1-30/],
+    [{ trustDomain: 'corp' }, [meshConfig('istio', '')], /the mesh's is cluster.local/],
+    [verifier(), [istiod('istiod-canary', { CLUSTER_ID: 'west' })], /clusterId is Kubernetes, but the mesh's is west/],
+    [verifier(), [istiod('istiod', { CLUSTER_ID: 'Kubernetes' }, ['--clusterID', 'west'])], /is west \(Deployment/],
+    [verifier(), [injector('istio-sidecar-injector', 'west'), istiod('istiod', {})], /is west \(ConfigMap/],
+    [verifier({ clusterId: 'west' }), [injector('istio-sidecar-injector', '')], /the mesh's is Kubernetes/],
+  ])('and refuses a mismatch, storing nothing (%#)', async (config, objects, message) => {
+    const core = await coreBeside(config, objects);
+    await expect(importIstio(core, IF_NEEDED)).rejects.toThrow(message);
+    expect(await core.store.kinds()).toEqual([]);
+  });
+
+  test('and accepts an alias, and a trust domain from the shared mesh config', async () => {
+    const core = await coreBeside({ trustDomain: 'corp', ...verifier({ aliases: ['west'] }) }, [
+      meshConfig('istio', 'rootNamespace: istio-system'),
+      meshConfig('istio-shared', 'trustDomain: corp'),
+      istiod('istiod', { CLUSTER_ID: 'west', SHARED_MESH_CONFIG: 'istio-shared' }),
+    ]);
+    expect(await importIstio(core, IF_NEEDED)).toMatchObject({ imported: true, warnings: [] });
+  });
+
+  test('and warns of a revision that differs, of config that is not valid, and of a name that it cannot find', async () => {
+    const core = await coreBeside(verifier(), [
+      meshConfig('istio', 'trustDomain: cluster.local'),
+      meshConfig('istio-old', 'trustDomain: corp'),
+      meshConfig('istio-broken', 'trustDomain: ['),
+    ]);
+    expect((await importIstio(core, IF_NEEDED))?.warnings).toEqual([
+      expect.stringContaining('istio-broken is not valid'),
+      expect.stringContaining('one revision has corp'),
+      expect.stringContaining("nothing was found to compare the kubernetes verifier's clusterId"),
+    ]);
+  });
+
+  test('and goes on with a warning under a Role that may not read them', async () => {
+    const mesh = await runningMesh();
+    const { metadata, rules } = (await cluster().admin.get(rolesPath(mesh.istio))).items[0];
+    await patch(`${rolesPath(mesh.istio)}/${metadata.name}`, {
+      rules: rules.filter(({ resourceNames }) => resourceNames),
+    });
+    const core = await openTestCore(mesh.settings);
+    const warnings = async () => (await importIstio(core, { leafTtl: DAY }))?.warnings;
+    await expect.poll(warnings).toContainEqual(expect.stringContaining('we may not list configmaps'));
   });
 });
 

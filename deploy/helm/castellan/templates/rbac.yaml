@@ -57,6 +57,9 @@
 {{- end -}}
 {{- if .Values.importIstio.enabled -}}
   {{- $grants = append $grants (list $istio "" "secrets" (list "get") (list "cacerts" "istio-ca-secret")) -}}
+  {{- /* For the mesh's trust domain and cluster ID. Revisions put their names into those of these objects. */ -}}
+  {{- $grants = append $grants (list $istio "" "configmaps" (list "list") nil) -}}
+  {{- $grants = append $grants (list $istio "apps" "deployments" (list "list") nil) -}}
 {{- end -}}
 
 {{- $rules := dict "" (concat $discovery (.Values.rbac.extraRules | default list)) -}}
