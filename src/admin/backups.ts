@@ -10,6 +10,13 @@ import type { StoredCa } from './backup/snapshot.js';
 import type { Counts } from './backup/transfer.js';
 import { summarise } from './certificate-summary.js';
 
+export interface BackupRequest {
+  readonly file: string;
+  readonly passphrase?: string;
+  /** Calls it off, leaving no file. */
+  readonly signal?: AbortSignal;
+}
+
 interface LedgerChoice {
   /** False leaves the ledger behind. */
   readonly ledger: boolean;
@@ -17,15 +24,12 @@ interface LedgerChoice {
 
 const countsOf = (counts: Counts | undefined) => counts !== undefined && { ...counts };
 
-export async function backUp(
-  ca: StoredCa,
-  { file, passphrase }: { readonly file: string; readonly passphrase?: string },
-) {
+export async function backUp(ca: StoredCa, { file, passphrase, signal }: BackupRequest) {
   const encrypted = passphrase !== undefined;
   const { snapshot, certificates } = await audited(
     ca,
     { command: 'backup', file: resolve(file), encrypted },
-    () => writeBackup(ca, file, passphrase),
+    () => writeBackup(ca, file, passphrase, signal),
     (made) => ({ keys: made.snapshot.keys.filter(({ privateKey }) => privateKey).length }),
   );
   const staying = snapshot.keys.filter(({ privateKey }) => !privateKey);

@@ -5,6 +5,7 @@ import { backUp, restoreBackup } from '../admin/backups.js';
 import { UsageError } from '../runtime/errors.js';
 import { type JsonOption, jsonOption, withCore } from './options.js';
 import { note, report, table, when } from './output.js';
+import { interruptibly } from './signals.js';
 
 interface FileOptions extends JsonOption {
   readonly passphraseFile?: string;
@@ -37,7 +38,10 @@ export function addBackup(program: Command): void {
     .addOption(jsonOption())
     .action((options: FileOptions & { out: string }, command: Command) =>
       withCore(command, async (core) => {
-        const { warnings, ...result } = await backUp(core, { file: options.out, passphrase: passphraseOf(options) });
+        const passphrase = passphraseOf(options);
+        const { warnings, ...result } = await interruptibly((signal) =>
+          backUp(core, { file: options.out, passphrase, signal }),
+        );
         report(options, result, () =>
           table([
             ['File', `${result.file} (${result.encrypted ? 'encrypted' : 'NOT encrypted'})`],

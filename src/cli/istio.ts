@@ -5,6 +5,7 @@ import { readDuration } from '../runtime/settings.js';
 import { DAY } from '../runtime/time.js';
 import { argument, type JsonOption, jsonOption, withCore } from './options.js';
 import { describeCertificate, report, table, when } from './output.js';
+import { interruptibly } from './signals.js';
 
 const filled = argument((text) => {
   if (text === '') throw new Error('must not be empty');
@@ -58,7 +59,9 @@ export function addExport(program: Command): void {
     .action((options: Place & JsonOption & { force?: boolean }, command: Command) =>
       withCore(command, async (core) => {
         const { exportIstio } = await import('../admin/istio.js');
-        report(options, await exportIstio(core, options), ({ written, destination, roots }) => [
+        // It is let finish, so that a signal leaves neither half a CA nor a draft of its key.
+        const result = await interruptibly(() => exportIstio(core, options));
+        report(options, result, ({ written, destination, roots }) => [
           written ? `Wrote the CA to ${destination}.` : `${destination} already holds this CA.`,
           ...table(roots.map((root) => ['root', describeCertificate(root, core.clock())])),
         ]);

@@ -11,6 +11,25 @@ export function untilSignal(): Promise<NodeJS.Signals> {
   });
 }
 
+/**
+ * Runs work that must tidy up after itself. A signal aborts it and, once it has ended, ends the process as it would
+ * have by default. A second signal does not wait.
+ */
+export async function interruptibly<T>(work: (signal: AbortSignal) => Promise<T>): Promise<T> {
+  const names = [...SIGNALS, 'SIGHUP'];
+  const controller = new AbortController();
+  function stopListening(): void {
+    for (const name of names) process.off(name, onSignal);
+  }
+  function onSignal(signal: NodeJS.Signals): void {
+    stopListening();
+    controller.abort(new Error(`stopped by ${signal}`));
+    process.once('beforeExit', () => process.kill(process.pid, signal));
+  }
+  for (const name of names) process.on(name, onSignal);
+  return work(controller.signal).finally(stopListening);
+}
+
 let heldHangup = false;
 function hold(): void {
   heldHangup = true;

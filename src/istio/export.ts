@@ -55,8 +55,12 @@ export async function writeCaDirectory(directory: string, files: Exported['files
     // What is left of the other layout goes, since istiod would prefer it.
     await rm(text === undefined ? file : draft, { force: true });
     if (text === undefined) continue;
-    await writeFile(draft, text, { flag: 'wx', mode: name === 'ca-key.pem' ? 0o600 : 0o644 });
-    await rename(draft, file);
+    try {
+      await writeFile(draft, text, { flag: 'wx', mode: name === 'ca-key.pem' ? 0o600 : 0o644 });
+      await rename(draft, file);
+    } finally {
+      await rm(draft, { force: true });
+    }
   }
   return differing.length > 0;
 }

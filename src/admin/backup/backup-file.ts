@@ -1,7 +1,7 @@
 import { randomBytes, randomUUID } from 'node:crypto';
 import { createReadStream, existsSync } from 'node:fs';
-import { type FileHandle, open, rename, rm } from 'node:fs/promises';
-import { dirname } from 'node:path';
+import { type FileHandle, open, readdir, rename, rm } from 'node:fs/promises';
+import { basename, dirname, join } from 'node:path';
 import { createInterface } from 'node:readline';
 import { UsageError } from '../../runtime/errors.js';
 import type { LedgerEntry } from '../../store/ledger.js';
@@ -15,6 +15,7 @@ import { type Snapshot, type StoredCa, snapshotSchema, takeSnapshot } from './sn
 const FORMAT = 1;
 const HEADER = /^\uFEFF?(castellan-backup (\d+) (\w+) \S+)/;
 const MAX_HEADER_BYTES = 200;
+const DRAFT_SUFFIX = /^\.[0-9a-f-]{36}\.partial$/;
 
 /** A backup file that has been read to its end and found whole. */
 export interface Backup {
@@ -23,24 +24,39 @@ export interface Backup {
   ledger(): AsyncIterable<LedgerEntry[]> | Iterable<LedgerEntry[]>;
 }
 
-/** The file appears whole or not at all, and only after it has been read back. */
-export async function writeBackup(ca: StoredCa, file: string, passphrase: string | undefined): Promise<Backup> {
+/**
+ * The file appears whole or not at all, and only after it has been read back. Its header goes in last: no part opens
+ * without the salt in it, so the draft that a SIGKILL or a power cut leaves does not give the key away.
+ */
+export async function writeBackup(
+  ca: StoredCa,
+  file: string,
+  passphrase: string | undefined,
+  signal?: AbortSignal,
+): Promise<Backup> {
   if (existsSync(file)) throw new UsageError(`${file} exists; name a new file`);
   const snapshot = await takeSnapshot(ca);
   const header = `castellan-backup ${FORMAT} ${passphrase ? 'encrypted' : 'unencrypted'} ${randomBytes(16).toString('hex')}`;
   const seals = sealer(header, passphrase ?? '');
   const draft = `${file}.${randomUUID()}.partial`;
   try {
-    await withFile(open(draft, 'wx', 0o600), async (output) => {
+    await removeDrafts(file);
+    const { certificates } = await withFile(open(draft, 'wx', 0o600), async (output) => {
       let index = 0;
-      const write = (part: unknown) => output.appendFile(`${seals.seal(index++, part).toString('base64')}\n`);
-      await output.appendFile(`${header}\n`);
+      function write(part: unknown): Promise<void> {
+        signal?.throwIfAborted();
+        return output.appendFile(`${seals.seal(index++, part).toString('base64')}\n`);
+      }
+      await output.appendFile(`${'unfinished'.padEnd(header.length)}\n`);
       await write(snapshot);
       for await (const batch of ca.ledger?.scan() ?? []) await write(batch);
       await write([]);
       await output.sync();
+      const backup = await verified(draft, seals, signal);
+      await output.write(header, 0);
+      await output.sync();
+      return backup;
     });
-    const { certificates } = await verified(draft, seals);
     await rename(draft, file);
     await withFile(open(dirname(file)), (directory) => directory.sync());
     return { snapshot, certificates, ledger: () => batchesOf(file, seals) };
@@ -48,6 +64,13 @@ export async function writeBackup(ca: StoredCa, file: string, passphrase: string
     await rm(draft, { force: true });
     throw new Error(`cannot write ${file}`, { cause });
   }
+}
+
+/** Those of earlier attempts at `file` that were killed. */
+async function removeDrafts(file: string): Promise<void> {
+  const [directory, name] = [dirname(file), basename(file)];
+  const isDraft = (found: string) => found.startsWith(name) && DRAFT_SUFFIX.test(found.slice(name.length));
+  await Promise.allSettled((await readdir(directory)).filter(isDraft).map((found) => rm(join(directory, found))));
 }
 
 export async function readBackup(file: string, passphrase: string | undefined): Promise<Backup> {
@@ -72,11 +95,14 @@ export async function readBackup(file: string, passphrase: string | undefined): 
   return verified(file, sealer(header, passphrase ?? ''));
 }
 
-async function verified(file: string, seals: Sealer): Promise<Backup> {
+async function verified(file: string, seals: Sealer, signal?: AbortSignal): Promise<Backup> {
   let snapshot: unknown;
   for await (snapshot of partsOf(file, seals)) break;
   let certificates = 0;
-  for await (const batch of batchesOf(file, seals)) certificates += batch.length;
+  for await (const batch of batchesOf(file, seals)) {
+    signal?.throwIfAborted();
+    certificates += batch.length;
+  }
   return { snapshot: snapshotSchema.parse(snapshot), certificates, ledger: () => batchesOf(file, seals) };
 }
 
