@@ -1,3 +1,4 @@
+import { type CaContext, requireRecord } from '../ca/context.js';
 import { enrolments } from '../enrolment/enrolments.js';
 import { joinTokens } from '../enrolment/join-tokens.js';
 import { type SpiffeId, trustDomainOf } from '../pki/spiffe-id.js';
@@ -23,12 +24,14 @@ export async function listRevoked({ store }: Using<'store'>) {
 
 /** `force` takes a serial that the ledger does not have. An ID that is not `known` is revoked too, as it may yet be used. */
 export async function addRevocation(
-  context: Using<'store' | 'ledger' | 'trustDomain' | 'config' | 'clock' | 'audit'>,
+  context: CaContext & Using<'ledger' | 'config'>,
   { id, serial, reason, force }: RevocationTarget & { readonly reason?: string; readonly force?: boolean },
 ) {
   const { store, ledger, trustDomain, config, clock } = context;
   if (id && trustDomainOf(id) !== trustDomain) throw new UsageError(`${id} is outside trust domain ${trustDomain}`);
   if (id === config.server.id) throw new UsageError(`${id} is the CA's own identity, which no caller can have`);
+  // It would be the wrong store, and a revocation in it would then stop a first start.
+  if (context.source.create) await requireRecord(context);
   if (serial && ledger && !force && (await ledger.find({ serial, limit: 1 })).length === 0) {
     throw new Error(`the ledger has no certificate ${serial}; check the serial, or add --force to revoke it anyway`);
   }

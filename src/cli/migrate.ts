@@ -2,9 +2,10 @@ import { resolve } from 'node:path';
 import type { Command } from 'commander';
 import { migrateCa } from '../admin/backups.js';
 import { openCore } from '../app/core.js';
-import { loadConfig } from '../config/load.js';
 import { createLog } from '../runtime/log.js';
 import { isInUse } from '../store/registry.js';
+import { readConfigFile } from './config-file.js';
+import { lacksDataDirectory } from './data-directory.js';
 import { type JsonOption, jsonOption, withCore } from './options.js';
 import { report, table } from './output.js';
 
@@ -16,7 +17,9 @@ export function addMigrate(program: Command): void {
     .option('--no-ledger', 'leave the ledger behind')
     .addOption(jsonOption())
     .action(async (options: JsonOption & { from: string; ledger: boolean }, command: Command) => {
-      const old = loadConfig(options.from);
+      const { config: old } = readConfigFile(options.from);
+      if (lacksDataDirectory(old))
+        throw new Error(`there is no CA to copy: ${old.dataDir} does not exist; check --from`);
       if (await isInUse(old.store, old)) {
         throw new Error(`the store in ${old.dataDir} is in use; stop its server, so that nothing is left behind`);
       }

@@ -1,9 +1,9 @@
 import { type Command, InvalidArgumentError, Option } from 'commander';
 import { type Core, openCore } from '../app/core.js';
-import { loadConfig } from '../config/load.js';
-import type { Config } from '../config/schema.js';
 import { explain } from '../runtime/errors.js';
 import { createLog } from '../runtime/log.js';
+import { readConfigFile } from './config-file.js';
+import { withoutStrayDirectory } from './data-directory.js';
 
 export interface JsonOption {
   readonly json?: boolean;
@@ -33,17 +33,17 @@ export function configFileOf(command: Command): string | undefined {
   return command.optsWithGlobals<{ config?: string }>().config ?? (process.env.CASTELLAN_CONFIG || undefined);
 }
 
-export function configOf(command: Command): Config {
-  return loadConfig(configFileOf(command));
-}
+/** As it is typed, such as `token create`. */
+const nameOf = (command: Command): string =>
+  command.parent?.parent ? `${nameOf(command.parent)} ${command.name()}` : command.name();
 
 /** Runs an admin command. It works on the store itself, so it needs no server. */
 export async function withCore<T>(command: Command, work: (core: Core) => Promise<T>): Promise<T> {
-  const config = configOf(command);
-  const core = await openCore(config, { log: createLog(config.log.level === 'info' ? 'warn' : config.log.level) });
-  try {
-    return await work(core);
-  } finally {
-    await core.close();
-  }
+  const { config, warnIfCreated } = readConfigFile(configFileOf(command));
+  const { list, dryRun } = command.optsWithGlobals<{ list?: boolean; dryRun?: boolean }>();
+  const log = createLog(config.log.level === 'info' ? 'warn' : config.log.level);
+  return withoutStrayDirectory(config, { name: nameOf(command), onlyLooks: Boolean(list || dryRun) }, async (used) => {
+    const core = await openCore(used, { log });
+    return work(core).finally(core.close);
+  }).finally(warnIfCreated);
 }

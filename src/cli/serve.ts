@@ -1,15 +1,13 @@
-import { dirname, resolve } from 'node:path';
 import type { Command } from 'commander';
-import { z } from 'zod';
 import { collectGarbageSooner } from '../app/heap.js';
 import { reopenAuditFiles } from '../audit/output.js';
-import { parseSettings, readSettings } from '../config/parse.js';
-import { type Config, configSchema } from '../config/schema.js';
+import type { Config } from '../config/schema.js';
 import { workerCount } from '../config/workers.js';
 import { formatAddress, parseAddress } from '../runtime/address.js';
 import { explain } from '../runtime/errors.js';
 import { createLog, type Log } from '../runtime/log.js';
 import { warnOfChangedSettings } from './changed-settings.js';
+import { readConfigFile } from './config-file.js';
 import { configFileOf } from './options.js';
 import { onHangup, untilSignal } from './signals.js';
 
@@ -19,10 +17,7 @@ export function addServe(program: Command): void {
     .description('run the CA')
     .action(async (_options, command: Command) => {
       const file = configFileOf(command);
-      // Read once, and kept as written, for the workers.
-      const settings = file === undefined ? {} : readSettings(z.unknown(), file);
-      const directory = resolve(dirname(file ?? '.'));
-      const config = parseSettings(configSchema, settings, file ?? 'the configuration', directory);
+      const { settings, directory, config, warnIfCreated } = readConfigFile(file);
       const workers = workerCount(config.server.workers);
       const log = createLog(config.log.level);
       const stopped = untilSignal();
@@ -33,7 +28,12 @@ export function addServe(program: Command): void {
       collectGarbageSooner();
       const ca = await (workers === 1
         ? (await import('../app/serve.js')).serve(config, { log })
-        : (await import('../app/workers/primary.js')).serveWithWorkers(config, workers, { settings, directory }, log));
+        : (await import('../app/workers/primary.js')).serveWithWorkers(config, workers, { settings, directory }, log)
+      ).catch((error: unknown) => {
+        // Most likely the CA that was meant has the port.
+        warnIfCreated();
+        throw error;
+      });
       log.info({ address: ca.address, http: ca.httpAddress, trustDomain: config.trustDomain, workers }, 'serving');
       if (config.verifiers.some(({ type }) => type === 'join-token'))
         console.error(howToEnrol(ca.address, config, file));
