@@ -12,10 +12,12 @@ import { repeat, type Scheduler } from '../runtime/repeat.js';
 import type { Clock } from '../runtime/time.js';
 import { startHttp } from '../server/http.js';
 import type { AgentContext } from './context.js';
+import { watchExpiry, withholdExpired } from './expiry.js';
 import { openIdentityDirectory } from './identity/directory.js';
 import { enrolmentOf } from './identity/enrolment.js';
 import { type FederatedRoots, followFederation } from './identity/federated.js';
 import { type Feed, newFeed } from './identity/feed.js';
+import { installerOf } from './identity/install.js';
 import { asSvid, followMount } from './identity/mounted.js';
 import { reloadOnChange } from './identity/reload.js';
 import { keepEnrolled, type RenewalLoop } from './identity/renewal.js';
@@ -67,17 +69,22 @@ export function startAgent(
 
     const renewal = out ? await followCa(settings, out, { identity, federated, context, cleanup, giveUp }) : undefined;
     if (mounted) cleanup.add(await followMount({ directory: mounted, feed: identity, accept: asSvid }, context));
+    cleanup.add(watchExpiry('default', identity, context));
     const secrets = out || mounted ? workloadSecrets(identity) : [];
     for (const [name, directory] of Object.entries(gateways)) {
       const feed = newFeed<Material>();
       cleanup.add(await followMount({ directory, feed, accept: (material) => material }, context));
+      cleanup.add(watchExpiry(name, feed, context));
       secrets.push(...gatewaySecrets(name, feed));
     }
 
-    const sds = createSds(secrets, log);
+    const sds = createSds(
+      secrets.map((secret) => withholdExpired(secret, clock)),
+      log,
+    );
     if (settings.sds) cleanup.add(await serveOnSocket(settings.sds, [SecretDiscoveryServiceService, sds.service], log));
     if (settings.workloadApi) {
-      const api = createWorkloadApi(identity, federated);
+      const api = createWorkloadApi(identity, federated, clock);
       cleanup.add(await serveOnSocket(settings.workloadApi, [SpiffeWorkloadAPIService, api], log));
     }
     const http = settings.http && (await startHttp(settings.http.listen, agentPages(secrets, sds, context), log));
@@ -93,25 +100,28 @@ export function startAgent(
 async function followCa(settings: AgentSettings, directory: string, parts: Parts): Promise<RenewalLoop> {
   const { servers = [], caFile, files = {} } = settings;
   const { identity, federated, context, cleanup, giveUp } = parts;
-  const { log, problems, signal } = context;
+  const { clock, log, problems, signal } = context;
   const caRoots = caFile === undefined ? undefined : followCaFile(caFile, context);
   const out = await openIdentityDirectory(directory, await resolvePermissions(files, 0o640));
   cleanup.add(out.close);
 
   const canEnrol = Boolean(settings.token ?? settings.credential);
-  const resumed = await out.read().catch((error: unknown) => {
+  const installer = installerOf(out, clock);
+  const found = await out.read().catch((error: unknown) => {
     if (!canEnrol) throw new UsageError(`${explain(error)}; restore them, or give a token to enrol again`);
     log.warn({ cause: explain(error) }, 'enrolling again');
     return undefined;
   });
-  if (!resumed && !canEnrol)
+  // Before the files are written again, which removes the set before them.
+  const resumed = (await problems.watch('renewal', () => installer.installFromDisk(found, log))) ?? found;
+  if (!resumed && !canEnrol && !(await installer.deferred()))
     throw new UsageError(`${directory} holds no certificate yet; give a token with --token, or a --credential`);
   // Written again, so that a new owner or mode holds from now. A full disk must not stop it from being served.
-  if (resumed) await problems.watch('renewal', () => out.write(resumed));
+  if (found && resumed === found) await problems.watch('renewal', () => out.write(found));
 
-  const enrolment = enrolmentOf({ ...settings, servers, caRoots, signal }, out);
+  const enrolment = enrolmentOf({ ...settings, servers, caRoots, signal, clock }, out);
   if (settings.workloadApi) cleanup.add(await followFederation({ enrolment, directory, identity, federated }, context));
-  const renewal = keepEnrolled({ enrolment, resumed, publish: identity.set, giveUp }, context);
+  const renewal = keepEnrolled({ enrolment, installer, resumed, publish: identity.set, giveUp }, context);
   cleanup.add(renewal.stop);
   return renewal;
 }

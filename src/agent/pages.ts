@@ -3,6 +3,7 @@ import { earliestExpiry } from '../pki/path.js';
 import { formatTime } from '../runtime/time.js';
 import type { Page, Routes } from '../server/http.js';
 import type { AgentContext } from './context.js';
+import { isNotYetValid } from './identity/validity.js';
 import type { Sds } from './xds/sds.js';
 import { certificatesOf, type SdsSecret } from './xds/secrets.js';
 
@@ -27,6 +28,7 @@ export function agentPages(secrets: readonly SdsSecret[], { clients }: Sds, { cl
       const material = feed.get();
       if (!material) return `${name} has no certificate yet`;
       if (earliestExpiry(material.chain) <= clock()) return `the certificate of ${name} has expired`;
+      if (isNotYetValid(material, clock())) return `the certificate of ${name} is not valid yet; check the clocks`;
     }
     return undefined;
   }

@@ -1,6 +1,7 @@
 import type { ServiceError } from '@grpc/grpc-js';
 import { REASON_TRAILER, STATUS_OF } from '../protocol/grpc-status.js';
 import { Refusal, type RefusalKind } from '../runtime/errors.js';
+import { formatTime } from '../runtime/time.js';
 import { parseProxy, proxyVariable } from './proxy.js';
 
 const UNTRUSTED =
@@ -22,6 +23,9 @@ export function refusalOf({ code, details, metadata }: ServiceError, server: str
 
 /** Node 24 follows an untrusted certificate with advice to use the system's roots, which are never consulted here. */
 function describeFailure(details: string): string {
+  const [, outOfDate] = /certificate (is not yet valid|has expired)/.exec(details) ?? [];
+  if (outOfDate)
+    return `its certificate or a root ${outOfDate} by this machine's clock, which says ${formatTime(Date.now())}; check that clock, and the CA's`;
   const [untrusted] = UNTRUSTED.exec(details) ?? [];
   if (!untrusted) return details.replace(/\.? Resolution note: *$/, '');
   return `its certificate is not under the roots that we trust (${untrusted}); check the address, or get its present roots or a new join token`;

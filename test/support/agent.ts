@@ -15,6 +15,7 @@ import { BIN, jsonLines, WEB } from './castellan.js';
 import { scratch } from './directory.js';
 import { movableClock, openTestCore, startEmbedded } from './embedded.js';
 import { freePort, launch, waitFor } from './process.js';
+import { testScheduler } from './scheduler.js';
 
 export const SECRET_TYPE = 'type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.Secret';
 
@@ -43,18 +44,29 @@ export async function startAgentCa(settings: Record<string, unknown> = {}, clock
 }
 
 /** An agent in this process, until the test ends. */
-export async function startTestAgent(settings: Record<string, unknown>, clock: () => number = Date.now) {
+export async function startTestAgent(settings: Record<string, unknown>, clock = movableClock()) {
   const log: { msg: string }[] = [];
   const note = (fields, msg?: string) => void log.push(msg === undefined ? { msg: fields } : { ...fields, msg });
   const parsed = parseSettings(agentSettings, settings, 'the settings');
-  const agent = await startAgent(parsed, { debug: note, info: note, warn: note, error: note }, clock);
+  const scheduler = testScheduler();
+  const agent = await startAgent(parsed, { debug: note, info: note, warn: note, error: note }, clock, scheduler);
   onTestFinished(agent.stop);
+  const until = (probe) => waitFor(async () => probe() || (await scheduler.tick().then(probe)));
+  /** Lets time pass and runs what is then due. Gives the SVID that the agent then has. */
+  async function after(duration: number) {
+    clock.advance(duration);
+    await scheduler.tick();
+    return agent.identity.get();
+  }
   return {
     ...agent,
     log,
+    after,
+    /** The same, up to the time for which it has planned its next renewal. */
+    whenDue: () => after(Date.parse(log.findLast(({ renewAt }) => renewAt).renewAt) + 2000 - clock()),
     /** Waits for an SVID, other than `previous`. */
-    svid: (previous?) => waitFor(() => agent.identity.get() !== previous && agent.identity.get()),
-    logged: (pattern: RegExp) => waitFor(() => log.find(({ msg }) => pattern.test(msg))),
+    svid: (previous?) => until(() => agent.identity.get() !== previous && agent.identity.get()),
+    logged: (pattern: RegExp) => until(() => log.find(({ msg }) => pattern.test(msg))),
     get: (path: string) => fetch(`http://${agent.httpAddress}${path}`),
   };
 }

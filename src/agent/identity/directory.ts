@@ -5,7 +5,7 @@ import { type Svid, svidOf } from '../../client/svid.js';
 import { readCertificates, writeCertificates } from '../../pki/certificate.js';
 import { describeKey, generateKey, type KeyType, readPrivateKey, writePrivateKey } from '../../pki/signer.js';
 import { type FilePermissions, makeDirectory, PRIVATE } from '../permissions.js';
-import { CURRENT, readIfThere, replaceFile, replaceFiles } from './files.js';
+import { CURRENT, previousVersion, readIfThere, replaceFile, replaceFiles } from './files.js';
 import { lockDirectory } from './lock.js';
 
 export const SVID_FILES = { key: 'key.pem', chain: 'cert-chain.pem', roots: 'root-cert.pem' } as const;
@@ -18,10 +18,12 @@ export interface IdentityDirectory {
   readonly directory: string;
   /** Undefined if there is no certificate. Throws if the files do not make an SVID. */
   read(): Promise<Svid | undefined>;
+  /** The SVID that `current` replaced, with today's roots. Undefined if it is gone, or they do not vouch for it. */
+  readPrevious(current: Svid): Promise<Svid | undefined>;
   /** `pins` are those of the join token that it was had with. */
   write(svid: Svid, pins?: readonly string[]): Promise<void>;
   /** The key to have certified. It is on disk before a token is spent on it, so a retry after a lost reply uses the same. */
-  nextKey(keyType: KeyType, current?: KeyObject): Promise<KeyObject>;
+  nextKey(keyType?: KeyType, current?: KeyObject): Promise<KeyObject>;
   /** The `caId` of each root that the CA has stopped handing out. Its key may be in other hands. */
   droppedRoots(): Promise<string[]>;
   close(): void;
@@ -61,6 +63,17 @@ export async function openIdentityDirectory(
         throw new Error(`the key, chain and roots in ${directory} do not make an identity`, { cause });
       }
     },
+    async readPrevious({ id, roots }) {
+      const version = await previousVersion(directory);
+      if (version === undefined) return undefined;
+      try {
+        const key = readPrivateKey(await text(version, SVID_FILES.key));
+        const svid = svidOf(key, { chain: [await text(version, SVID_FILES.chain)], roots: writeCertificates(roots) });
+        return svid.id === id ? svid : undefined;
+      } catch {
+        return undefined;
+      }
+    },
     async write({ key, chain, roots }, pins = []) {
       // Roots that were put there by hand, with no certificate, need not be the CA's own.
       const before = (await text(SVID_FILES.chain)) === '' ? [] : await rootsOnDisk();
@@ -77,8 +90,8 @@ export async function openIdentityDirectory(
     },
     async nextKey(keyType, current) {
       const saved = await pendingKey();
-      if (saved && describeKey(saved) === keyType && !current?.equals(saved)) return saved;
-      const key = await generateKey(keyType);
+      if (saved && (!keyType || describeKey(saved) === keyType) && !current?.equals(saved)) return saved;
+      const key = await generateKey(keyType ?? 'P-256');
       await replaceFile(directory, { name: PENDING_KEY, content: writePrivateKey(key), permissions: PRIVATE });
       return key;
     },

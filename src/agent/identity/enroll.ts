@@ -34,11 +34,12 @@ export async function enroll({ server, proxy, token, roots, directory, ...option
   const settings = {
     ...options,
     servers,
+    clock: Date.now,
     proxy: proxy === undefined ? undefined : () => proxy,
     token: token === undefined ? undefined : () => token,
     credential: credentialSettings.optional().parse(options.credential),
     caRoots: roots === undefined ? undefined : () => readCertificates(roots),
   };
   const out = await openIdentityDirectory(directory);
-  return enrolmentOf(settings, out).enrol().finally(out.close);
+  return (await enrolmentOf(settings, out).enrol().finally(out.close)).svid;
 }

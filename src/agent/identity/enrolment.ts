@@ -5,12 +5,15 @@ import { fetchPinnedRoots } from '../../client/pinned-roots.js';
 import { requestSvid, type Svid } from '../../client/svid.js';
 import { type Certificate, writeCertificates } from '../../pki/certificate.js';
 import { describeKey, KEY_TYPES, type KeyType, writePrivateKey } from '../../pki/signer.js';
+import { trustDomainOf } from '../../pki/spiffe-id.js';
 import { looksLikeJoinToken, parseJoinToken } from '../../protocol/join-token.js';
 import { explain, Refusal, UsageError } from '../../runtime/errors.js';
 import type { Secret } from '../../runtime/settings.js';
-import { SECOND } from '../../runtime/time.js';
+import { type Clock, SECOND } from '../../runtime/time.js';
 import type { IdentityDirectory } from './directory.js';
 import { failover } from './failover.js';
+import { installerOf } from './install.js';
+import { isNotYetValid } from './validity.js';
 
 export interface EnrolmentSettings {
   readonly servers: readonly string[];
@@ -25,14 +28,21 @@ export interface EnrolmentSettings {
   readonly keyType?: KeyType;
   readonly ttl?: number;
   readonly signal?: AbortSignal;
+  readonly clock: Clock;
+}
+
+/** An SVID that is in the files, and how it was had. */
+export interface Obtained {
+  readonly svid: Svid;
+  readonly by: 'certificate' | 'join-token' | 'credential' | 'disk';
 }
 
 /** A machine's dealings with its CA. Each new SVID is on disk before it is returned. */
 export interface Enrolment {
   /** By the first credential. */
-  enrol(): Promise<Svid>;
+  enrol(): Promise<Obtained>;
   /** By `held` or, if the CA will not have that, by the first credential. */
-  renew(held: Svid): Promise<Svid>;
+  renew(held: Svid): Promise<Obtained>;
   /** The `caId`s of roots that the operator's join token or file names, and that the CA has never handed us. */
   newRoots(held: Svid): Promise<string[]>;
   /** Makes some other call to the CA. */
@@ -43,10 +53,13 @@ export interface Enrolment {
 const NEEDS_CREDENTIAL = ['not_enrolled', 'credential_missing'];
 
 export function enrolmentOf(settings: EnrolmentSettings, directory: IdentityDirectory): Enrolment {
-  const { serverName, token, credential, ttl, signal } = settings;
+  const { serverName, token, credential, ttl, signal, clock } = settings;
+  const { install } = installerOf(directory, clock);
   const anyServer = failover(settings.servers);
   /** Spares the CA a refusal at each renewal. */
   let credentialFirst = false;
+  /** A token that is for another trust domain is not sent a second time. */
+  let foreign: { bearer: string; error: Error } | undefined;
 
   /** A dead address must not use up a short lifetime. */
   function limitsFor(held?: Svid): Pick<ClientSettings, 'serverName' | 'proxy' | 'timeout' | 'signal'> {
@@ -79,12 +92,14 @@ export function enrolmentOf(settings: EnrolmentSettings, directory: IdentityDire
     return text;
   }
 
-  async function byCredential(newKey: KeyObject, held?: Svid): Promise<Svid> {
+  async function byCredential(newKey: KeyObject, held?: Svid): Promise<Obtained> {
     // Anyone on an instance can read its document, so the CA takes that only with a key that it has seen there.
-    const key = held && credential?.type === 'aws-instance' ? held.key : newKey;
+    // A join token that was spent on a certificate that is not valid yet works again with that certificate's key.
+    const key = held && (credential?.type === 'aws-instance' || isNotYetValid(held, clock())) ? held.key : newKey;
     if (credential && credential.type !== 'token-file' && !held && !settings.caRoots)
       throw new UsageError(`the ${credential.type} credential needs the CA's roots; name them with --ca-file`);
     const bearer = await tokenFor(key);
+    if (foreign?.bearer === bearer) throw foreign.error;
     const pins = parseJoinToken(bearer)?.pins;
     const { roots, newPins } = await trustFor(held, pins);
     if (roots === '' && !pins) {
@@ -97,16 +112,19 @@ export function enrolmentOf(settings: EnrolmentSettings, directory: IdentityDire
       const pinned = newPins.length > 0 ? await fetchPinnedRoots(server, newPins, limits) : '';
       return request({ ...limits, server, roots: roots + pinned }, key, bearer);
     });
-    await directory.write(svid, pins);
+    if (held && trustDomainOf(svid.id) !== trustDomainOf(held.id)) {
+      const message = `it is for ${svid.id}, but this machine is in trust domain ${trustDomainOf(held.id)}; check the CA's address and the token or, to move the machine, stop the agent and run castellan enroll on ${directory.directory} with that token`;
+      foreign = { bearer, error: new Error(message) };
+      throw foreign.error;
+    }
     if (pins) credentialFirst = false;
-    return svid;
+    return { svid: await install(svid, pins), by: pins ? 'join-token' : 'credential' };
   }
 
-  async function byCertificate(key: KeyObject, held: Svid): Promise<Svid> {
+  async function byCertificate(key: KeyObject, held: Svid): Promise<Obtained> {
     const identity = { key: writePrivateKey(held.key), chain: writeCertificates(held.chain) };
     const svid = await call(held, (connection) => request({ ...connection, identity }, key));
-    await directory.write(svid);
-    return svid;
+    return { svid: await install(svid), by: 'certificate' };
   }
 
   async function call<T>(held: Svid, task: (connection: ClientSettings) => Promise<T>): Promise<T> {
@@ -131,7 +149,7 @@ export function enrolmentOf(settings: EnrolmentSettings, directory: IdentityDire
       const named = [...(await tokenPins(held)), ...(settings.caRoots?.() ?? []).map(({ caId }) => caId)];
       return named.filter((caId) => !known.includes(caId));
     },
-    enrol: async () => byCredential(await directory.nextKey(settings.keyType ?? 'P-256')),
+    enrol: async () => byCredential(await directory.nextKey(settings.keyType)),
     async renew(held) {
       const keyType = settings.keyType ?? KEY_TYPES.find((type) => type === describeKey(held.key)) ?? 'P-256';
       const key = await directory.nextKey(keyType, held.key);

@@ -34,6 +34,13 @@ export async function replaceFiles(directory: string, files: readonly File[]): P
   }
 }
 
+/** The name of the set that the current one replaced, if that is still there. */
+export async function previousVersion(directory: string): Promise<string | undefined> {
+  const current = await targetOf(directory, CURRENT);
+  const entries = await readdir(directory, { withFileTypes: true });
+  return entries.find((entry) => entry.isDirectory() && OURS.test(entry.name) && entry.name !== current)?.name;
+}
+
 /** Replaces a file that stands alone. */
 export async function replaceFile(directory: string, { name, ...file }: File): Promise<void> {
   const draft = join(directory, `${name}.draft`);

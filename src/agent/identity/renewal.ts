@@ -1,15 +1,19 @@
 import type { Svid } from '../../client/svid.js';
-import { UsageError } from '../../runtime/errors.js';
+import { explain, UsageError } from '../../runtime/errors.js';
 import type { Stop } from '../../runtime/repeat.js';
 import { schedule } from '../../runtime/schedule.js';
-import { formatTime, SECOND } from '../../runtime/time.js';
+import { SECOND } from '../../runtime/time.js';
 import type { AgentContext } from '../context.js';
-import type { Enrolment } from './enrolment.js';
+import { announce } from './announce.js';
+import type { Enrolment, Obtained } from './enrolment.js';
 import { isFinal } from './failover.js';
+import { type Installer, NotInstalled } from './install.js';
 import { backoff, timeToRenewal, timeToRenewalOnResume } from './timing.js';
+import { CLOCK_TOLERANCE, describeClockFault, hasExpired, isNotYetValid } from './validity.js';
 
 export interface Renewal {
   readonly enrolment: Enrolment;
+  readonly installer: Installer;
   /** What was found on disk. */
   readonly resumed?: Svid;
   publish(svid: Svid): void;
@@ -24,9 +28,10 @@ export interface RenewalLoop {
 }
 
 /** Enrols if need be, and from then on renews at about half life. */
-export function keepEnrolled({ enrolment, resumed, publish, giveUp }: Renewal, context: AgentContext): RenewalLoop {
+export function keepEnrolled(renewal: Renewal, context: AgentContext): RenewalLoop {
+  const { enrolment, installer, resumed, publish, giveUp } = renewal;
   const { clock, repeat, log, problems, signal } = context;
-  let held = resumed;
+  let held: Svid | undefined;
   let failures = 0;
   let urgent = false;
   const noticed = new Set<string>();
@@ -39,34 +44,50 @@ export function keepEnrolled({ enrolment, resumed, publish, giveUp }: Renewal, c
     for (const caId of roots) noticed.add(caId);
   }
 
-  function announce(event: string, svid: Svid, delay: number): number {
-    const [{ serial, notAfter }] = svid.chain;
-    log.info({ id: svid.id, serial, notAfter: formatTime(notAfter), renewAt: formatTime(clock() + delay) }, event);
+  /** Gives the time until the next attempt. */
+  function adopt(obtained: Obtained, previous?: Svid): number {
+    const { svid, by } = obtained;
+    const [leaf] = svid.chain;
+    const now = clock();
+    held = svid;
+    publish(svid);
+    const expiredOnArrival = by !== 'disk' && hasExpired(svid, now - CLOCK_TOLERANCE);
+    failures = expiredOnArrival ? failures + 1 : 0;
+    if (expiredOnArrival) problems.report('renewal', describeClockFault('the new certificate', leaf, now));
+    const due = by === 'disk' ? timeToRenewalOnResume(leaf, now) : timeToRenewal(leaf, now);
+    const delay = expiredOnArrival ? backoff(failures, leaf) : due;
+    announce(log, obtained, previous, now + delay);
     return delay;
+  }
+
+  async function obtain(): Promise<Obtained> {
+    const svid = await installer.installFromDisk(held, log);
+    if (svid) return { svid, by: 'disk' };
+    return held ? enrolment.renew(held) : enrolment.enrol();
   }
 
   async function renew(): Promise<number> {
     urgent = false;
     try {
-      const event = held ? 'renewed' : 'enrolled';
-      held = await (held ? enrolment.renew(held) : enrolment.enrol());
-      failures = 0;
-      problems.clear('renewal');
-      publish(held);
-      return announce(event, held, timeToRenewal(held.chain[0], clock()));
+      const delay = adopt(await obtain(), held);
+      if (failures === 0) problems.clear('renewal');
+      return delay;
     } catch (error) {
-      if (!held && (isFinal(error) || error instanceof UsageError)) {
+      const early = [held, await installer.deferred()].find((svid) => svid && isNotYetValid(svid, clock()));
+      if (!held && !early && (isFinal(error) || error instanceof UsageError)) {
         giveUp(error);
         return Infinity;
       }
-      if (!signal.aborted) problems.report('renewal', error);
+      const clocks =
+        early &&
+        !(error instanceof NotInstalled) &&
+        describeClockFault('the latest certificate', early.chain[0], clock());
+      if (!signal.aborted) problems.report('renewal', clocks ? `${explain(error)}. Also, ${clocks}` : error);
       return backoff(++failures, held?.chain[0]);
     }
   }
 
-  // An expired certificate still gets us a new one, but is of no use to a workload.
-  if (held && held.chain[0].notAfter > clock()) publish(held);
-  const delay = held ? announce('resumed', held, timeToRenewalOnResume(held.chain[0], clock())) : 0;
+  const delay = resumed ? adopt({ svid: resumed, by: 'disk' }) : 0;
   const stops = [schedule(context, delay, renew, () => urgent), repeat(2 * SECOND, noticeNewRoots)];
   return {
     reread() {

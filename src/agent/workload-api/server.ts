@@ -3,8 +3,10 @@ import type { Svid } from '../../client/svid.js';
 import type { SpiffeWorkloadAPIServer } from '../../generated/spiffe/workload.js';
 import type { Certificate } from '../../pki/certificate.js';
 import { trustDomainOf } from '../../pki/spiffe-id.js';
+import type { Clock } from '../../runtime/time.js';
 import type { FederatedRoots } from '../identity/federated.js';
 import type { Feed } from '../identity/feed.js';
+import { hasExpired } from '../identity/validity.js';
 
 const SECURITY_HEADER = 'workload.spiffe.io';
 
@@ -12,14 +14,19 @@ const concatenated = (certificates: readonly Certificate[]): Buffer =>
   Buffer.concat(certificates.map(({ der }) => der));
 
 /** The X.509 calls of the SPIFFE Workload API. Each message is the whole state, and one is sent at each change. */
-export function createWorkloadApi(identity: Feed<Svid>, federated: Feed<FederatedRoots>): SpiffeWorkloadAPIServer {
+export function createWorkloadApi(
+  identity: Feed<Svid>,
+  federated: Feed<FederatedRoots>,
+  clock: Clock,
+): SpiffeWorkloadAPIServer {
   function foreignBundles({ id }: Svid): Record<string, Buffer> {
     const others = [...(federated.get() ?? [])].filter(([name]) => name !== trustDomainOf(id));
     return Object.fromEntries(others.map(([name, roots]) => [`spiffe://${name}`, concatenated(roots)]));
   }
 
+  /** `responseFor` gives nothing for an SVID that has expired. The call then ends, and clients try again. */
   function streamOf<Request, Response>(
-    responseFor: (svid: Svid) => Response,
+    responseFor: (svid: Svid) => Response | undefined,
   ): handleServerStreamingCall<Request, Response> {
     return (call) => {
       const refuse = (code: status, details: string): void => void call.emit('error', { code, details });
@@ -30,7 +37,10 @@ export function createWorkloadApi(identity: Feed<Svid>, federated: Feed<Federate
 
       function push(): void {
         const svid = identity.get();
-        if (svid && call.writable) call.write(responseFor(svid));
+        if (!svid || !call.writable) return;
+        const response = responseFor(svid);
+        if (response) call.write(response);
+        else refuse(status.UNAVAILABLE, "the agent's certificate has expired, and it has not got a new one yet");
       }
       for (const feed of [identity, federated]) call.on('close', feed.watch(push));
       push();
@@ -38,17 +48,21 @@ export function createWorkloadApi(identity: Feed<Svid>, federated: Feed<Federate
   }
 
   return {
-    fetchX509Svid: streamOf((svid) => ({
-      svids: [
-        {
-          spiffeId: svid.id,
-          x509Svid: concatenated(svid.chain),
-          x509SvidKey: svid.key.export({ type: 'pkcs8', format: 'der' }),
-          bundle: concatenated(svid.roots),
-        },
-      ],
-      federatedBundles: foreignBundles(svid),
-    })),
+    fetchX509Svid: streamOf((svid) =>
+      hasExpired(svid, clock())
+        ? undefined
+        : {
+            svids: [
+              {
+                spiffeId: svid.id,
+                x509Svid: concatenated(svid.chain),
+                x509SvidKey: svid.key.export({ type: 'pkcs8', format: 'der' }),
+                bundle: concatenated(svid.roots),
+              },
+            ],
+            federatedBundles: foreignBundles(svid),
+          },
+    ),
     fetchX509Bundles: streamOf((svid) => ({
       bundles: { ...foreignBundles(svid), [`spiffe://${trustDomainOf(svid.id)}`]: concatenated(svid.roots) },
     })),

@@ -1,22 +1,20 @@
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { HOUR } from '../../../src/runtime/time.js';
 import { readIdentity, startAgentCa, startTestAgent } from '../../support/agent.js';
 import { admin, adminJson, castellan, WEB, writeConfig } from '../../support/castellan.js';
 import { scratch } from '../../support/directory.js';
-import { movableClock } from '../../support/embedded.js';
 import { startKms } from '../../support/kms.js';
 import { signOffline } from '../../support/offline-root.js';
 import { makeCa, opensslVerify } from '../../support/openssl.js';
 import { startSigner } from '../../support/signer.js';
 
-/** Enrols an agent and has it renew twice. Gives a way to make the next renewal due. */
+/** Enrols an agent and has it renew twice. */
 async function enrolAndRenew(ca, root: string) {
-  const [settings, clock] = [await ca.enrolling(), movableClock()];
-  const agent = await startTestAgent(settings, clock);
+  const settings = await ca.enrolling();
+  const agent = await startTestAgent(settings);
   let held = await agent.svid();
   for (let renewals = 0; renewals < 2; renewals++) {
-    clock.advance(14 * HOUR);
+    await agent.whenDue();
     held = await agent.svid(held);
   }
   expect(held.id).toBe(WEB);
@@ -24,7 +22,7 @@ async function enrolAndRenew(ca, root: string) {
   await expect
     .poll(() => ca.server.audit().map(({ verifier }) => verifier))
     .toEqual(['join-token', 'client-certificate', 'client-certificate']);
-  return { agent, clock, held };
+  return { agent, held };
 }
 
 test.each(['ra', 'intermediate'])(
@@ -33,10 +31,10 @@ test.each(['ra', 'intermediate'])(
     const signer = await startSigner();
     const settings = { dataDir: scratch(), authority: signer[mode] };
     const ca = await startAgentCa(settings);
-    const { agent, clock } = await enrolAndRenew(ca, signer.ca.root);
+    const { agent } = await enrolAndRenew(ca, signer.ca.root);
     await admin(writeConfig(settings), 'revoke', '--serial', ca.server.audit()[0].serial);
     await ca.restart();
-    clock.advance(14 * HOUR);
+    await agent.whenDue();
     await agent.logged(/revoked/);
   },
 );
@@ -55,14 +53,14 @@ test('an agent stays enrolled under an offline root whose intermediate is in a K
   });
   expect(await adminJson(config, 'intermediate', 'install', signed())).toMatchObject({ outcome: 'installed' });
   const ca = await startAgentCa(settings);
-  const { agent, clock, held } = await enrolAndRenew(ca, root.cert);
+  const { agent, held } = await enrolAndRenew(ca, root.cert);
 
   const [file, dataDir] = [join(scratch(), 'ca.backup'), scratch()];
   expect(await adminJson(config, 'backup', '--out', file)).toMatchObject({ keys: 0 });
   await admin(writeConfig({ ...settings, dataDir }), 'restore', '--from', file);
   await ca.restart({ dataDir });
   kms.stop();
-  clock.advance(14 * HOUR);
+  await agent.whenDue();
   expect((await agent.svid(held)).chain).toHaveLength(3);
   expect(kms.live()).toHaveLength(1);
 });
