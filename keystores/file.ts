@@ -1,5 +1,5 @@
 import { type KeyObject, randomUUID } from 'node:crypto';
-import { link, mkdir, open, readFile, rm } from 'node:fs/promises';
+import { link, mkdir, open, readdir, readFile, rm } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { generateKey, localSigner, readPrivateKey, writePrivateKey } from '../src/pki/signer.js';
 import type { KeyStore } from './keystore.js';
@@ -59,6 +59,13 @@ export function fileKeyStore({ directory, passphrase }: FileKeyStoreOptions): Ke
       return name;
     },
     open: async (name) => localSigner(await read(name)),
+    async list() {
+      const files = await readdir(directory).catch((error: NodeJS.ErrnoException) => {
+        if (error.code === 'ENOENT') return [];
+        throw error;
+      });
+      return files.flatMap((file) => /^(.+)\.pem$/.exec(file)?.[1] ?? []);
+    },
     destroy: async (name) => rm(fileOf(name), { force: true }),
   };
 }

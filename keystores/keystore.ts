@@ -14,6 +14,8 @@ export interface KeyStore {
   open(reference: string): Promise<Signer>;
   /** Does nothing if there is no such key. */
   destroy(reference: string): Promise<void>;
+  /** The names of the keys that are there. A first start that finds another CA's stops and asks for a person. */
+  list?(): Promise<string[]>;
   /** Turns what a person calls a key into a reference that cannot come to mean another, as an alias can. */
   pin?(reference: string): Promise<string>;
   /** Like `create`, for an existing key. Throws if another key has the name. Absent where keys cannot be brought in. */

@@ -2,17 +2,21 @@ import type { KeyObject } from 'node:crypto';
 import { generateKey, localSigner, readPrivateKey, writePrivateKey } from '../src/pki/signer.js';
 import type { KeyStore } from './keystore.js';
 
+type Texts = Readonly<Record<string, string>>;
+
 /** As much of a Kubernetes client as is needed here. Its errors carry the HTTP `status`. */
 export interface SecretsClient {
   readonly namespace: string;
   request<T>(
     method: 'GET' | 'POST' | 'DELETE',
     path: string,
-    call?: { readonly body?: unknown; readonly query?: Readonly<Record<string, string>> },
+    call?: { readonly body?: unknown; readonly query?: Texts; readonly headers?: Texts },
   ): Promise<T>;
 }
 
 const FIELD = 'key.pem';
+const TYPE = 'castellan/key';
+const METADATA_ONLY = { accept: 'application/json;as=PartialObjectMetadataList;g=meta.k8s.io;v=v1' };
 
 /** One immutable Secret per key, in the client's namespace. */
 export function kubernetesKeyStore(client: SecretsClient): KeyStore {
@@ -38,7 +42,7 @@ export function kubernetesKeyStore(client: SecretsClient): KeyStore {
   async function writeIfAbsent(name: string, key: KeyObject, query?: Record<string, string>): Promise<void> {
     const body = {
       metadata: { name, labels: { 'app.kubernetes.io/managed-by': 'castellan' } },
-      type: 'castellan/key',
+      type: TYPE,
       immutable: true,
       data: { [FIELD]: Buffer.from(writePrivateKey(key)).toString('base64') },
     };
@@ -57,6 +61,14 @@ export function kubernetesKeyStore(client: SecretsClient): KeyStore {
       return name;
     },
     open: async (name) => localSigner(await read(name)),
+    async list() {
+      const call = { query: { fieldSelector: `type=${TYPE}` }, headers: METADATA_ONLY };
+      // A Role that was written by hand may not grant `list`, which nothing else here needs.
+      const found = await client
+        .request<{ items: { metadata: { name: string } }[] | null }>('GET', collection, call)
+        .catch(unless(403));
+      return found?.items?.map(({ metadata }) => metadata.name) ?? [];
+    },
     async destroy(name) {
       await client.request('DELETE', pathOf(name)).catch(unless(404));
     },
@@ -71,7 +83,7 @@ function statusOf(error: unknown): number | undefined {
   return (error as { status?: number }).status;
 }
 
-function unless(status: number): (error: unknown) => void {
+function unless(status: number): (error: unknown) => undefined {
   return (error) => {
     if (statusOf(error) !== status) throw error;
   };

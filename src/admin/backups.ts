@@ -1,5 +1,5 @@
 import { resolve } from 'node:path';
-import { requireRecord } from '../ca/context.js';
+import { requireRecord } from '../ca/continuity/creation.js';
 import { AUTHORITY_NAME, authorityCodec, generationsOf, rootsOf } from '../ca/record.js';
 import { formatTime } from '../runtime/time.js';
 import { audited } from './audited.js';

@@ -1,4 +1,5 @@
-import { type CaContext, requireRecord } from '../ca/context.js';
+import type { CaContext } from '../ca/context.js';
+import { requireRecord } from '../ca/continuity/creation.js';
 import { spiffeBundleOf, trustOf } from '../ca/trust.js';
 import type { Using } from './context.js';
 

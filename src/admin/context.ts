@@ -5,7 +5,6 @@ import type { SourceSettings } from '../ca/sources/registry.js';
 import type { ControllerSettings } from '../istio/controllers/settings.js';
 import type { KubernetesContext } from '../kubernetes/context.js';
 import type { SpiffeId } from '../pki/spiffe-id.js';
-import type { Ledger } from '../store/ledger.js';
 import type { verifierSettings } from '../verifiers/registry.js';
 
 /** The settings that admin operations read. */
@@ -21,7 +20,6 @@ export interface AdminSettings {
 /** What admin operations work on. Each takes the part of it that it uses, returns data, and never prints. */
 export interface AdminContext extends CaContext, KubernetesContext {
   readonly config: AdminSettings;
-  readonly ledger?: Ledger;
   readonly rotation: Rotation;
 }
 

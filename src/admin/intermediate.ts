@@ -1,6 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import { auditedCertificate } from '../audit/certificate.js';
-import { type CaContext, readRecord, requireRecord } from '../ca/context.js';
+import { type CaContext, readRecord } from '../ca/context.js';
+import { requireRecord } from '../ca/continuity/creation.js';
 import { type KeyChoice, pendingKey, settleKey } from '../ca/keys/pending-keys.js';
 import { anchorsOf, type Generation, generationsOf, shareAnchor } from '../ca/record.js';
 import { installAtOnce, prepareIntermediate, type SignedChain } from '../ca/sources/install.js';

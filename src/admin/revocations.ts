@@ -1,4 +1,5 @@
-import { type CaContext, requireRecord } from '../ca/context.js';
+import type { CaContext } from '../ca/context.js';
+import { requireRecord } from '../ca/continuity/creation.js';
 import { enrolments } from '../enrolment/enrolments.js';
 import { joinTokens } from '../enrolment/join-tokens.js';
 import { type SpiffeId, trustDomainOf } from '../pki/spiffe-id.js';

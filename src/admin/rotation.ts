@@ -1,4 +1,5 @@
-import { type CaContext, requireRecord } from '../ca/context.js';
+import type { CaContext } from '../ca/context.js';
+import { requireRecord } from '../ca/continuity/creation.js';
 import { anchorsOf, generationsOf } from '../ca/record.js';
 import { allHolders } from '../ca/rotation/report.js';
 import { newerOf, type Outcome } from '../ca/rotation/rotate.js';

@@ -1,4 +1,5 @@
-import { type CaContext, ensureRecord, readRecord } from '../ca/context.js';
+import { type CaContext, readRecord } from '../ca/context.js';
+import { ensureRecord } from '../ca/continuity/creation.js';
 import { generationsOf } from '../ca/record.js';
 import { trustOf } from '../ca/trust.js';
 import { createJoinToken, isExposed, joinTokens, stateOf } from '../enrolment/join-tokens.js';

@@ -4,6 +4,7 @@ import { currentOperator } from '../audit/operator.js';
 import { outboxDrain } from '../audit/outbox-drain.js';
 import { outboxSink } from '../audit/outbox-sink.js';
 import { type AuditSink, directSink } from '../audit/sink.js';
+import { readMarker } from '../ca/continuity/marker.js';
 import { PENDING_KEYS_KIND } from '../ca/keys/pending-keys.js';
 import { AUTHORITY_KIND, AUTHORITY_NAME } from '../ca/record.js';
 import type { Cleanup } from '../runtime/cleanup.js';
@@ -43,10 +44,11 @@ export function auditTrail(file: string | undefined, store: Store, context: Cont
 
 /**
  * Every release takes a record in a store with no CA for a sign of damage, and a transfer wants its target to itself.
- * So an outbox goes only beside a CA, or beside a key that waits for its certificate.
+ * So an outbox goes only beside a CA, a key that waits for its certificate, or a decision to start over.
  */
 async function takesOutbox(store: Store): Promise<boolean> {
   if (await store.get(AUTHORITY_KIND, AUTHORITY_NAME)) return true;
+  if ((await readMarker(store)) === 'start-over') return true;
   const kinds = await store.kinds();
   return kinds.includes(PENDING_KEYS_KIND) && !kinds.includes(TRANSFER_KIND);
 }

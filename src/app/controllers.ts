@@ -1,4 +1,5 @@
 import type { Pipeline } from '../issuance/pipeline.js';
+import { anyController } from '../istio/controllers/settings.js';
 import type { Services } from './services.js';
 
 /** Starts the Kubernetes controllers, if any is enabled. */
@@ -7,8 +8,7 @@ export async function startControllers(
   { pipeline, crls }: { readonly pipeline: Pipeline; crls(): string | undefined },
 ): Promise<void> {
   const settings = core.config.controllers;
-  const { rootConfigMap, istiodTls, citadelSecrets } = settings;
-  if (![rootConfigMap, istiodTls, citadelSecrets].some(({ enabled }) => enabled)) return;
+  if (!anyController(settings)) return;
 
   const { standForLeader } = await import('../istio/controllers/leader.js');
   const cluster = await core.kubernetes();

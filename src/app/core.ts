@@ -1,5 +1,8 @@
 import type { KeyStore } from '../../keystores/keystore.js';
 import type { CaContext } from '../ca/context.js';
+import type { RecordMemory } from '../ca/continuity/following.js';
+import { reportLoss } from '../ca/continuity/incidents.js';
+import { leapDetector } from '../ca/continuity/leaps.js';
 import { delegatedIssuer } from '../ca/issuers/delegated-issuer.js';
 import type { Issuer } from '../ca/issuers/issuer.js';
 import { provenIssuer } from '../ca/issuers/proven-issuer.js';
@@ -9,6 +12,7 @@ import { type Rotation, rotationOf } from '../ca/rotation/rotate.js';
 import { openSource, type SourceSettings } from '../ca/sources/registry.js';
 import type { Source } from '../ca/sources/source.js';
 import type { Config } from '../config/schema.js';
+import { anyController } from '../istio/controllers/settings.js';
 import { type KubernetesContext, kubernetesContext } from '../kubernetes/context.js';
 import type { KeyCertBundle } from '../pki/bundle.js';
 import { building } from '../runtime/cleanup.js';
@@ -16,7 +20,6 @@ import { createLog, type Log } from '../runtime/log.js';
 import { trackProblems } from '../runtime/problems.js';
 import { repeat, type Scheduler } from '../runtime/repeat.js';
 import { type Clock, MINUTE } from '../runtime/time.js';
-import type { Ledger } from '../store/ledger.js';
 import { openStorage } from '../store/registry.js';
 import type { Verifier } from '../verifiers/verifier.js';
 import { type AuditTrail, auditTrail } from './audit.js';
@@ -28,6 +31,8 @@ export interface Extensions {
   /** Takes the place of `keystore`. */
   readonly keystore?: KeyStore;
   readonly clock?: Clock;
+  /** Counts the time that really passes. If `clock` gains on it, that is a leap, and rotation steps wait. */
+  readonly steadyClock?: Clock;
   /** Runs the background work. By default, timers do. */
   readonly scheduler?: Scheduler;
   readonly log?: Log;
@@ -36,7 +41,6 @@ export interface Extensions {
 /** What the server and the admin commands share: the configuration, wired to implementations. */
 export interface Core extends CaContext, KubernetesContext, AuditTrail {
   readonly config: Config;
-  readonly ledger?: Ledger;
   readonly rotation: Rotation;
   close(): Promise<void>;
 }
@@ -46,6 +50,7 @@ export function openCore(config: Config, extensions: Extensions = {}): Promise<C
     const { trustDomain, dataDir, authority, certificates, rotation } = config;
     const {
       clock = Date.now,
+      steadyClock = () => performance.now(),
       scheduler = repeat,
       log = createLog(config.log.level),
       keystore: ownKeystore,
@@ -54,7 +59,10 @@ export function openCore(config: Config, extensions: Extensions = {}): Promise<C
     const context = { trustDomain, clock, repeat: scheduler, log, problems: trackProblems(log), ...server };
     const surroundings = { ...context, ...kubernetesContext(config.kubernetes, clock, cleanup), dataDir };
 
-    const { store, ledger } = await openStorage(config.store, surroundings);
+    const { store, ledger } = await openStorage(config.store, {
+      ...surroundings,
+      onLoss: (part, what) => reportLoss(context.problems, part, what),
+    });
     cleanup.add(() => Promise.all([store.close(), ledger?.close()]));
     const { audit, auditLog } = auditTrail(config.audit.file, store, context, cleanup);
 
@@ -87,11 +95,23 @@ export function openCore(config: Config, extensions: Extensions = {}): Promise<C
       return source;
     }
 
+    async function findMesh(): Promise<string | undefined> {
+      const { meshWitness } = await import('../istio/controllers/roots.js');
+      return meshWitness(await surroundings.kubernetes(), config.controllers);
+    }
+
+    const memory: RecordMemory = {};
     const caContext: CaContext = {
       ...context,
       store,
+      ledger,
       keys,
       audit,
+      memory,
+      mayCreate: authority.create,
+      meshWitness: anyController(config.controllers) ? findMesh : undefined,
+      steadyClock,
+      leap: leapDetector({ clock, steadyClock }, { ...rotation, ...certificates }, () => memory.held),
       source: await sourceFor(authority),
       next: authority.next && (await sourceFor(authority.next)),
       maxTtl: certificates.maxTtl,
@@ -103,7 +123,6 @@ export function openCore(config: Config, extensions: Extensions = {}): Promise<C
       ...caContext,
       config,
       auditLog,
-      ledger,
       rotation: rotationOf(caContext, rotation),
       close: cleanup.run,
     };

@@ -3,7 +3,7 @@ import { auditDecision, type Decision } from '../issuance/decision.js';
 import { createPipeline, type Pipeline } from '../issuance/pipeline.js';
 import { createPolicy } from '../issuance/policy.js';
 import { rateLimit } from '../issuance/rate-limit.js';
-import { followRevocations } from '../revocation/revocations.js';
+import { followRevocations } from '../revocation/follow.js';
 import type { Cleanup } from '../runtime/cleanup.js';
 import { fairQueue } from '../runtime/queue.js';
 import type { Metrics } from '../server/metrics.js';

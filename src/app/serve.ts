@@ -1,27 +1,22 @@
-import { openAuthority } from '../ca/authority.js';
-import { ensureRecord } from '../ca/context.js';
+import { readRecord } from '../ca/context.js';
 import type { Config } from '../config/schema.js';
 import { formatAddress } from '../runtime/address.js';
-import { building, type Cleanup } from '../runtime/cleanup.js';
-import { withoutLeaps } from '../runtime/steady-clock.js';
-import { MINUTE, SECOND } from '../runtime/time.js';
-import { describeAuthority } from '../server/authority-metrics.js';
+import { building } from '../runtime/cleanup.js';
+import { SECOND } from '../runtime/time.js';
 import { handshakeReporter } from '../server/failed-handshakes.js';
 import { startGrpc } from '../server/grpc.js';
 import { startHttp } from '../server/http.js';
-import { describeKubernetes } from '../server/kubernetes-metrics.js';
 import { createMetrics, type Metrics } from '../server/metrics.js';
 import { auditedSource, selfIssued } from '../server/serving-certificate.js';
 import { fromFiles } from '../server/serving-files.js';
+import { startAuthority } from './authority.js';
 import { startControllers } from './controllers.js';
-import { type Core, type Extensions, openCore } from './core.js';
+import { type Extensions, openCore } from './core.js';
 import { startCrls } from './crls.js';
 import { startFederation } from './federation.js';
+import { startHealth } from './health.js';
 import { openPipeline } from './issuance.js';
-import { keepIssuerNote } from './issuer-note.js';
 import { pagesOf } from './pages.js';
-import type { Services } from './services.js';
-import { prune, rotateIfDue } from './upkeep.js';
 
 export interface RunningCa {
   /** Where CreateCertificate is served, as `HOST:PORT`. */
@@ -36,6 +31,8 @@ export interface RunningCa {
 
 /** What a worker has done differently, since its metrics and pages are only a part of the server's. */
 export interface WorkerOutputs {
+  /** The server is running already, so an empty store is a loss and no first start. */
+  readonly joining: boolean;
   readonly metrics: Metrics;
   readonly startHttp: typeof startHttp;
 }
@@ -48,6 +45,8 @@ export function serve(config: Config, extensions: Extensions = {}, outputs?: Wor
     cleanup.add(core.close);
     // First, so that what the start itself does is audited.
     core.auditLog();
+    if (outputs?.joining && !(await readRecord(core)))
+      throw new Error('the store has no CA record for this worker to join');
     const services = await startAuthority(core, outputs?.metrics ?? createMetrics(), cleanup);
     const { authority, metrics, every } = services;
     const { clock, log } = core;
@@ -61,12 +60,11 @@ export function serve(config: Config, extensions: Extensions = {}, outputs?: Wor
     );
     let certificate = await servingSource();
     let stopping = false;
-    function notReadyReason(): string | undefined {
+    const notReadyReason = await startHealth(services, () => {
       if (stopping) return 'the CA is stopping';
       const lapsed = certificate.notAfter <= clock();
       return authority.notReadyReason() ?? (lapsed ? "the server's own certificate has expired" : undefined);
-    }
-    metrics.gauge('castellan_ready', '1 while this process can sign.', () => [[Number(!notReadyReason())]]);
+    });
     metrics.gauge(
       'castellan_serving_certificate_expiry_timestamp_seconds',
       "When the server's own certificate expires.",
@@ -112,29 +110,4 @@ export function serve(config: Config, extensions: Extensions = {}, outputs?: Wor
       },
     };
   });
-}
-
-/** Opens the CA, and starts the work that keeps it and its store up to date. */
-async function startAuthority(core: Core, metrics: Metrics, cleanup: Cleanup): Promise<Services> {
-  const { config, clock, repeat, problems } = core;
-  const every: Services['every'] = (interval, topic, task) =>
-    cleanup.add(repeat(interval, () => problems.watch(topic, task)));
-
-  await ensureRecord(core);
-  if (config.rotation.auto) {
-    // First, since a step that fell due while we were down may be what makes signing possible.
-    await problems.watch('rotation', () => rotateIfDue(core));
-    every(Math.min(MINUTE, Math.max(TICK, config.rotation.minWait / 10)), 'rotation', () => rotateIfDue(core));
-  }
-  const authority = await openAuthority(core);
-  cleanup.add(repeat(TICK, authority.followRecord));
-  cleanup.add(repeat(TICK, authority.followSources));
-  await keepIssuerNote(core, authority, cleanup);
-  // A clock that leaps ahead by mistake must not erase the record of certificates that are still valid.
-  const steady = { ...core, clock: withoutLeaps(clock) };
-  every(MINUTE, 'retention', () => prune(steady));
-
-  describeAuthority(metrics, authority, core);
-  describeKubernetes(metrics, core);
-  return { core, authority, metrics, cleanup, every };
 }

@@ -15,8 +15,8 @@ export async function rotateIfDue({ rotation, log }: Core): Promise<void> {
 }
 
 /** Deletes ledger entries and join tokens that expired longer ago than the retention, a little at a time. */
-export async function prune({ config, store, ledger, clock }: Core): Promise<void> {
-  const before = clock() - config.ledger.retention;
+export async function prune({ config, store, ledger }: Core, now: number): Promise<void> {
+  const before = now - config.ledger.retention;
   await pruneJoinTokens(store, before);
   for (let batch = 0; batch < MAX_BATCHES && (await ledger?.prune(before, PRUNE_BATCH)) === PRUNE_BATCH; batch++) {
     await yieldToRequests();

@@ -3,7 +3,9 @@ import { orUnavailable, refusal } from '../protocol/reasons.js';
 import { NeedsOperator } from '../runtime/errors.js';
 import { singleFlight } from '../runtime/once.js';
 import { formatTime, wholeSeconds } from '../runtime/time.js';
-import { type CaContext, ensureRecord, sourcesOf, updateRecord } from './context.js';
+import { type CaContext, sourcesOf } from './context.js';
+import { ensureRecord } from './continuity/creation.js';
+import { updateRecord } from './continuity/following.js';
 import type { Approved, Issued, Issuer, LeafRequest } from './issuers/issuer.js';
 import { issuersOf } from './issuers/issuers.js';
 import { type AuthorityRecord, expiryOf, generationsOf, shareAnchor } from './record.js';
@@ -28,6 +30,8 @@ export interface Authority {
   view(): AuthorityView;
   /** Why nothing can be signed now, if that is so. */
   notReadyReason(): string | undefined;
+  /** Whether the store holds a fork or another CA, so that nothing may be published from this view. */
+  forked(): boolean;
   /** Issues a leaf that a rotation will wait for. */
   issue(request: Approved): Promise<Grant>;
   /** Issues the server's own leaf, which policy would refuse. It follows a rotation at once, so none waits for it. */
@@ -41,8 +45,10 @@ export interface Authority {
 /** The horizon is raised by a tenth of a lifetime more than is needed, so that writes are rare. */
 const SLACK = 0.1;
 
+const DISTRUSTED = 'the root that signs was dropped in an emergency rotation; run `castellan rotate emergency`';
+
 export async function openAuthority(context: CaContext): Promise<Authority> {
-  const { clock, problems, log } = context;
+  const { clock, memory, problems, log } = context;
   const issuers = issuersOf(context, (change) => updateRecord(context, change));
   let view: AuthorityView;
   /** Whether the last attempt to follow the store worked. Until the next one does, requests do not wait for it. */
@@ -50,6 +56,7 @@ export async function openAuthority(context: CaContext): Promise<Authority> {
   let wantedHorizon = 0;
 
   async function viewOf(record: AuthorityRecord, trust: Trust): Promise<AuthorityView> {
+    if (trust.anchors.length === 0) throw new NeedsOperator(DISTRUSTED);
     const issuer = await issuers.issuerFor(record.current);
     await issuer.prepare?.(anchorsAt(trust, clock()));
     return { record, trust, issuer };
@@ -78,9 +85,13 @@ export async function openAuthority(context: CaContext): Promise<Authority> {
   const sync = singleFlight(async () => {
     const horizon = wantedHorizon;
     const done = await problems.watch('authority', async () => {
-      await adopt(
-        await updateRecord(context, (record) => (record.horizon >= horizon ? record : { ...record, horizon })),
-      );
+      const raised = (record: AuthorityRecord) => (record.horizon >= horizon ? record : { ...record, horizon });
+      const record = await updateRecord(context, raised).catch(async (error: unknown) => {
+        // What is held may have learnt from a fork that a root is distrusted.
+        if (memory.forked && memory.held) await adopt(memory.held);
+        throw error;
+      });
+      await adopt(record);
       return true;
     });
     if (wantedHorizon === horizon) wantedHorizon = 0;
@@ -99,7 +110,7 @@ export async function openAuthority(context: CaContext): Promise<Authority> {
     const { id, hosts, csr, lineage, ttl, certSigner } = request;
     const { issuer, trust } = from;
     const notAfter = wholeSeconds(Math.min(now + ttl, issuer?.notAfter ?? 0, limit));
-    if (!issuer || notAfter <= now) {
+    if (!issuer || notAfter <= now || now < validFrom(issuer)) {
       throw refusal('ca_not_ready', 'the CA cannot sign just now', { cause: notReadyReason() });
     }
     const anchors = anchorsAt(trust, now);
@@ -110,9 +121,12 @@ export async function openAuthority(context: CaContext): Promise<Authority> {
   }
 
   function notReadyReason(): string | undefined {
-    const { issuer, record } = view;
+    const { issuer, record, trust } = view;
+    if (trust.anchors.length === 0) return DISTRUSTED;
     if (!issuer) return 'the CA key cannot be opened';
     if (issuer.notAfter <= clock()) return 'the CA certificate has expired';
+    if (clock() < validFrom(issuer))
+      return `the CA certificate is not valid until ${formatTime(validFrom(issuer))}; check the clock`;
     if (!issuer.working) return 'the signer is failing';
     if (!following && wholeSeconds(record.horizon) <= clock())
       return 'the CA record cannot be followed, and its horizon has passed';
@@ -137,7 +151,7 @@ export async function openAuthority(context: CaContext): Promise<Authority> {
 
   await ensureRecord(context);
   await pollSources();
-  const record = await ensureRecord(context);
+  const record = await updateRecord(context, (stored) => stored);
   const expiry = expiryOf(record.current);
   if (expiry <= clock())
     throw new NeedsOperator(
@@ -149,6 +163,7 @@ export async function openAuthority(context: CaContext): Promise<Authority> {
   return {
     view: () => view,
     notReadyReason,
+    forked: () => memory.forked ?? false,
     async issue(request) {
       const now = clock();
       const wanted = wholeSeconds(Math.min(now + request.ttl, view.issuer?.notAfter ?? 0));
@@ -172,3 +187,5 @@ export async function openAuthority(context: CaContext): Promise<Authority> {
     },
   };
 }
+
+const validFrom = ({ path }: Issuer): number => path.reduce((latest, { notBefore }) => Math.max(latest, notBefore), 0);

@@ -27,7 +27,7 @@ export interface Timing {
 }
 
 const MAX_HISTORY = 50;
-const MAX_FORMER_ROOTS = 8;
+export const MAX_FORMER_ROOTS = 8;
 
 /** `horizon` covers whatever leaves were issued under these roots before we came. */
 export function first(trustDomain: string, current: Generation, horizon: number, now: number): AuthorityRecord {
@@ -140,6 +140,37 @@ export function offer(record: AuthorityRecord, offered: Generation, timing: Timi
   return timing.now >= everyoneHasRenewed
     ? change(record, 'amended', timing, { current: next, generations, formerRoots: withFormerRoots(record, before) })
     : change(record, 'switched', timing, { ...retire(record, next, timing), generations, abortedAt: undefined });
+}
+
+/** A copy taken at `takenAt`, as it would be if leaves of the longest lifetime had been issued until this moment. */
+export function withLongestWaits(
+  copy: AuthorityRecord,
+  takenAt: number,
+  maxTtl: number,
+  timing: Timing,
+): AuthorityRecord {
+  const record = { ...copy, horizon: Math.max(copy.horizon, timing.now + maxTtl) };
+  const end = endOfWait(record, timing);
+  // A root that was still spreading may have been withdrawn since, so its wait starts again as well.
+  const respread = (generation: Generation): Generation => ({
+    ...generation,
+    roots: generation.roots.map((root) => (root.trustedFrom > takenAt ? { ...root, trustedFrom: end } : root)),
+  });
+  return {
+    ...record,
+    current: respread(record.current),
+    other: record.other && respread(record.other),
+    waitUntil: record.phase === 'stable' ? record.waitUntil : end,
+  };
+}
+
+/**
+ * Goes on from an old copy of the record, on a person's word. The epoch passes `lastEpoch`, since federated peers
+ * refuse a bundle whose sequence number has gone back.
+ */
+export function resume(record: AuthorityRecord, lastEpoch: number, timing: Timing): AuthorityRecord {
+  const next = change(record, 'amended', timing, {});
+  return next.epoch > lastEpoch ? next : resume(next, lastEpoch, timing);
 }
 
 /** `next` as it enters `record`: without distrusted roots, and with roots that are new trusted from `time`. */

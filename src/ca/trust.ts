@@ -22,9 +22,11 @@ export interface Trust {
 
 export function trustOf(record: AuthorityRecord, now: number): Trust {
   const { epoch, current, formerRoots, distrusted } = record;
-  const listedRoots = rootsOf(...generationsOf(record));
+  const trusted = ({ caId }: { caId: string }): boolean => !distrusted.includes(caId);
+  const listedRoots = rootsOf(...generationsOf(record)).filter(trusted);
   const roots = servedRoots(listedRoots, now);
   const anchors = current.roots
+    .filter(trusted)
     .filter(({ caId }) => current.anchors.includes(caId))
     .map(({ pem, trustedFrom }) => ({ root: readCertificates(pem)[0], trustedFrom }));
   return {
@@ -40,8 +42,12 @@ export function trustOf(record: AuthorityRecord, now: number): Trust {
 }
 
 /** Whether `trust` is still what `record` gives at `now`. */
-export function isCurrent(trust: Trust, { epoch }: AuthorityRecord, now: number): boolean {
-  return trust.epoch === epoch && servedRoots(trust.listedRoots, now).length === trust.roots.length;
+export function isCurrent(trust: Trust, { epoch, distrusted }: AuthorityRecord, now: number): boolean {
+  return (
+    trust.epoch === epoch &&
+    trust.distrusted.length === distrusted.length &&
+    servedRoots(trust.listedRoots, now).length === trust.roots.length
+  );
 }
 
 /** The roots that a leaf issued at `now` may chain to. */

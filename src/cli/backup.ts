@@ -1,6 +1,7 @@
 import { readFileSync } from 'node:fs';
 import { type Command, Option } from 'commander';
 import { readBackup } from '../admin/backup/backup-file.js';
+import { announceTransfer } from '../admin/backup/transfer.js';
 import { backUp, restoreBackup } from '../admin/backups.js';
 import { UsageError } from '../runtime/errors.js';
 import { type JsonOption, jsonOption, withCore } from './options.js';
@@ -63,8 +64,9 @@ export function addBackup(program: Command): void {
     .option('--no-ledger', 'leave the ledger behind')
     .addOption(jsonOption())
     .action(async (options: FileOptions & { from: string; ledger: boolean }, command: Command) => {
-      const backup = await readBackup(options.from, passphraseOf(options));
       await withCore(command, async (core) => {
+        await announceTransfer(core);
+        const backup = await readBackup(options.from, passphraseOf(options));
         report(
           options,
           await restoreBackup(core, backup, options),

@@ -1,5 +1,6 @@
 import { resolve } from 'node:path';
 import type { Command } from 'commander';
+import { announceTransfer } from '../admin/backup/transfer.js';
 import { migrateCa } from '../admin/backups.js';
 import { openCore } from '../app/core.js';
 import { createLog } from '../runtime/log.js';
@@ -17,16 +18,17 @@ export function addMigrate(program: Command): void {
     .option('--no-ledger', 'leave the ledger behind')
     .addOption(jsonOption())
     .action(async (options: JsonOption & { from: string; ledger: boolean }, command: Command) => {
-      const { config: old } = readConfigFile(options.from);
-      if (lacksDataDirectory(old))
-        throw new Error(`there is no CA to copy: ${old.dataDir} does not exist; check --from`);
-      if (await isInUse(old.store, old)) {
-        throw new Error(`the store in ${old.dataDir} is in use; stop its server, so that nothing is left behind`);
-      }
-      const source = await openCore(old, { log: createLog('warn') });
-      const result = await withCore(command, (target) =>
-        migrateCa(source, target, { ...options, from: resolve(options.from) }),
-      ).finally(source.close);
+      const result = await withCore(command, async (target) => {
+        await announceTransfer(target);
+        const { config: old } = readConfigFile(options.from);
+        if (lacksDataDirectory(old))
+          throw new Error(`there is no CA to copy: ${old.dataDir} does not exist; check --from`);
+        if (await isInUse(old.store, old)) {
+          throw new Error(`the store in ${old.dataDir} is in use; stop its server, so that nothing is left behind`);
+        }
+        const source = await openCore(old, { log: createLog('warn') });
+        return migrateCa(source, target, { ...options, from: resolve(options.from) }).finally(source.close);
+      });
       report(options, result, ({ changed, ...counts }) => {
         if (!changed) return ['This CA has been migrated here already. Nothing was changed.'];
         return [

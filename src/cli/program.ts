@@ -12,6 +12,7 @@ import { addExport, addImport } from './istio.js';
 import { addMachines } from './machines.js';
 import { addMigrate } from './migrate.js';
 import { printable } from './output.js';
+import { addInit, addRecover } from './recover.js';
 import { addRevoke } from './revoke.js';
 import { addRotate } from './rotate.js';
 import { addServe } from './serve.js';
@@ -20,6 +21,7 @@ import { addStatus } from './status.js';
 import { addToken } from './token.js';
 
 const COMMANDS = [
+  addInit,
   addServe,
   addCheck,
   addStatus,
@@ -36,6 +38,7 @@ const COMMANDS = [
   addExport,
   addBackup,
   addMigrate,
+  addRecover,
 ];
 
 const program = new Command('castellan')

@@ -3,7 +3,7 @@ import type { VerifiedCsr } from '../pki/csr.js';
 import { newLineage } from '../pki/serial.js';
 import { parseSpiffeId, type SpiffeId, trustDomainOf } from '../pki/spiffe-id.js';
 import { refusal } from '../protocol/reasons.js';
-import type { Revocations } from '../revocation/revocations.js';
+import type { Revocations } from '../revocation/follow.js';
 import { explain } from '../runtime/errors.js';
 import type { Caller } from '../verifiers/verifier.js';
 import { dnsNamesOf, type Rule } from './rules.js';

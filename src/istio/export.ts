@@ -1,6 +1,7 @@
 import { mkdir, rename, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
-import { type CaContext, openHeld, requireRecord } from '../ca/context.js';
+import { type CaContext, openHeld } from '../ca/context.js';
+import { requireRecord } from '../ca/continuity/creation.js';
 import { readCaDirectory } from '../ca/sources/directory.js';
 import { trustOf } from '../ca/trust.js';
 import { type Certificate, writeCertificates } from '../pki/certificate.js';

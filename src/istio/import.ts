@@ -1,18 +1,11 @@
 import { createHash } from 'node:crypto';
 import { isDeepStrictEqual } from 'node:util';
-import { type CaContext, readRecord, updateRecord } from '../ca/context.js';
-import { keyName } from '../ca/keys/keyring.js';
-import {
-  AUTHORITY_NAME,
-  type AuthorityRecord,
-  anchorsOf,
-  authorityRecords,
-  type Generation,
-  generationsOf,
-  newGeneration,
-} from '../ca/record.js';
+import { type CaContext, readRecord } from '../ca/context.js';
+import { createRecord, refuseSecondCa } from '../ca/continuity/creation.js';
+import { updateRecord } from '../ca/continuity/following.js';
+import { keyName } from '../ca/keys/key-names.js';
+import { type AuthorityRecord, anchorsOf, type Generation, generationsOf, newGeneration } from '../ca/record.js';
 import { type CaFiles, readCaFiles } from '../ca/sources/ca-files.js';
-import { first } from '../ca/transitions.js';
 import type { KeyCertBundle } from '../pki/bundle.js';
 import { isSelfSigned, writeCertificates } from '../pki/certificate.js';
 import { rootOf } from '../pki/path.js';
@@ -58,13 +51,12 @@ function withOwnRoot(files: CaFiles): CaFiles {
  * while one may be valid. If the store has this root already, only that wait is counted again, from now.
  */
 export async function importCa(context: CaContext, bundle: KeyCertBundle, leafTtl: number): Promise<Imported> {
-  const { store, trustDomain, clock } = context;
-  const horizon = clock() + leafTtl;
+  const horizon = context.clock() + leafTtl;
   let made: Generation | undefined;
-  if (!(await readRecord(context))) {
+  if (!(await readRecord(context)) && (await refuseSecondCa(context, 'installed'))) {
     made = await hold(context, bundle);
-    const record = first(trustDomain, made, horizon, clock());
-    if (await authorityRecords(store).put(AUTHORITY_NAME, record)) return { imported: true, record };
+    const record = await createRecord(context, made, horizon);
+    if (record) return { imported: true, record };
   }
 
   const root = rootOf(bundle.path);

@@ -1,10 +1,5 @@
+import { createHash } from 'node:crypto';
 import { z } from 'zod';
-import type { Lineage } from '../pki/serial.js';
-import type { SpiffeId } from '../pki/spiffe-id.js';
-import { refusal } from '../protocol/reasons.js';
-import type { Context } from '../runtime/context.js';
-import type { Stop } from '../runtime/repeat.js';
-import { SECOND } from '../runtime/time.js';
 import { recordsOf } from '../store/records.js';
 import type { Store } from '../store/store.js';
 
@@ -24,6 +19,13 @@ export type Revocation = z.output<typeof revocation>;
 const KIND = 'revocations';
 const NAME = 'all';
 const recordIn = (store: Store) => recordsOf(store, KIND, z.strictObject({ entries: z.array(revocation) }));
+
+// An entry that leaves the list with no line here was lost, not undone, and replicas write it back.
+const undone = z.strictObject({ digests: z.array(z.string()) });
+const undoneIn = (store: Store) => recordsOf(store, 'revocations-undone', undone);
+const MAX_UNDONE = 10_000;
+const digestOf = ({ target, revokedAt }: Revocation): string =>
+  createHash('sha256').update(`${target} ${revokedAt}`).digest('hex').slice(0, 16);
 
 /** Half of what a Kubernetes Secret holds. */
 export const MAX_REVOCATION_BYTES = 512 * 1024;
@@ -50,60 +52,42 @@ export async function revoke(store: Store, entry: Revocation): Promise<Revocatio
 }
 
 export async function undoRevocation(store: Store, subject: Subject): Promise<void> {
-  await recordIn(store).update(NAME, (current) => {
+  await recordIn(store).update(NAME, async (current) => {
     if (!current?.entries.some((listed) => same(listed, subject))) {
       throw new Error(`${subject.target} is not revoked; see \`castellan revoke --list\``);
     }
+    const leaving = current.entries.filter((listed) => same(listed, subject)).map(digestOf);
+    await undoneIn(store).update(NAME, (earlier) => ({
+      digests: [...(earlier?.digests ?? []), ...leaving].slice(-MAX_UNDONE),
+    }));
     return { entries: current.entries.filter((listed) => !same(listed, subject)) };
   });
 }
 
-/** One replica's copy of the list. */
-export interface Revocations {
-  has(idOrLineage: SpiffeId | Lineage): boolean;
-  /** The longest that a certificate may live, given how old the copy is. Throws a `Refusal` if that is nothing. */
-  longestTtl(): number;
+/** Changes with every change to the list, and costs no decoding. */
+export async function revocationsVersion(store: Store): Promise<string | undefined> {
+  return (await store.get(KIND, NAME))?.version;
 }
 
-/** The same allowance as the authority's horizon has. */
-const SLACK = 1.1;
-
-/**
- * Reads the list now, and then every second. A replica that cannot read it goes on with its last copy, so that a store
- * outage does not stop the mesh. It only shortens what it issues, to about what a caller could have had at the last
- * good read: a revocation that it has missed then costs almost nothing.
- */
-export async function followRevocations(
-  { store, clock, repeat, problems }: Pick<Context, 'clock' | 'repeat' | 'problems'> & { readonly store: Store },
-  maxTtl: number,
-): Promise<Revocations & { readonly stop: Stop }> {
-  let revoked = new Set<string>();
-  let version: string | undefined;
-  let readAt = 0;
-  let current = true;
-
-  async function read(): Promise<true> {
-    const began = clock();
-    // The record is decoded only when it has changed.
-    if ((await store.get(KIND, NAME))?.version !== version) {
-      const record = await recordIn(store).get(NAME);
-      revoked = new Set(record?.value.entries.map(({ target, lineage }) => lineage ?? target));
-      version = record?.version;
-    }
-    readAt = began;
-    return true;
-  }
-
-  await read();
-  return {
-    has: (key) => revoked.has(key),
-    longestTtl() {
-      const left = current ? Infinity : readAt + SLACK * maxTtl - clock();
-      if (left >= SECOND) return left;
-      throw refusal('revocations_unavailable', 'the CA cannot tell who is revoked just now');
-    },
-    stop: repeat(SECOND, async () => {
-      current = (await problems.watch('revocations', read)) ?? false;
-    }),
-  };
+/** Those of `held` that are not in `stored`, though nobody has undone them. */
+export async function lostRevocations(
+  store: Store,
+  held: readonly Revocation[],
+  stored: readonly Revocation[],
+): Promise<Revocation[]> {
+  const covered = new Set(stored.map(subjectOf));
+  const missing = held.filter((entry) => !covered.has(subjectOf(entry)));
+  const lifted = new Set(missing.length > 0 ? (await undoneIn(store).get(NAME))?.value.digests : []);
+  return missing.filter((entry) => !lifted.has(digestOf(entry)));
 }
+
+/** Adds those of `lost` that another replica has not added first. */
+export async function writeBackRevocations(store: Store, lost: readonly Revocation[]): Promise<void> {
+  await recordIn(store).update(NAME, async (current) => {
+    const missing = await lostRevocations(store, lost, current?.entries ?? []);
+    return current && missing.length === 0 ? current : { entries: [...(current?.entries ?? []), ...missing] };
+  });
+}
+
+/** The ID or the lineage that an entry stops. */
+export const subjectOf = ({ target, lineage }: Subject): string => lineage ?? target;

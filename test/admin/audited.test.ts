@@ -9,7 +9,7 @@ import { forgetMachines } from '../../src/admin/machines.js';
 import { addRevocation, liftRevocation } from '../../src/admin/revocations.js';
 import { previewEmergency, previewRotation, rotate, rotateInEmergency } from '../../src/admin/rotation.js';
 import { createToken, revokeToken } from '../../src/admin/tokens.js';
-import { ensureRecord } from '../../src/ca/context.js';
+import { ensureRecord } from '../../src/ca/continuity/creation.js';
 import { readCertificates } from '../../src/pki/certificate.js';
 import { DAY } from '../../src/runtime/time.js';
 import { WEB } from '../support/castellan.js';
@@ -93,6 +93,8 @@ test('a server audits its rotation step, its delegated issuer and its own certif
   const [, issuer] = (await ca.request()).chain;
   expect(ca.audited('rotation', 'delegated-issuer', 'serving-certificate')).toMatchObject(
     [
+      // The coming root's trial.
+      { audit: 'delegated-issuer' },
       { audit: 'rotation', step: 'start' },
       { audit: 'delegated-issuer', sha256: issuer.fingerprint, serial: issuer.serial },
       { audit: 'serving-certificate', id: ca.config.server.id, hosts: ['localhost', '127.0.0.1'] },

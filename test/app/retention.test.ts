@@ -16,7 +16,7 @@ test('ledger entries and join tokens go once they have been expired for the rete
     await createJoinToken(core.store, { id: WEB, pins: [], createdAt: 0, expiresAt, uses: 1 });
   }
 
-  await prune(core);
+  await prune(core, now);
   expect((await core.ledger.find({ limit: 10 })).map(({ notAfter }) => notAfter)).toEqual([valid, recent]);
   expect((await joinTokens(core.store).list()).map(({ value }) => value.expiresAt).sort()).toEqual([recent, valid]);
 });

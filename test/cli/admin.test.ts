@@ -69,7 +69,7 @@ describe('with the server down', () => {
   });
 
   test('check passes, and fails once the key is gone', async () => {
-    expect(await admin(config, 'check')).toMatch(/^ok +trial leaf +issued and verified$/m);
+    expect(await admin(config, 'check')).toMatch(/^ok +trial leaf +issued, and completed a mutual TLS handshake$/m);
     rmSync(join(dataDir, 'keys'), { recursive: true });
     const { code, stdout, stderr } = await castellan(['check', '--json', '--config', config]);
     expect([code, JSON.parse(stdout).ok]).toEqual([1, false]);
@@ -84,7 +84,7 @@ test('commands that only look create no root', async () => {
     code: 1,
     stderr: expect.stringContaining('no CA'),
   });
-  expect(readdirSync(join(dirname(config), 'castellan-data'))).not.toContain('keys');
+  expect(readdirSync(dirname(config))).toEqual(['castellan.yaml']);
 });
 
 test("check warns about a CA's flaws, and a name cannot drive the terminal", async () => {
@@ -119,7 +119,7 @@ test('a store that has lost its CA record exits 3, and gets no new root', async 
   await records.delete(await records.get(AUTHORITY_NAME));
   expect(await castellan(['serve', '--config', config])).toMatchObject({
     code: 3,
-    stderr: expect.stringContaining('restore it'),
+    stderr: expect.stringContaining('castellan restore'),
   });
   expect(await records.get(AUTHORITY_NAME)).toBeUndefined();
 });

@@ -2,7 +2,7 @@ import { readdirSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { expect, test } from 'vitest';
 import { enroll } from '../../src/agent/identity/enroll.js';
-import { ensureRecord } from '../../src/ca/context.js';
+import { ensureRecord } from '../../src/ca/continuity/creation.js';
 import { readCertificates, writeCertificates } from '../../src/pki/certificate.js';
 import { writePrivateKey } from '../../src/pki/signer.js';
 import { DAY } from '../../src/runtime/time.js';

@@ -5,7 +5,7 @@ import { createServer } from 'node:https';
 import { join } from 'node:path';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { checkFederation } from '../../src/app/federation.js';
-import { requireRecord } from '../../src/ca/context.js';
+import { requireRecord } from '../../src/ca/continuity/creation.js';
 import { fetchFederatedBundles } from '../../src/client/federated-bundles.js';
 import { readBundle } from '../../src/federation/bundle.js';
 import { openPeers, ROLLBACK_PATIENCE } from '../../src/federation/peer.js';

@@ -6,7 +6,7 @@ import { join } from 'node:path';
 import { connect as connectTls } from 'node:tls';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { prune } from '../../src/app/upkeep.js';
-import { ensureRecord } from '../../src/ca/context.js';
+import { ensureRecord } from '../../src/ca/continuity/creation.js';
 import { createJoinToken } from '../../src/enrolment/join-tokens.js';
 import { writeCertificates } from '../../src/pki/certificate.js';
 import { parseAddress } from '../../src/runtime/address.js';

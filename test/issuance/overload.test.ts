@@ -3,6 +3,7 @@ import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
 import { openAudit } from '../../src/audit/log.js';
 import { createClient } from '../../src/client/client.js';
+import { auditDecision } from '../../src/issuance/decision.js';
 import { rateLimit } from '../../src/issuance/rate-limit.js';
 import { Refusal } from '../../src/runtime/errors.js';
 import { throttled } from '../../src/verifiers/throttle.js';
@@ -96,11 +97,11 @@ test('a flood of refusals is summed up in the audit log, and hides neither certi
     testContext(() => 0),
   );
   const refusal = badToken();
-  const refuse = (address) => audit.write({ facts: { requestId: 'r', address }, refusal });
+  const refuse = (address) => auditDecision(audit, { facts: { requestId: 'r', address }, refusal });
   times(9000, () => refuse('flood'));
   refuse('quiet');
   times(30_000, (n) => refuse(`spread-${n}`));
-  audit.write({ facts: { requestId: 'r', address: 'flood' }, grant: { serial: '01', notAfter: 0 } });
+  auditDecision(audit, { facts: { requestId: 'r', address: 'flood' }, grant: { serial: '01', notAfter: 0 } });
   await audit.close();
 
   const lines = jsonLines(readFileSync(file, 'utf8'));

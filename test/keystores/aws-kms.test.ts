@@ -1,7 +1,7 @@
 import { verify } from 'node:crypto';
 import { describe, expect, it } from 'vitest';
 import { check } from '../../src/app/check.js';
-import { ensureRecord } from '../../src/ca/context.js';
+import { ensureRecord } from '../../src/ca/continuity/creation.js';
 import { generateKey } from '../../src/pki/signer.js';
 import { explain } from '../../src/runtime/errors.js';
 import { HOUR } from '../../src/runtime/time.js';

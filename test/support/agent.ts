@@ -5,7 +5,7 @@ import { credentials, Metadata } from '@grpc/grpc-js';
 import { expect, onTestFinished } from 'vitest';
 import { startAgent } from '../../src/agent/agent.js';
 import { agentSettings } from '../../src/agent/settings.js';
-import { requireRecord } from '../../src/ca/context.js';
+import { requireRecord } from '../../src/ca/continuity/creation.js';
 import { generationsOf } from '../../src/ca/record.js';
 import { parseSettings } from '../../src/config/parse.js';
 import { createJoinToken } from '../../src/enrolment/join-tokens.js';

@@ -15,12 +15,24 @@ const opened: (() => Promise<void>)[] = [];
 
 /** A clock that runs, and can also be moved. */
 export function movableClock() {
-  let offset = 0;
-  return Object.assign(() => Date.now() + offset, {
+  let [offset, leapt] = [0, 0];
+  return Object.assign(() => Date.now() + offset + leapt, {
+    /** As if this much time had passed. */
     advance(by: number) {
       offset += by;
     },
+    /** Sets the wall clock, though no time has passed. */
+    leap(by: number) {
+      leapt += by;
+    },
+    steady: () => Date.now() + offset,
   });
+}
+
+/** A test's own clock stands for time that passes, unless it is told to leap. */
+function withSteadyClock(extensions: Extensions): Extensions {
+  const clock = extensions.clock as ReturnType<typeof movableClock> | undefined;
+  return { steadyClock: clock?.steady ?? clock, ...extensions };
 }
 
 export function testContext(clock: () => number = Date.now) {
@@ -43,7 +55,7 @@ async function configOf(settings: Record<string, unknown>) {
 /** What an admin command works on. */
 export async function openTestCore(settings: Record<string, unknown> = {}, extensions: Extensions = {}) {
   const { openCore } = await import('../../src/app/core.js');
-  const core = await openCore(await configOf(settings), extensions);
+  const core = await openCore(await configOf(settings), withSteadyClock(extensions));
   opened.push(core.close);
   return core;
 }
@@ -55,7 +67,7 @@ export async function startEmbedded(settings: Record<string, unknown> = {}, exte
   ]);
   const config = await configOf(settings);
   const scheduler = (extensions.scheduler as ReturnType<typeof testScheduler>) ?? testScheduler();
-  const ca = await serve(config, { ...extensions, scheduler });
+  const ca = await serve(config, { ...withSteadyClock(extensions), scheduler });
   opened.push(ca.stop);
   return {
     ...ca,

@@ -2,7 +2,7 @@ import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, it } from 'vitest';
 import { check } from '../../src/app/check.js';
-import { ensureRecord } from '../../src/ca/context.js';
+import { ensureRecord } from '../../src/ca/continuity/creation.js';
 import { DAY } from '../../src/runtime/time.js';
 import { scratch } from './directory.js';
 import { movableClock, openTestCore, startEmbedded } from './embedded.js';

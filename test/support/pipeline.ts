@@ -45,7 +45,8 @@ export async function openTestCa(
     return async () => void tasks.delete(task);
   };
   const opened = await openTestCore(settings, { clock });
-  const core = { ...opened, ...(!ledger && { ledger: undefined }) };
+  // There is no cluster here to look for a mesh in.
+  const core = { ...opened, meshWitness: undefined, ...(!ledger && { ledger: undefined }) };
   const authority = await openAuthority(core);
   const cleanup = { add: (close: () => unknown) => void closing.push(close), run: async () => {} };
   const pipeline = await openPipeline(

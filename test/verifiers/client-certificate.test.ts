@@ -1,5 +1,5 @@
 import { describe, expect, test } from 'vitest';
-import { requireRecord } from '../../src/ca/context.js';
+import { requireRecord } from '../../src/ca/continuity/creation.js';
 import { parseCertificate } from '../../src/pki/certificate.js';
 import { createCsr } from '../../src/pki/create-csr.js';
 import { readCsr } from '../../src/pki/csr.js';

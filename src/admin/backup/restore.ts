@@ -1,9 +1,9 @@
-import { KEY_NAMES_KIND } from '../../ca/keys/keyring.js';
-import { AUTHORITY_NAME, type AuthorityRecord, authorityCodec, type Generation } from '../../ca/record.js';
-import { endOfWait, type Timing } from '../../ca/transitions.js';
+import { KEY_NAMES_KIND } from '../../ca/keys/key-names.js';
+import { AUTHORITY_NAME, authorityCodec } from '../../ca/record.js';
+import { withLongestWaits } from '../../ca/transitions.js';
 import { JOIN_TOKEN_KIND, joinTokenCodec } from '../../enrolment/join-tokens.js';
 import type { Backup } from './backup-file.js';
-import type { RawRecord, Snapshot, StoredCa } from './snapshot.js';
+import type { RawRecord, StoredCa } from './snapshot.js';
 import { type Counts, digestOf, transfer } from './transfer.js';
 
 export interface Restored extends Counts {
@@ -29,29 +29,13 @@ export async function restore(target: StoredCa, { snapshot, ledger }: Backup): P
 
   // Keys may have been made under the next names since, and perhaps stolen. A new prefix keeps clear of them.
   const records = snapshot.records.filter(({ kind }) => kind !== KEY_NAMES_KIND).map(cautious);
-  const authority = authorityCodec.encode(withLongestWaits(snapshot, target.maxTtl, timing));
+  const copy = authorityCodec.decode(AUTHORITY_NAME, snapshot.authority);
+  const maxTtl = Math.max(target.maxTtl, snapshot.maxTtl);
+  const authority = authorityCodec.encode(withLongestWaits(copy, snapshot.takenAt, maxTtl, timing));
   const counts = await transfer(target, {
     origin: `backup ${snapshot.takenAt} ${digestOf(snapshot)}`,
     snapshot: { ...snapshot, authority, records },
     ledger,
   });
   return counts && { ...counts, revokedTokens };
-}
-
-/** The record as it would be if leaves of the longest lifetime had been issued until this moment. */
-function withLongestWaits(snapshot: Snapshot, maxTtl: number, timing: Timing): AuthorityRecord {
-  const stored = authorityCodec.decode(AUTHORITY_NAME, snapshot.authority);
-  const record = { ...stored, horizon: Math.max(stored.horizon, timing.now + Math.max(maxTtl, snapshot.maxTtl)) };
-  const end = endOfWait(record, timing);
-  // A root that was still spreading may have been withdrawn since, so its wait starts again as well.
-  const respread = (generation: Generation): Generation => ({
-    ...generation,
-    roots: generation.roots.map((root) => (root.trustedFrom > snapshot.takenAt ? { ...root, trustedFrom: end } : root)),
-  });
-  return {
-    ...record,
-    current: respread(record.current),
-    other: record.other && respread(record.other),
-    waitUntil: record.phase === 'stable' ? record.waitUntil : end,
-  };
 }

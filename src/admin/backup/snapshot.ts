@@ -3,9 +3,9 @@ import { type CaContext, openHeldKey, readRecord } from '../../ca/context.js';
 import { AUTHORITY_KIND, generationsOf, type KeyReference } from '../../ca/record.js';
 import { type Signer, spkiOf, writePrivateKey } from '../../pki/signer.js';
 import { explain } from '../../runtime/errors.js';
+import { isBookkeeping } from '../../store/bookkeeping.js';
 import type { Ledger } from '../../store/ledger.js';
 import type { Store } from '../../store/store.js';
-import { TRANSFER_KIND } from '../../store/transfer-mark.js';
 import { keysIn } from './key-references.js';
 
 /** Where a CA is kept. */
@@ -39,9 +39,9 @@ export type RawRecord = z.output<typeof rawRecord>;
 export type CarriedKey = z.output<typeof carriedKey>;
 export type Snapshot = z.output<typeof snapshotSchema>;
 
-/** Every record but the authority's and the mark of a transfer, in a fixed order. */
+/** Every record but the authority's and the store's own bookkeeping, in a fixed order. */
 export async function readRecords(store: Store): Promise<(RawRecord & { version: string })[]> {
-  const kinds = (await store.kinds()).filter((kind) => kind !== AUTHORITY_KIND && kind !== TRANSFER_KIND);
+  const kinds = (await store.kinds()).filter((kind) => kind !== AUTHORITY_KIND && !isBookkeeping(kind));
   const lists = [];
   for (const kind of kinds.sort()) {
     const stored = (await store.list(kind)).sort((a, b) => (a.name < b.name ? -1 : 1));

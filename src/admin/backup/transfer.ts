@@ -2,9 +2,12 @@ import { createHash } from 'node:crypto';
 import { isDeepStrictEqual } from 'node:util';
 import { OUTBOX_KIND } from '../../audit/outbox.js';
 import { readRecord } from '../../ca/context.js';
-import { KEY_NAMES_KIND } from '../../ca/keys/keyring.js';
-import { AUTHORITY_KIND, AUTHORITY_NAME, authorityCodec, rootsOf } from '../../ca/record.js';
+import { KEY_NAMES_KIND } from '../../ca/keys/key-names.js';
+import { AUTHORITY_KIND, AUTHORITY_NAME, authorityCodec, generationsOf, rootsOf } from '../../ca/record.js';
+import { readCertificates } from '../../pki/certificate.js';
+import { keyIdOf } from '../../pki/leaf.js';
 import { NeedsOperator, UsageError } from '../../runtime/errors.js';
+import { isBookkeeping } from '../../store/bookkeeping.js';
 import type { Ledger, LedgerEntry } from '../../store/ledger.js';
 import type { Store } from '../../store/store.js';
 import { TRANSFER_NAME, transferMarks } from '../../store/transfer-mark.js';
@@ -36,6 +39,15 @@ export function digestOf({ authority, records: all }: Snapshot): string {
 }
 
 /**
+ * Marks a store with no CA as the target of a transfer. A command does this before it reads its source, so that a
+ * server which starts after it has failed or been killed does not take the store for a new one.
+ */
+export async function announceTransfer({ store }: Pick<StoredCa, 'store'>): Promise<void> {
+  if (await store.get(AUTHORITY_KIND, AUTHORITY_NAME)) return;
+  await transferMarks(store).put(TRANSFER_NAME, { origin: '', digest: '' });
+}
+
+/**
  * Fills an empty store, and reads everything back. The authority record goes in last, so nothing can serve from a
  * half-filled store, and every step before it can be taken again. Gives undefined if an earlier attempt had finished.
  */
@@ -49,14 +61,17 @@ export async function transfer(target: StoredCa, source: TransferSource): Promis
 
   const marks = transferMarks(store);
   const mark = await marks.get(TRANSFER_NAME);
-  if (mark?.value.origin !== origin) await requireEmpty(target);
+  if (mark?.value.origin !== origin) await requireEmpty(target, source);
   else if (await readRecord(target)) return undefined;
   if (!ledger) await requireNoEntries(source);
   const placeKeys = await planKeys(target.keys, snapshot.keys);
 
   if (!(await marks.put(TRANSFER_NAME, { origin, digest: digestOf(snapshot) }, mark?.version))) throw contested();
   const moved = await placeKeys();
-  const records = snapshot.records.map((record) => ({ ...record, value: withKeys(record.value, moved) }));
+  // An earlier release's backup has its replicas' notes in it.
+  const records = snapshot.records
+    .filter(({ kind }) => !isBookkeeping(kind))
+    .map((record) => ({ ...record, value: withKeys(record.value, moved) }));
   await mirror(store, records);
   const certificates = ledger ? await copyLedger(source, ledger) : 0;
   await source.confirm?.();
@@ -67,18 +82,29 @@ export async function transfer(target: StoredCa, source: TransferSource): Promis
 const contested = (): Error =>
   new NeedsOperator('something else is writing to the target store; stop it, and start again with an empty store');
 
-async function requireEmpty(target: StoredCa): Promise<void> {
+/** A ledger that outlived its store may stay, if it is this CA's. */
+async function requireEmpty(target: StoredCa, source: TransferSource): Promise<void> {
   const record = await readRecord(target);
   if (record) {
     const roots = rootsOf(record.current).map(({ name }) => `"${name}"`);
     throw new NeedsOperator(`the target store already holds a CA, under root ${roots}; use an empty store`);
   }
   // A first start that failed leaves key names and nothing else.
-  const held = (await target.store.kinds()).filter((kind) => kind !== KEY_NAMES_KIND);
-  if ((await target.ledger?.find({ limit: 1 }))?.length) held.push('certificates');
+  const held = (await target.store.kinds()).filter((kind) => kind !== KEY_NAMES_KIND && !isBookkeeping(kind));
+  if ((await transferMarks(target.store).get(TRANSFER_NAME))?.value.origin) held.push('another transfer');
+  const [entry] = (await target.ledger?.find({ limit: 1 })) ?? [];
+  if (entry && !(await isFrom(source, entry))) held.push('certificates');
   if (held.length > 0) {
     throw new NeedsOperator(`the target store holds part of another CA (${held.join(', ')}); use an empty store`);
   }
+}
+
+async function isFrom({ snapshot, ledger }: TransferSource, { issuerKeyId }: LedgerEntry): Promise<boolean> {
+  const generations = generationsOf(authorityCodec.decode(AUTHORITY_NAME, snapshot.authority));
+  const signers = generations.flatMap(({ held }) => (held ? readCertificates(held.chain) : []));
+  if (signers.some((ca) => keyIdOf(ca).toString('hex') === issuerKeyId)) return true;
+  for await (const batch of ledger()) if (batch.some((entry) => entry.issuerKeyId === issuerKeyId)) return true;
+  return false;
 }
 
 async function requireNoEntries(source: TransferSource): Promise<void> {

@@ -11,6 +11,8 @@ export interface WorkerSettings {
   /** Where their relative paths start. */
   readonly directory: string;
   readonly port: number;
+  /** False only for the first worker. */
+  readonly joining: boolean;
 }
 
 /** What a worker may ask of the primary. */

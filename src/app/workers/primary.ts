@@ -29,7 +29,7 @@ const plus = (a: Totals, b: Totals, sign: 1 | -1 = 1): Totals => ({
 export function serveWithWorkers(
   config: Config,
   size: number,
-  source: Omit<WorkerSettings, 'port'>,
+  source: Omit<WorkerSettings, 'port' | 'joining'>,
   log: Log,
 ): Promise<Omit<RunningCa, 'roots'>> {
   return building(async (cleanup) => {
@@ -39,11 +39,14 @@ export function serveWithWorkers(
     const merged = mergedMetrics();
     let everyone: Totals = { issued: 0, refused: 0 };
 
+    let launched = 0;
+
     function launch(port: number): WorkerProcess {
+      const joining = launched++ > 0;
       const before = everyone;
       let counted: Totals = { issued: 0, refused: 0 };
       const worker = launchWorker({
-        settings: () => ({ ...source, port }),
+        settings: () => ({ ...source, port, joining }),
         audit: audit.write,
         totals(own) {
           [everyone, counted] = [plus(everyone, plus(own, counted, -1)), own];

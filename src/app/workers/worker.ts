@@ -36,13 +36,14 @@ const ask = channel<PrimaryCalls>(
 );
 
 try {
-  const { settings, directory, port } = await ask('settings');
+  const { settings, directory, port, joining } = await ask('settings');
   const config = parseSettings(configSchema, settings, 'the configuration', directory);
   const server = { ...config.server, listen: { ...config.server.listen, port } };
   const ca = await serve(
     { ...config, server, audit: {} },
     { log: createLog(config.log.level, { worker: link.id }) },
     {
+      joining,
       metrics: { ...metrics, totals: async () => ask('totals', await metrics.totals()) },
       async startHttp(address, routes) {
         pages = routes;

@@ -2,6 +2,7 @@ import { isDeepStrictEqual } from 'node:util';
 import { NeedsOperator, UsageError } from '../../runtime/errors.js';
 import { formatTime } from '../../runtime/time.js';
 import { type CaContext, openHeld, sourcesOf } from '../context.js';
+import { requireSoundClock } from '../continuity/clock.js';
 import { type AuthorityRecord, anchorsOf, expiryOf, type Generation, generationsOf, shareAnchor } from '../record.js';
 import type { Source, SourceSnapshot } from '../sources/source.js';
 import { offer } from '../transitions.js';
@@ -19,7 +20,7 @@ export interface Issuers {
 /** `update` applies a change to the record: in the store or, for a trial, to a copy. */
 export function issuersOf(
   context: CaContext,
-  update: (change: (record: AuthorityRecord) => AuthorityRecord) => Promise<unknown>,
+  update: (change: (record: AuthorityRecord) => Promise<AuthorityRecord>) => Promise<unknown>,
 ): Issuers {
   const latest = new Map<Source, SourceSnapshot>();
   const accepted = new Map<Source, SourceSnapshot>();
@@ -42,11 +43,13 @@ export function issuersOf(
   }
 
   async function accept(source: Source, snapshot: SourceSnapshot): Promise<void> {
-    await update((record) => {
+    await update(async (record) => {
       try {
-        return concerns(record, source, snapshot.generation)
-          ? offer(record, snapshot.generation, context.timing())
-          : record;
+        if (!concerns(record, source, snapshot.generation)) return record;
+        const next = offer(record, snapshot.generation, context.timing());
+        // A move to another root counts on a wait being over, as a rotation step does.
+        if (next.generations !== record.generations) await requireSoundClock(context);
+        return next;
       } catch (error) {
         if (!(error instanceof NeedsOperator)) throw error;
         const expiry = Math.min(expiryOf(record.current), inUse?.issuer.notAfter ?? Infinity);
@@ -115,4 +118,18 @@ export function issuersOf(
 /** Whether `source` is the setting that goes with a generation whose key we hold. */
 export function holds(source: Source, generation: Generation): boolean {
   return generation.held !== undefined && !source.snapshot && source.mode === generation.mode;
+}
+
+/** The record and the issuer that a server would have if it started now. Nothing is written. */
+export async function issuerAtStart(
+  context: CaContext,
+  stored: AuthorityRecord,
+): Promise<{ record: AuthorityRecord; issuer: Issuer }> {
+  let record = stored;
+  const issuers = issuersOf(context, async (change) => {
+    record = await change(record);
+  });
+  const [failure] = (await issuers.poll()).values();
+  if (failure) throw failure;
+  return { record, issuer: await issuers.issuerFor(record.current) };
 }

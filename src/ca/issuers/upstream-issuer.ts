@@ -83,7 +83,9 @@ export function upstreamIssuer(upstream: Upstream, context: UpstreamIssuerContex
       return issuer?.notAfter ?? Infinity;
     },
     delegated: true,
-    working: true,
+    get working() {
+      return issuer ? issuer.working : !failure;
+    },
     async prepare(trusted) {
       anchors = trusted;
       await under(trusted);

@@ -3,7 +3,7 @@ import type { Claims } from '../../../keystores/create-once.js';
 import { type Clock, MINUTE } from '../../runtime/time.js';
 import { recordsOf } from '../../store/records.js';
 import type { Store } from '../../store/store.js';
-import { KEY_NAMES_KIND } from './keyring.js';
+import { KEY_NAMES_KIND } from './key-names.js';
 
 /** AWS gives five minutes as the longest that a change takes to spread. */
 const RECENT = 10 * MINUTE;

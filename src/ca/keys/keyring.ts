@@ -1,10 +1,7 @@
-import { randomBytes } from 'node:crypto';
-import { z } from 'zod';
+import type { KeyObject } from 'node:crypto';
 import type { KeyStore, KeyStoreNeeds } from '../../../keystores/keystore.js';
 import { type KeyType, type Signer, verifying } from '../../pki/signer.js';
 import { NeedsOperator, UsageError } from '../../runtime/errors.js';
-import { recordsOf } from '../../store/records.js';
-import type { Store } from '../../store/store.js';
 import type { KeyReference } from '../record.js';
 
 /** The key store for new keys, and any that older keys are still in. */
@@ -16,6 +13,10 @@ export interface Keyring {
   /** Checks the preferred store, and that the `existing` keys in it can sign. */
   check(needs: KeyStoreNeeds, existing: readonly string[]): Promise<void>;
   open(key: KeyReference): Promise<Signer>;
+  /** The names of the keys in those key stores that can list them. */
+  list(): Promise<string[]>;
+  /** Writes a key that has gone missing back under its name. False if it is there, or its store takes in no keys. */
+  putBack(key: KeyReference, privateKey: KeyObject): Promise<boolean>;
   destroy(key: KeyReference): Promise<void>;
   close(): Promise<void>;
 }
@@ -71,6 +72,17 @@ export function keyring(preferred: KeyStoreChoice, others: readonly KeyStoreChoi
       const { signer } = await find(key);
       return signer.privateKey ? signer : verifying(signer);
     },
+    async list() {
+      const lists = await Promise.all([preferred, ...others].map(async (choice) => (await use(choice)).list?.() ?? []));
+      return [...new Set(lists.flat())].sort();
+    },
+    async putBack(key, privateKey) {
+      const choice = [preferred, ...others].find(({ type }) => type === key.store);
+      const keystore = choice && (await use(choice));
+      // A key store that failed for a moment has lost nothing.
+      if (!keystore?.import || (await find(key).catch(() => undefined))) return false;
+      return (await keystore.import(key.reference, privateKey)) === key.reference;
+    },
     async destroy({ store, reference }) {
       const choices = [preferred, ...others].filter(({ type }) => type === store);
       if (choices.length === 0)
@@ -93,16 +105,4 @@ async function differ(keystores: readonly KeyStore[], reference: string): Promis
   const opened = await Promise.allSettled(keystores.map((keystore) => keystore.open(reference)));
   const keys = opened.flatMap((result) => (result.status === 'fulfilled' ? [result.value.publicKey] : []));
   return keys.some((key) => keys.some((other) => !other.equals(key)));
-}
-
-export const KEY_NAMES_KIND = 'key-names';
-
-/**
- * The name for a new key. It is the same for every replica and every retry, so none leaks a key, and it differs from
- * the names of any other CA that shares the key store.
- */
-export async function keyName(store: Store, suffix: string | number): Promise<string> {
-  const names = recordsOf(store, KEY_NAMES_KIND, z.strictObject({ prefix: z.string() }));
-  const { value } = await names.update('prefix', (current) => current ?? { prefix: randomBytes(6).toString('hex') });
-  return `castellan-${value.prefix}-${suffix}`;
 }

@@ -4,7 +4,7 @@ import type { KeyType } from '../../pki/signer.js';
 import { type Records, recordsOf } from '../../store/records.js';
 import type { CaContext } from '../context.js';
 import type { Generation, KeyReference } from '../record.js';
-import { keyName } from './keyring.js';
+import { keyName } from './key-names.js';
 
 // The keys that `intermediate csr` has made, while their CSRs are away being signed.
 

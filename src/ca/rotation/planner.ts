@@ -1,4 +1,5 @@
-import { formatDuration, formatTime } from '../../runtime/time.js';
+import type { Certificate } from '../../pki/certificate.js';
+import { DAY, formatDuration, formatTime } from '../../runtime/time.js';
 import { type AuthorityRecord, anchorsOf, expiryOf } from '../record.js';
 import { endOfWait, type Timing } from '../transitions.js';
 
@@ -14,6 +15,8 @@ export interface PlanInputs extends Timing {
   readonly canStart: boolean;
   /** When the last open join token expires that could not reach the CA once it has switched. */
   readonly tokensUntil: number;
+  /** Those between the root and the leaves, which only a person or another program can renew. */
+  readonly intermediates?: readonly Pick<Certificate, 'name' | 'notBefore' | 'notAfter'>[];
 }
 
 export interface Plan {
@@ -21,7 +24,7 @@ export interface Plan {
   /** Infinity if the step waits for a person. */
   readonly dueAt: number;
   readonly why: string;
-  /** Set if the root will have expired before a rotation could finish. */
+  /** Set if the root will have expired before a rotation could finish, or an intermediate is due for renewal. */
   readonly alarm?: string;
 }
 
@@ -29,7 +32,7 @@ export interface Plan {
 export function plan(record: AuthorityRecord, inputs: PlanInputs): Plan {
   const { phase, waitUntil } = record;
   const { tokensUntil } = inputs;
-  const alarm = alarmFor(record, inputs);
+  const alarm = rootAlarm(record, inputs) ?? intermediateAlarm(record, inputs);
   switch (phase) {
     case 'stable':
       return { step: 'start', ...schedule(record, inputs), alarm };
@@ -78,7 +81,7 @@ function schedule(record: AuthorityRecord, inputs: PlanInputs): Pick<Plan, 'dueA
   return resumeAt > earliest.dueAt ? { dueAt: resumeAt, why: 'the schedule pauses after an abort' } : earliest;
 }
 
-function alarmFor(record: AuthorityRecord, inputs: PlanInputs): string | undefined {
+function rootAlarm(record: AuthorityRecord, inputs: PlanInputs): string | undefined {
   const { now, tokensUntil } = inputs;
   const expiry = expiryOf(record.current);
   if (expiry <= now) return `the root expired at ${formatTime(expiry)}; replace it with \`castellan rotate emergency\``;
@@ -91,4 +94,21 @@ function alarmFor(record: AuthorityRecord, inputs: PlanInputs): string | undefin
       ? 'end the open join tokens that know only that root with `castellan token revoke`'
       : 'lower certificates.maxTtl and rotation.minWait';
   return `the root expires at ${formatTime(expiry)}, but a rotation could not finish before ${formatTime(finishAt)}; ${remedy}, or use \`castellan rotate emergency\``;
+}
+
+const LONGEST_NOTICE = 90 * DAY;
+/** A person has to take a CSR to an offline root. */
+const LEAST_NOTICE_BY_HAND = 30 * DAY;
+
+/** cert-manager renews with a third of the life left, so at a fifth it has failed to. */
+function intermediateAlarm({ phase, current, waitUntil }: AuthorityRecord, inputs: PlanInputs): string | undefined {
+  const { now, intermediates = [] } = inputs;
+  const least = Math.max(2 * phaseLength(inputs), current.held ? LEAST_NOTICE_BY_HAND : 0);
+  const due = intermediates.find(({ notBefore, notAfter }) => {
+    const replacedInTime = phase === 'publishing' && Math.max(now, waitUntil) + phaseLength(inputs) < notAfter;
+    return !replacedInTime && notAfter - now <= Math.max(least, Math.min(LONGEST_NOTICE, (notAfter - notBefore) / 5));
+  });
+  if (!due) return undefined;
+  const remedy = current.held ? 'with `castellan intermediate csr` and `install`' : 'in the CA directory';
+  return `the intermediate "${due.name}" ${due.notAfter <= now ? 'expired' : 'expires'} at ${formatTime(due.notAfter)}; renew it ${remedy}`;
 }

@@ -1,7 +1,12 @@
 import { isDeepStrictEqual } from 'node:util';
 import { joinTokens, stateOf } from '../../enrolment/join-tokens.js';
+import type { Certificate } from '../../pki/certificate.js';
 import { NeedsOperator } from '../../runtime/errors.js';
-import { type CaContext, requireRecord, updateRecord } from '../context.js';
+import { chainOf } from '../chain.js';
+import type { CaContext } from '../context.js';
+import { requireSoundClock } from '../continuity/clock.js';
+import { refuseOldRecord, requireRecord } from '../continuity/creation.js';
+import { updateRecord } from '../continuity/following.js';
 import { type AuthorityRecord, expiryOf, type Generation } from '../record.js';
 import { abort, emergency, finish, start, switchOver } from '../transitions.js';
 import { rotationEvent } from './event.js';
@@ -51,10 +56,12 @@ export function rotationOf(context: CaContext, schedule: Schedule): Rotation {
 
   async function planFor(record: AuthorityRecord): Promise<Plan> {
     const canStart = record.phase === 'stable' && (await hasSuccessor(context, record));
-    return plan(record, { ...schedule, tokensUntil: await tokensUntil(record), ...timing(), maxTtl, canStart });
+    const [tokens, intermediates] = [await tokensUntil(record), await signingIntermediates(context, record.current)];
+    return plan(record, { ...schedule, ...timing(), tokensUntil: tokens, intermediates, maxTtl, canStart });
   }
 
   async function take(step: Step, record: AuthorityRecord, next?: Generation): Promise<AuthorityRecord> {
+    await requireSoundClock(context);
     if (step === 'finish') return finish(record, timing());
     if (step === 'switch') return proven(context, switchOver(record, timing()));
     if (expiryOf(record.current) <= timing().now) {
@@ -66,7 +73,9 @@ export function rotationOf(context: CaContext, schedule: Schedule): Rotation {
     return proven(context, start(record, coming, timing()));
   }
 
-  async function apply(choose: (record: AuthorityRecord) => Promise<Outcome>): Promise<Outcome> {
+  async function apply(choose: (record: AuthorityRecord) => Promise<Outcome>, isEmergency = false): Promise<Outcome> {
+    // An emergency is a way on from an old copy of the record.
+    if (!isEmergency) await refuseOldRecord(context);
     await requireRecord(context);
     let took: Outcome['took'];
     const record = await updateRecord(context, async (current) => {
@@ -116,7 +125,7 @@ export function rotationOf(context: CaContext, schedule: Schedule): Rotation {
           throw new Error('the CA changed while you were confirming; look at `castellan rotate status` and try again');
         const replacement = next ?? (keepNew ? newerOf(record) : await successor(context, record, 'emergency'));
         return { took: 'emergency', record: await proven(context, emergency(record, replacement, timing())) };
-      }),
+      }, true),
   };
 }
 
@@ -124,4 +133,10 @@ export function rotationOf(context: CaContext, schedule: Schedule): Rotation {
 export function newerOf({ phase, current, other, abortedAt }: AuthorityRecord): Generation {
   if (!other) throw new NeedsOperator('no rotation is under way, so there is no new root to keep');
   return phase === 'publishing' || abortedAt !== undefined ? other : current;
+}
+
+/** Material that cannot be read is reported by whoever needs it, and does not hold a rotation up. */
+async function signingIntermediates(context: CaContext, current: Generation): Promise<Certificate[]> {
+  const chain = await chainOf(context, current).catch(() => []);
+  return chain.filter(({ caId }) => !current.anchors.includes(caId));
 }

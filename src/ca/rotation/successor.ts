@@ -4,7 +4,7 @@ import { type Certificate, isSelfSigned, readCertificates } from '../../pki/cert
 import { NeedsOperator } from '../../runtime/errors.js';
 import { type CaContext, openHeld, sourcesOf } from '../context.js';
 import { holds } from '../issuers/issuers.js';
-import { keyName } from '../keys/keyring.js';
+import { keyName } from '../keys/key-names.js';
 import { type AuthorityRecord, anchorsOf, type Generation, generationsOf, rootsOf, shareAnchor } from '../record.js';
 import type { Source } from '../sources/source.js';
 import { tryAsServer } from '../trial.js';

@@ -3,19 +3,19 @@ import { type Certificate, isSelfSigned, writeCertificates } from '../../pki/cer
 import { PkiError } from '../../pki/error.js';
 import { rootOf } from '../../pki/path.js';
 import { NeedsOperator, UsageError } from '../../runtime/errors.js';
-import { type CaContext, readRecord, updateRecord } from '../context.js';
+import { type CaContext, readRecord } from '../context.js';
+import { createRecord, refuseSecondCa } from '../continuity/creation.js';
+import { updateRecord } from '../continuity/following.js';
 import { candidateKeys, type KeyChoice } from '../keys/pending-keys.js';
 import {
-  AUTHORITY_NAME,
   type AuthorityRecord,
-  authorityRecords,
   type Generation,
   generationsOf,
   newGeneration,
   rootsOf,
   shareAnchor,
 } from '../record.js';
-import { first, offer } from '../transitions.js';
+import { offer } from '../transitions.js';
 
 /** What an offline root sent back. */
 export interface SignedChain {
@@ -91,10 +91,11 @@ export async function installAtOnce(
   context: CaContext,
   generation: Generation,
 ): Promise<'installed' | 'renewed' | undefined> {
-  const { store, trustDomain, maxTtl, clock, timing } = context;
-  // The root may have been in use before us, and those leaves must be waited for too.
-  const initial = first(trustDomain, generation, clock() + maxTtl, clock());
-  if (await authorityRecords(store).put(AUTHORITY_NAME, initial)) return 'installed';
+  const { maxTtl, clock, timing } = context;
+  if (!(await readRecord(context)) && (await refuseSecondCa(context, 'installed'))) {
+    // The root may have been in use before us, and those leaves must be waited for too.
+    if (await createRecord(context, generation, clock() + maxTtl)) return 'installed';
+  }
 
   const replaced = (record: AuthorityRecord): Generation | undefined =>
     generationsOf(record).find((listed) => shareAnchor(listed, generation));

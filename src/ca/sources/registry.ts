@@ -51,6 +51,7 @@ const sourceSettings = z.discriminatedUnion('mode', [selfSigned, intermediate, r
 export type SourceSettings = z.output<typeof sourceSettings>;
 
 const shared = {
+  create: z.boolean().default(true),
   signing: z.enum(['delegated', 'direct']).optional(),
   issuerTtl: duration().optional(),
   next: sourceSettings.optional(),

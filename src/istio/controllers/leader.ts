@@ -40,7 +40,10 @@ export function standForLeader(settings: ControllerSettings, parts: LeaderParts)
     if (performance.now() < contendAt) return;
     contendAt = performance.now() + settings.leaseDuration / 5;
     // A replica that cannot sign may not know today's roots either, so it leaves the work to another.
-    await problems.watch('controllers.lease', authority.notReadyReason() ? lease.release : lease.contend);
+    await problems.watch(
+      'controllers.lease',
+      authority.notReadyReason() || authority.forked() ? lease.release : lease.contend,
+    );
   }
 
   async function stepDown(): Promise<void> {
@@ -78,7 +81,7 @@ function runControllers(settings: ControllerSettings, parts: LeaderParts, leadin
   const { authority, repeat, problems } = parts;
   const cleanup = newCleanup();
   let ended = false;
-  const active = (): boolean => !ended && leading();
+  const active = (): boolean => !ended && leading() && !authority.forked();
   /** The latest roots that every namespace has been offered. */
   let published: Trust | undefined;
 

@@ -22,16 +22,11 @@ export function rootPublication(name: string, authority: Authority): Publication
 /** Throws if a mesh is running on roots that were never ours, since to publish ours would cut it off. */
 export async function refuseForeignMesh(
   cluster: Cluster,
-  { istioNamespace, rootConfigMap }: ControllerSettings,
+  settings: ControllerSettings,
   authority: Authority,
 ): Promise<void> {
-  const { name, enabled } = rootConfigMap;
-  const home = await meshRoots(cluster, istioNamespace, name);
-  // With none there, istiod may be running in another namespace than we were told.
-  const copies =
-    home.length === 0 && enabled
-      ? await selectedCopies(cluster, rootConfigMap)
-      : [{ namespace: istioNamespace, roots: home }];
+  const { name } = settings.rootConfigMap;
+  const copies = await meshCopies(cluster, settings);
   const { trust, record } = authority.view();
   const ours = [...[...trust.roots, ...trust.formerRoots].map(({ caId }) => caId), ...record.distrusted];
   const theirs = copies.find(({ roots }) => roots.length > 0);
@@ -41,11 +36,33 @@ export async function refuseForeignMesh(
   );
 }
 
+/** Names a ConfigMap that shows a running mesh, for a store with no CA in it. */
+export async function meshWitness(cluster: Cluster, settings: ControllerSettings): Promise<string | undefined> {
+  const found = (await meshCopies(cluster, settings)).find(({ roots }) => roots.length > 0);
+  return (
+    found &&
+    `ConfigMap ${found.namespace}/${settings.rootConfigMap.name} shows a mesh that trusts ${found.roots.map(({ name }) => `"${name}"`)} (if that is istiod's root, run \`castellan import istio\`)`
+  );
+}
+
+interface Copy {
+  readonly namespace: string;
+  readonly roots: readonly Certificate[];
+}
+
+async function meshCopies(cluster: Cluster, { istioNamespace, rootConfigMap }: ControllerSettings): Promise<Copy[]> {
+  const roots = await meshRoots(cluster, istioNamespace, rootConfigMap.name);
+  // With none there, istiod may be running in another namespace than we were told.
+  return roots.length === 0 && rootConfigMap.enabled
+    ? selectedCopies(cluster, rootConfigMap)
+    : [{ namespace: istioNamespace, roots }];
+}
+
 /** The roots in the ConfigMaps that we would overwrite: each different text once, with a namespace that has it. */
 async function selectedCopies(
   cluster: Cluster,
   { name, namespaceSelector: labelSelector }: ControllerSettings['rootConfigMap'],
-): Promise<{ namespace: string; roots: Certificate[] }[]> {
+): Promise<Copy[]> {
   const namespaces = await list<KubernetesObject>(cluster, '/api/v1/namespaces', { query: { labelSelector } });
   const selected = new Set(namespaces.map(({ metadata }) => metadata.name));
   const query = { fieldSelector: `metadata.name=${name}` };

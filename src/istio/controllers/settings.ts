@@ -37,3 +37,7 @@ export const controllerSettings = z.strictObject({
 });
 
 export type ControllerSettings = z.output<typeof controllerSettings>;
+
+export function anyController({ rootConfigMap, istiodTls, citadelSecrets }: ControllerSettings): boolean {
+  return [rootConfigMap, istiodTls, citadelSecrets].some(({ enabled }) => enabled);
+}

@@ -3,7 +3,8 @@ import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { fileKeyStore } from '../../../keystores/file.js';
 import { migrate } from '../../../src/admin/backup/migrate.js';
-import { ensureRecord, readRecord } from '../../../src/ca/context.js';
+import { readRecord } from '../../../src/ca/context.js';
+import { ensureRecord } from '../../../src/ca/continuity/creation.js';
 import { scratch } from '../../support/directory.js';
 import { openTestCore, startEmbedded } from '../../support/embedded.js';
 

@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { fileKeyStore } from '../../../keystores/file.js';
 import { writeBackup } from '../../../src/admin/backup/backup-file.js';
-import { ensureRecord } from '../../../src/ca/context.js';
+import { ensureRecord } from '../../../src/ca/continuity/creation.js';
 import { scratch } from '../../support/directory.js';
 import { openTestCore, startEmbedded } from '../../support/embedded.js';
 

@@ -2,7 +2,7 @@ import { readdirSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { Server, ServerCredentials, status } from '@grpc/grpc-js';
 import { describe, expect, onTestFinished, test } from 'vitest';
-import { requireRecord } from '../../../src/ca/context.js';
+import { requireRecord } from '../../../src/ca/continuity/creation.js';
 import { TrustService } from '../../../src/generated/castellan/v1/trust.js';
 import { writeCertificates } from '../../../src/pki/certificate.js';
 import { startAgentCa, startTestAgent } from '../../support/agent.js';

@@ -2,7 +2,7 @@ import { cpSync, existsSync, readFileSync, rmSync, statSync, writeFileSync } fro
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { enroll } from '../../../src/agent/identity/enroll.js';
-import { requireRecord } from '../../../src/ca/context.js';
+import { requireRecord } from '../../../src/ca/continuity/creation.js';
 import { writeCertificates } from '../../../src/pki/certificate.js';
 import { revoke, undoRevocation } from '../../../src/revocation/revocations.js';
 import { HOUR } from '../../../src/runtime/time.js';

@@ -1,5 +1,6 @@
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { backoff, timeToRenewal, timeToRenewalOnResume } from '../../../src/agent/identity/timing.js';
+import { repeat } from '../../../src/runtime/repeat.js';
 import { schedule } from '../../../src/runtime/schedule.js';
 import { DAY, HOUR, MINUTE, SECOND } from '../../../src/runtime/time.js';
 import { movableClock } from '../../support/embedded.js';
@@ -45,7 +46,7 @@ test('a wait longer than any timer ends when the clock says so, or when the cloc
   const clock = vi.fn(movableClock());
   const moved = clock.getMockImplementation();
   const task = vi.fn(async () => 100 * DAY);
-  onTestFinished(schedule(clock, 100 * DAY, task));
+  onTestFinished(schedule({ clock, repeat }, 100 * DAY, task));
   await expect.poll(() => clock.mock.calls.length).toBeGreaterThan(2);
   expect(task).not.toHaveBeenCalled();
   moved.advance(100 * DAY);

@@ -1,7 +1,7 @@
 import { describe, expect, it } from 'vitest';
 import { openAuthority } from '../../../src/ca/authority.js';
 import { delegatedIssuer } from '../../../src/ca/issuers/delegated-issuer.js';
-import { issuerNoter, readIssuerNotes } from '../../../src/ca/issuers/issuer-notes.js';
+import { issuerNotes } from '../../../src/ca/replica-notes.js';
 import { createCsr } from '../../../src/pki/create-csr.js';
 import { readCsr } from '../../../src/pki/csr.js';
 import { newLineage } from '../../../src/pki/serial.js';
@@ -136,8 +136,8 @@ it('names the setting when a path length leaves no room for it', async () => {
 it('forgets a replica that has gone silent, and keeps one that has not', async () => {
   const clock = movableClock();
   const core = await openTestCore({}, { clock });
-  const [killed, running] = [issuerNoter(core), issuerNoter(core)];
-  const listed = async () => (await readIssuerNotes(core)).map(({ signsUntil }) => signsUntil);
+  const [killed, running] = [issuerNotes.writer(core), issuerNotes.writer(core)];
+  const listed = async () => (await issuerNotes.read(core)).map(({ signsUntil }) => signsUntil).sort();
   await running({ signsUntil: 2 });
   await killed({ signsUntil: 1 });
   expect(await listed()).toEqual([1, 2]);

@@ -1,7 +1,7 @@
 import { renameSync, writeFileSync } from 'node:fs';
 import { expect, test } from 'vitest';
 import { openAuthority } from '../../../src/ca/authority.js';
-import { requireRecord } from '../../../src/ca/context.js';
+import { requireRecord } from '../../../src/ca/continuity/creation.js';
 import { createJoinToken } from '../../../src/enrolment/join-tokens.js';
 import { createCsr } from '../../../src/pki/create-csr.js';
 import { readCsr } from '../../../src/pki/csr.js';

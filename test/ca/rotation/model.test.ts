@@ -1,5 +1,5 @@
 import { expect, test } from 'vitest';
-import { runSchedule, type Sabotage } from './model.js';
+import { type Damage, runSchedule, type Sabotage } from './model.js';
 
 const SEEDS = Array.from({ length: Number(process.env.SCHEDULES ?? 12) }, (_, index) => index + 1);
 
@@ -34,5 +34,33 @@ test.each<[string, Sabotage]>([
 ])('the model finds a breach without %s', async (_safeguard, sabotage) => {
   let breach: string | undefined;
   for (const seed of SEEDS) breach ??= (await runSchedule(seed, sabotage)).breach;
-  expect(breach).toBeDefined();
+  expect(breach).toMatch(/does not chain to the roots that came with another$/);
+});
+
+async function eventsUnder(damage: Damage) {
+  const events = new Set();
+  for (const seed of SEEDS.slice(0, SEEDS.length / 2)) {
+    const { breach, seen } = await runSchedule(seed, {}, damage);
+    expect(breach).toBeUndefined();
+    for (const event of Object.keys(seen)) events.add(event);
+  }
+  return [...events];
+}
+
+test('that holds too when the store is emptied or rolled back while a good replica lives, and no fork comes of it', async () => {
+  const events = await eventsUnder('repaired');
+  expect(events).toEqual(expect.arrayContaining(['emptied', 'rolled back', 'switch to retiring', 'finish to stable']));
+  expect(events).not.toContain('fork');
+});
+
+test('among forks and emergencies no replica goes back, trusts a dropped root again, or overwrites a fork', async () => {
+  expect(await eventsUnder('forks')).toEqual(
+    expect.arrayContaining(['emptied', 'rolled back', 'emergency', 'fork', 'issued at a fork']),
+  );
+});
+
+test('the model finds a breach when replicas believe whatever the store says', async () => {
+  let breach: string | undefined;
+  for (const seed of SEEDS) breach ??= (await runSchedule(seed, { forgetful: true }, 'repaired')).breach;
+  expect(breach).toMatch(/a replica went back$/);
 });

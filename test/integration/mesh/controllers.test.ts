@@ -2,7 +2,7 @@ import { createPrivateKey, X509Certificate } from 'node:crypto';
 import { rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
-import { requireRecord } from '../../../src/ca/context.js';
+import { requireRecord } from '../../../src/ca/continuity/creation.js';
 import { configMapPath } from '../../../src/kubernetes/config-maps.js';
 import { dataOf, secretPath } from '../../../src/kubernetes/secrets.js';
 import { readCertificates } from '../../../src/pki/certificate.js';

@@ -1,7 +1,8 @@
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { migrate } from '../../../src/admin/backup/migrate.js';
 import { takeSnapshot } from '../../../src/admin/backup/snapshot.js';
-import { ensureRecord, readRecord } from '../../../src/ca/context.js';
+import { readRecord } from '../../../src/ca/context.js';
+import { ensureRecord } from '../../../src/ca/continuity/creation.js';
 import { admin, adminJson, BIN, castellan, WEB, writeConfig } from '../../support/castellan.js';
 import { scratch } from '../../support/directory.js';
 import { openTestCore, startEmbedded } from '../../support/embedded.js';

@@ -30,7 +30,7 @@
 {{- if eq (dig "store" "type" "" $config) "kubernetes" -}}
   {{- $grants = append $grants (list $own "" "secrets" (list "get" "list" "create" "update" "delete") nil) -}}
 {{- else if has "kubernetes" (list (dig "keystore" "type" "" $config) (dig "previousKeystore" "type" "" $config)) -}}
-  {{- $grants = append $grants (list $own "" "secrets" (list "get" "create" "delete") nil) -}}
+  {{- $grants = append $grants (list $own "" "secrets" (list "get" "list" "create" "delete") nil) -}}
 {{- end -}}
 {{- if or $roots $istiodTls $citadel -}}
   {{- /* RBAC cannot limit `create` by name. */ -}}
