@@ -4,6 +4,10 @@ import { loadConfig } from './config/load.js';
 import type { Settings } from './config/schema.js';
 
 export type { KeyStore } from '../keystores/keystore.js';
+export { type Call, type Explanation, explainCall } from './access/explain.js';
+export { parseMesh } from './access/load.js';
+export type { Mesh } from './access/model/mesh.js';
+export { type ReadOptions, readMesh } from './admin/access/read.js';
 export { type EnrollOptions, enroll } from './agent/identity/enroll.js';
 export {
   type CertificateCall,

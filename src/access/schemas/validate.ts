@@ -1,0 +1,57 @@
+import { z } from 'zod';
+import { formatPath, isFields, type Path } from '../manifests/manifest.js';
+import { nearest } from '../nearest.js';
+
+export interface Issue {
+  readonly path: Path;
+  readonly message: string;
+  readonly unknownField: boolean;
+}
+
+const EXPECTED: Record<string, string> = {
+  string: 'must be text; put it in quotes',
+  number: 'must be a number, without quotes',
+  int: 'must be a whole number',
+  boolean: 'must be true or false, without quotes',
+  array: 'must be a list, as in [a, b]',
+  object: 'must be a section of keys and values',
+  record: 'must be a section of keys and values',
+};
+
+function plainMessage(issue: z.core.$ZodRawIssue): string | undefined {
+  if (issue.code === 'invalid_value') return `must be one of ${issue.values.join(', ')}`;
+  if (issue.code === 'invalid_type') return issue.input === undefined ? 'is missing' : EXPECTED[issue.expected];
+  // The schema is at hand only here, so this message carries its fields to `issuesOf`.
+  if (issue.code === 'unrecognized_keys' && issue.inst instanceof z.ZodObject)
+    return Object.keys(issue.inst.shape).join();
+  return undefined;
+}
+
+export function validate<T>(schema: z.ZodType<T>, value: unknown): { data?: T; issues: Issue[] } {
+  const result = schema.safeParse(value, { error: plainMessage });
+  return result.success ? { data: result.data, issues: [] } : { issues: result.error.issues.flatMap(issuesOf) };
+}
+
+function issuesOf(issue: z.core.$ZodIssue): Issue[] {
+  const path = issue.path.map((step) => (typeof step === 'number' ? step : String(step)));
+  if (issue.code !== 'unrecognized_keys')
+    return [{ path, message: `${formatPath(path)} ${issue.message}`, unknownField: false }];
+  const known = issue.message.split(',');
+  return issue.keys.map((key) => {
+    const meant = nearest(key, known);
+    const hint = meant ? `did you mean ${meant}?` : `the fields here are ${known.join(', ')}`;
+    return {
+      path: [...path, key],
+      message: `${formatPath([...path, key])} is not a field; ${hint}`,
+      unknownField: true,
+    };
+  });
+}
+
+/** The API server takes a field whose value is null to be absent. */
+export function withoutNulls(value: unknown): unknown {
+  if (Array.isArray(value)) return value.map(withoutNulls);
+  if (!isFields(value)) return value;
+  const fields = Object.entries(value).filter(([, child]) => child !== null);
+  return Object.fromEntries(fields.map(([key, child]) => [key, withoutNulls(child)]));
+}

@@ -1,0 +1,60 @@
+import { createReadStream } from 'node:fs';
+import { readdir, realpath, stat } from 'node:fs/promises';
+import { join } from 'node:path';
+import { LIMITS, pastLimit } from '../../access/manifests/limits.js';
+import type { Source } from '../../access/manifests/manifest.js';
+import { UsageError } from '../../runtime/errors.js';
+
+export const STANDARD_INPUT = '-';
+
+/** What is left of the input limit, which all the inputs of one mesh share. */
+export interface Allowance {
+  bytes: number;
+}
+
+export const fullAllowance = (): Allowance => ({ bytes: LIMITS.inputBytes });
+
+/** Reads a file, standard input, or the YAML and JSON files under a directory in the order of their names. */
+export async function readSources(input: string, allowance: Allowance): Promise<Source[]> {
+  try {
+    if (input === STANDARD_INPUT) return [await readStream('standard input', process.stdin, allowance)];
+    const files = (await stat(input)).isDirectory() ? await manifestsUnder(input, new Set()) : [input];
+    if (files.length === 0) throw new UsageError(`${input} has no .yaml, .yml or .json file`);
+    const sources: Source[] = [];
+    for (const file of files) {
+      if ((await stat(file)).size > allowance.bytes) throw pastLimit('inputBytes', file);
+      sources.push(await readStream(file, createReadStream(file), allowance));
+    }
+    return sources;
+  } catch (cause) {
+    throw cause instanceof UsageError ? cause : new UsageError(`cannot read ${input}`, { cause });
+  }
+}
+
+async function readStream(name: string, stream: AsyncIterable<Buffer>, allowance: Allowance): Promise<Source> {
+  const chunks: Buffer[] = [];
+  for await (const chunk of stream) {
+    allowance.bytes -= chunk.length;
+    if (allowance.bytes < 0) throw pastLimit('inputBytes', name);
+    chunks.push(chunk);
+  }
+  return { name, text: Buffer.concat(chunks).toString() };
+}
+
+/** Follows links, as a mounted ConfigMap needs, but enters no directory twice and none that is hidden. */
+async function manifestsUnder(directory: string, entered: Set<string>): Promise<string[]> {
+  const real = await realpath(directory);
+  if (entered.has(real)) return [];
+  entered.add(real);
+  const files: string[][] = [];
+  for (const name of (await readdir(directory)).sort()) {
+    if (name.startsWith('.') || name === 'node_modules') continue;
+    const path = join(directory, name);
+    const isManifest = /\.(ya?ml|json)$/i.test(name);
+    // A dead link matters only if it was to a manifest.
+    const entry = await (isManifest ? stat(path) : stat(path).catch(() => undefined));
+    if (entry?.isDirectory()) files.push(await manifestsUnder(path, entered));
+    else if (isManifest && entry?.isFile()) files.push([path]);
+  }
+  return files.flat();
+}
