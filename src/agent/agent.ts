@@ -39,12 +39,12 @@ export interface RunningAgent {
   stop(): Promise<void>;
 }
 
-interface Parts {
+interface CaWiring {
   readonly identity: Feed<Svid>;
   readonly federated: Feed<FederatedRoots>;
   readonly context: AgentContext;
   readonly cleanup: Cleanup;
-  giveUp(error: unknown): void;
+  onRefused(error: unknown): void;
 }
 
 /** Wires where the identity comes from (the CA, or mounted files) to where it goes (sockets, and a reload command). */
@@ -62,12 +62,12 @@ export function startAgent(
     const context = { clock, repeat: scheduler, log, problems: trackProblems(log), signal: stopping.signal };
     const identity = newFeed<Svid>();
     const federated = newFeed<FederatedRoots>();
-    let giveUp: Parts['giveUp'] = () => {};
+    let onRefused: CaWiring['onRefused'] = () => {};
     const refused = new Promise((resolve) => {
-      giveUp = resolve;
+      onRefused = resolve;
     });
-
-    const renewal = out ? await followCa(settings, out, { identity, federated, context, cleanup, giveUp }) : undefined;
+    const wiring = { identity, federated, context, cleanup, onRefused };
+    const renewal = out ? await followCa(settings, out, wiring) : undefined;
     if (mounted) cleanup.add(await followMount({ directory: mounted, feed: identity, accept: asSvid }, context));
     cleanup.add(watchExpiry('default', identity, context));
     const secrets = out || mounted ? workloadSecrets(identity) : [];
@@ -97,9 +97,9 @@ export function startAgent(
   });
 }
 
-async function followCa(settings: AgentSettings, directory: string, parts: Parts): Promise<RenewalLoop> {
+async function followCa(settings: AgentSettings, directory: string, wiring: CaWiring): Promise<RenewalLoop> {
   const { servers = [], caFile, files = {} } = settings;
-  const { identity, federated, context, cleanup, giveUp } = parts;
+  const { identity, federated, context, cleanup, onRefused } = wiring;
   const { clock, log, problems, signal } = context;
   const caRoots = caFile === undefined ? undefined : followCaFile(caFile, context);
   const out = await openIdentityDirectory(directory, await resolvePermissions(files, 0o640));
@@ -121,7 +121,7 @@ async function followCa(settings: AgentSettings, directory: string, parts: Parts
 
   const enrolment = enrolmentOf({ ...settings, servers, caRoots, signal, clock }, out);
   if (settings.workloadApi) cleanup.add(await followFederation({ enrolment, directory, identity, federated }, context));
-  const renewal = keepEnrolled({ enrolment, installer, resumed, publish: identity.set, giveUp }, context);
+  const renewal = keepEnrolled({ enrolment, installer, resumed, publish: identity.set, onRefused }, context);
   cleanup.add(renewal.stop);
   return renewal;
 }

@@ -15,7 +15,7 @@ export interface FilePermissions {
 
 export const PRIVATE: FilePermissions = { uid: -1, gid: -1, mode: 0o600 };
 
-/** A group is named so that it can get in, so `groupMode` is then the default. */
+/** A group is named to give it access, so `groupMode` is then the default. */
 export async function resolvePermissions(
   { owner, group, mode }: PermissionSettings,
   groupMode: number,

@@ -8,7 +8,7 @@ import { explain } from '../runtime/errors.js';
 import { LOG_LEVELS } from '../runtime/log.js';
 import { duration, parsed, path, secret } from '../runtime/settings.js';
 
-/** The least that any Unix allows. A longer path would be cut short without a word. */
+/** The least that any Unix allows. A longer path would be truncated silently. */
 const MAX_SOCKET_PATH_BYTES = 103;
 const MODE_HELP = 'must be a mode for reading and writing, such as "0600", "0640" or "0660"';
 

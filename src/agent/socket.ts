@@ -47,7 +47,7 @@ export async function serveOnSocket(
   try {
     await makeDirectory(dirname(path));
     await removeIfStale(path);
-    // The socket is bound within listen(). It is born private, so nobody gets in before its mode is set.
+    // The socket is bound within listen(). It is created private, so nobody connects before its mode is set.
     const umask = process.umask(0o077);
     listener.listen(path);
     process.umask(umask);

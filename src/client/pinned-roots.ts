@@ -20,7 +20,7 @@ export async function fetchPinnedRoots(
     grpc.getRoots({}, new Metadata(), deadline, done),
   )
     .catch((cause: unknown) => {
-      // The CA shows its roots to all. Anyone may be at this address, so a refusal must not pass for the CA's verdict.
+      // The CA shows its roots to all. Anyone may be at this address, so a refusal must not pass for the CA's own.
       if (!(cause instanceof Refusal) || !['unauthenticated', 'denied', 'invalid'].includes(cause.kind)) throw cause;
       throw refusal('unreachable', `${server} does not show its roots, as the CA would`, { cause });
     })

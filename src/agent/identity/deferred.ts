@@ -7,7 +7,7 @@ import { readPrivateKey, writePrivateKey } from '../../pki/signer.js';
 import { PRIVATE } from '../permissions.js';
 import { readIfThere, replaceFile } from './files.js';
 
-/** An SVID that is not valid yet. It is kept, since the token that it was had with may not work again. */
+/** An SVID that is not valid yet. It is kept, since the token that obtained it may not work again. */
 export interface Deferred {
   readonly svid: Svid;
   /** Those of the join token. */

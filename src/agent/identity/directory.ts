@@ -10,22 +10,22 @@ import { lockDirectory } from './lock.js';
 
 export const SVID_FILES = { key: 'key.pem', chain: 'cert-chain.pem', roots: 'root-cert.pem' } as const;
 const PENDING_KEY = '.pending-key.pem';
-const DROPPED_ROOTS = '.dropped-roots';
-const MAX_DROPPED_ROOTS = 256;
+const REMOVED_ROOTS = '.dropped-roots';
+const MAX_REMOVED_ROOTS = 256;
 
 /** The directory that a machine's identity lives in, held by this process alone. */
 export interface IdentityDirectory {
   readonly directory: string;
   /** Undefined if there is no certificate. Throws if the files do not make an SVID. */
   read(): Promise<Svid | undefined>;
-  /** The SVID that `current` replaced, with today's roots. Undefined if it is gone, or they do not vouch for it. */
+  /** The SVID that `current` replaced, with today's roots. Undefined if it is gone, or does not chain to them. */
   readPrevious(current: Svid): Promise<Svid | undefined>;
-  /** `pins` are those of the join token that it was had with. */
+  /** `pins` are those of the join token that obtained it. */
   write(svid: Svid, pins?: readonly string[]): Promise<void>;
   /** The key to have certified. It is on disk before a token is spent on it, so a retry after a lost reply uses the same. */
   nextKey(keyType?: KeyType, current?: KeyObject): Promise<KeyObject>;
-  /** The `caId` of each root that the CA has stopped handing out. Its key may be in other hands. */
-  droppedRoots(): Promise<string[]>;
+  /** The `caId` of each root that the CA has removed from its trust bundle. Its key may be compromised. */
+  removedRoots(): Promise<string[]>;
   close(): void;
 }
 
@@ -40,7 +40,7 @@ export async function openIdentityDirectory(
     });
   const text = async (...path: string[]): Promise<string> =>
     (await readIfThere(join(directory, ...path)))?.toString() ?? '';
-  const droppedRoots = async (): Promise<string[]> => (await text(CURRENT, DROPPED_ROOTS)).split('\n').filter(Boolean);
+  const removedRoots = async (): Promise<string[]> => (await text(CURRENT, REMOVED_ROOTS)).split('\n').filter(Boolean);
   // Either file may be missing or damaged, and is then as good as empty.
   const pendingKey = (): Promise<KeyObject | undefined> =>
     text(PENDING_KEY)
@@ -53,7 +53,7 @@ export async function openIdentityDirectory(
 
   return {
     directory,
-    droppedRoots,
+    removedRoots,
     close,
     async read() {
       const [key = '', chain = '', roots = ''] = await Promise.all(Object.values(SVID_FILES).map((name) => text(name)));
@@ -77,14 +77,14 @@ export async function openIdentityDirectory(
     async write({ key, chain, roots }, pins = []) {
       // Roots that were put there by hand, with no certificate, need not be the CA's own.
       const before = (await text(SVID_FILES.chain)) === '' ? [] : await rootsOnDisk();
-      const known = new Set([...(await droppedRoots()), ...pins, ...before.map(({ caId }) => caId)]);
+      const known = new Set([...(await removedRoots()), ...pins, ...before.map(({ caId }) => caId)]);
       for (const { caId } of roots) known.delete(caId);
       const readable = { ...keyPermissions, mode: 0o644 };
       await replaceFiles(directory, [
         { name: SVID_FILES.key, content: writePrivateKey(key), permissions: keyPermissions },
         { name: SVID_FILES.chain, content: writeCertificates(chain), permissions: readable },
         { name: SVID_FILES.roots, content: writeCertificates(roots), permissions: readable },
-        { name: DROPPED_ROOTS, content: [...known].slice(-MAX_DROPPED_ROOTS).join('\n'), permissions: PRIVATE },
+        { name: REMOVED_ROOTS, content: [...known].slice(-MAX_REMOVED_ROOTS).join('\n'), permissions: PRIVATE },
       ]);
       if ((await pendingKey())?.equals(key)) await rm(join(directory, PENDING_KEY));
     },

@@ -16,7 +16,7 @@ export interface EnrollOptions {
   readonly proxy?: string;
   /** A join token, or any other bearer token that the CA knows. */
   readonly token?: string;
-  /** In place of `token`: what the cloud says of this machine. */
+  /** In place of `token`: a cloud identity of this machine. */
   readonly credential?: z.input<typeof credentialSettings>;
   /** PEM. A join token needs none, since it pins the root itself. */
   readonly roots?: string;

@@ -20,7 +20,7 @@ export interface EnrolmentSettings {
   readonly serverName?: string;
   /** Gives the URL of an HTTP proxy. */
   readonly proxy?: Secret;
-  /** The first credential is one of these two. */
+  /** The bootstrap credential is one of these two. */
   readonly token?: Secret;
   readonly credential?: CredentialSettings;
   /** The operator's roots for the CA's own certificate, as they are now. */
@@ -31,19 +31,19 @@ export interface EnrolmentSettings {
   readonly clock: Clock;
 }
 
-/** An SVID that is in the files, and how it was had. */
+/** An SVID that is in the files, and how it was obtained. */
 export interface Obtained {
   readonly svid: Svid;
   readonly by: 'certificate' | 'join-token' | 'credential' | 'disk';
 }
 
-/** A machine's dealings with its CA. Each new SVID is on disk before it is returned. */
+/** A machine's requests to its CA. Each new SVID is on disk before it is returned. */
 export interface Enrolment {
-  /** By the first credential. */
+  /** By the bootstrap credential. */
   enrol(): Promise<Obtained>;
-  /** By `held` or, if the CA will not have that, by the first credential. */
+  /** By `held` or, if the CA refuses that, by the bootstrap credential. */
   renew(held: Svid): Promise<Obtained>;
-  /** The `caId`s of roots that the operator's join token or file names, and that the CA has never handed us. */
+  /** The `caId`s of roots that the operator's join token or file names, and that have never been in our trust bundle. */
   newRoots(held: Svid): Promise<string[]>;
   /** Makes some other call to the CA. */
   call<T>(held: Svid, call: (connection: ClientSettings) => Promise<T>): Promise<T>;
@@ -55,25 +55,25 @@ const NEEDS_CREDENTIAL = ['not_enrolled', 'credential_missing'];
 export function enrolmentOf(settings: EnrolmentSettings, directory: IdentityDirectory): Enrolment {
   const { serverName, token, credential, ttl, signal, clock } = settings;
   const { install } = installerOf(directory, clock);
-  const anyServer = failover(settings.servers);
+  const withFailover = failover(settings.servers);
   /** Spares the CA a refusal at each renewal. */
   let credentialFirst = false;
   /** A token that is for another trust domain is not sent a second time. */
   let foreign: { bearer: string; error: Error } | undefined;
 
   /** A dead address must not use up a short lifetime. */
-  function limitsFor(held?: Svid): Pick<ClientSettings, 'serverName' | 'proxy' | 'timeout' | 'signal'> {
+  function connectionFor(held?: Svid): Pick<ClientSettings, 'serverName' | 'proxy' | 'timeout' | 'signal'> {
     const lifetime = held ? held.chain[0].notAfter - held.chain[0].notBefore : Infinity;
     const timeout = Math.min(30 * SECOND, Math.max(3 * SECOND, lifetime / 10));
     return { serverName, proxy: settings.proxy?.(), signal, timeout };
   }
 
-  /** An old file or token must not bring back a root that the CA has dropped, perhaps because its key was stolen. */
+  /** An old file or token must not bring back a root that the CA has removed, perhaps because its key was stolen. */
   async function trustFor(held?: Svid, pins: readonly string[] = []): Promise<{ roots: string; newPins: string[] }> {
-    const dropped = held ? await directory.droppedRoots() : [];
+    const removed = held ? await directory.removedRoots() : [];
     const own = settings.caRoots?.() ?? [];
-    const roots = [...(held?.roots ?? []), ...own.filter(({ caId }) => !dropped.includes(caId))];
-    const known = [...dropped, ...roots.map(({ caId }) => caId)];
+    const roots = [...(held?.roots ?? []), ...own.filter(({ caId }) => !removed.includes(caId))];
+    const known = [...removed, ...roots.map(({ caId }) => caId)];
     // A first enrolment goes by the roots that the operator names, if any, and by no others.
     const newPins = !held && own.length > 0 ? [] : pins.filter((pin) => !known.includes(pin));
     return { roots: writeCertificates(roots), newPins };
@@ -107,10 +107,10 @@ export function enrolmentOf(settings: EnrolmentSettings, directory: IdentityDire
         'this is not a whole join token; copy it again or, for another kind of token, name the roots with --ca-file',
       );
     }
-    const limits = limitsFor(held);
-    const svid = await anyServer(async (server) => {
-      const pinned = newPins.length > 0 ? await fetchPinnedRoots(server, newPins, limits) : '';
-      return request({ ...limits, server, roots: roots + pinned }, key, bearer);
+    const connection = connectionFor(held);
+    const svid = await withFailover(async (server) => {
+      const pinned = newPins.length > 0 ? await fetchPinnedRoots(server, newPins, connection) : '';
+      return request({ ...connection, server, roots: roots + pinned }, key, bearer);
     });
     if (held && trustDomainOf(svid.id) !== trustDomainOf(held.id)) {
       const message = `it is for ${svid.id}, but this machine is in trust domain ${trustDomainOf(held.id)}; check the CA's address and the token or, to move the machine, stop the agent and run castellan enroll on ${directory.directory} with that token`;
@@ -129,7 +129,7 @@ export function enrolmentOf(settings: EnrolmentSettings, directory: IdentityDire
 
   async function call<T>(held: Svid, task: (connection: ClientSettings) => Promise<T>): Promise<T> {
     const { roots } = await trustFor(held);
-    return anyServer((server) => task({ ...limitsFor(held), server, roots }));
+    return withFailover((server) => task({ ...connectionFor(held), server, roots }));
   }
 
   async function tokenPins({ key }: Svid): Promise<readonly string[]> {
@@ -137,7 +137,7 @@ export function enrolmentOf(settings: EnrolmentSettings, directory: IdentityDire
     return parseJoinToken(await tokenFor(key).catch(() => ''))?.pins ?? [];
   }
 
-  /** After an emergency rotation the CA is a stranger, and only a new join token can introduce it. */
+  /** After an emergency rotation no root of ours authenticates the CA, and only a new join token can pin one. */
   async function hasNewJoinToken(held: Svid): Promise<boolean> {
     return (await trustFor(held, await tokenPins(held))).newPins.length > 0;
   }
@@ -145,7 +145,7 @@ export function enrolmentOf(settings: EnrolmentSettings, directory: IdentityDire
   return {
     call,
     async newRoots(held) {
-      const known = [...held.roots.map(({ caId }) => caId), ...(await directory.droppedRoots())];
+      const known = [...held.roots.map(({ caId }) => caId), ...(await directory.removedRoots())];
       const named = [...(await tokenPins(held)), ...(settings.caRoots?.() ?? []).map(({ caId }) => caId)];
       return named.filter((caId) => !known.includes(caId));
     },
@@ -159,9 +159,9 @@ export function enrolmentOf(settings: EnrolmentSettings, directory: IdentityDire
         const triedCredential = credentialFirst;
         credentialFirst = false;
         if (triedCredential || !(error instanceof Refusal) || !(token ?? credential)) throw error;
-        const mayHelp =
+        const canFallBack =
           error.kind === 'unauthenticated' || (error.reason === 'unreachable' && (await hasNewJoinToken(held)));
-        if (!mayHelp) throw error;
+        if (!canFallBack) throw error;
         credentialFirst = NEEDS_CREDENTIAL.includes(error.reason);
         return byCredential(key, held).catch((cause: unknown) => {
           credentialFirst = false;

@@ -5,7 +5,7 @@ import { explain, Refusal } from '../../runtime/errors.js';
 export type Failover = <T>(call: (server: string) => Promise<T>) => Promise<T>;
 
 /** Whether the same request would be refused again. */
-export function isFinal(error: unknown): error is Refusal {
+export function isPermanent(error: unknown): error is Refusal {
   return error instanceof Refusal && ['unauthenticated', 'denied', 'invalid'].includes(error.kind);
 }
 
@@ -20,12 +20,12 @@ export function failover(servers: readonly string[]): Failover {
         order = [server, ...servers.filter((other) => other !== server)];
         return result;
       } catch (error) {
-        // Replicas agree, so the CA's own verdict stands. A stranger at one address says nothing about the next.
-        if (isFinal(error) && error.reason !== 'ca_unknown') throw error;
+        // Replicas agree, so the CA's own refusal is final. An unknown server at one address says nothing about the next.
+        if (isPermanent(error) && error.reason !== 'ca_unknown') throw error;
         failures.push(error);
       }
     }
-    if (failures.length === 1 || failures.every(isFinal)) throw failures[0];
+    if (failures.length === 1 || failures.every(isPermanent)) throw failures[0];
     throw refusal('unreachable', failures.map(explain).join('; '));
   };
 }

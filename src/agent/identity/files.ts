@@ -8,7 +8,7 @@ import { type FilePermissions, makeDirectory, setPermissions } from '../permissi
 
 export const CURRENT = '..data';
 /** Names a version of the set, or something that is about to be renamed. */
-const OURS = /^\.\.[0-9a-f]{16}$/;
+const VERSION_NAME = /^\.\.[0-9a-f]{16}$/;
 
 export interface File {
   readonly name: string;
@@ -29,7 +29,7 @@ export async function replaceFiles(directory: string, files: readonly File[]): P
   const permissionsOf = (set: string): Promise<string> => describePermissions(join(directory, set), names);
   const kept = previous && (await permissionsOf(previous)) === (await permissionsOf(version)) ? previous : undefined;
   for (const name of await readdir(directory)) {
-    if (OURS.test(name) && name !== version && name !== kept)
+    if (VERSION_NAME.test(name) && name !== version && name !== kept)
       await rm(join(directory, name), { recursive: true, force: true });
   }
 }
@@ -38,15 +38,15 @@ export async function replaceFiles(directory: string, files: readonly File[]): P
 export async function previousVersion(directory: string): Promise<string | undefined> {
   const current = await targetOf(directory, CURRENT);
   const entries = await readdir(directory, { withFileTypes: true });
-  return entries.find((entry) => entry.isDirectory() && OURS.test(entry.name) && entry.name !== current)?.name;
+  return entries.find((entry) => entry.isDirectory() && VERSION_NAME.test(entry.name) && entry.name !== current)?.name;
 }
 
 /** Replaces a file that stands alone. */
 export async function replaceFile(directory: string, { name, ...file }: File): Promise<void> {
-  const draft = join(directory, `${name}.draft`);
-  await rm(draft, { force: true });
-  await writeDurably(draft, file);
-  await rename(draft, join(directory, name));
+  const temporary = join(directory, `${name}.draft`);
+  await rm(temporary, { force: true });
+  await writeDurably(temporary, file);
+  await rename(temporary, join(directory, name));
   await sync(directory);
 }
 
@@ -106,9 +106,9 @@ const targetOf = (directory: string, name: string): Promise<string | undefined> 
   readlink(join(directory, name)).catch(() => undefined);
 
 async function link(directory: string, name: string, target: string): Promise<void> {
-  const draft = join(directory, newName());
-  await symlink(target, draft);
-  await rename(draft, join(directory, name));
+  const temporary = join(directory, newName());
+  await symlink(target, temporary);
+  await rename(temporary, join(directory, name));
 }
 
 async function writeDurably(path: string, { content, permissions }: Omit<File, 'name'>): Promise<void> {

@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import Database from 'better-sqlite3';
 
 /**
- * Keeps every other agent and `enroll` out of `directory`, and gives the way to let go. Node has no flock, so this
+ * Keeps every other agent and `enroll` out of `directory`, and gives a function that unlocks it. Node has no flock, so this
  * borrows SQLite's: the kernel holds it, which means that it works between containers and never outlives a crash.
  */
 export async function lockDirectory(directory: string): Promise<() => void> {

@@ -47,14 +47,14 @@ export async function followMount<T extends Material>(
   }
 
   const load = watched(() => readTexts(directory), serve);
-  const look = (): Promise<void> =>
+  const poll = (): Promise<void> =>
     problems.watch(`files ${directory}`, () =>
       load().catch((cause: unknown) => {
         throw new Error(`cannot serve the files in ${directory}`, { cause });
       }),
     );
-  await look();
-  return repeat(INTERVAL, look);
+  await poll();
+  return repeat(INTERVAL, poll);
 }
 
 async function readTexts(directory: string): Promise<Texts> {

@@ -4,10 +4,10 @@ import type { Stop } from '../../runtime/repeat.js';
 import { schedule } from '../../runtime/schedule.js';
 import { SECOND } from '../../runtime/time.js';
 import type { AgentContext } from '../context.js';
-import { announce } from './announce.js';
 import type { Enrolment, Obtained } from './enrolment.js';
-import { isFinal } from './failover.js';
+import { isPermanent } from './failover.js';
 import { type Installer, NotInstalled } from './install.js';
+import { logIdentity } from './log-identity.js';
 import { backoff, timeToRenewal, timeToRenewalOnResume } from './timing.js';
 import { CLOCK_TOLERANCE, describeClockFault, hasExpired, isNotYetValid } from './validity.js';
 
@@ -18,7 +18,7 @@ export interface Renewal {
   readonly resumed?: Svid;
   publish(svid: Svid): void;
   /** Called if the first enrolment is refused for good. A machine that has been enrolled never gives up. */
-  giveUp(error: unknown): void;
+  onRefused(error: unknown): void;
 }
 
 export interface RenewalLoop {
@@ -29,19 +29,19 @@ export interface RenewalLoop {
 
 /** Enrols if need be, and from then on renews at about half life. */
 export function keepEnrolled(renewal: Renewal, context: AgentContext): RenewalLoop {
-  const { enrolment, installer, resumed, publish, giveUp } = renewal;
+  const { enrolment, installer, resumed, publish, onRefused } = renewal;
   const { clock, repeat, log, problems, signal } = context;
   let held: Svid | undefined;
   let failures = 0;
   let urgent = false;
-  const noticed = new Set<string>();
+  const seenRoots = new Set<string>();
 
   /** A new root from the operator may mean that ours is stolen. Each one brings a renewal forward, once. */
-  async function noticeNewRoots(): Promise<void> {
+  async function checkForNewRoots(): Promise<void> {
     // Whatever keeps this from reading them is met, and reported, by the renewal.
     const roots = held ? await enrolment.newRoots(held).catch(() => []) : [];
-    urgent ||= roots.some((caId) => !noticed.has(caId));
-    for (const caId of roots) noticed.add(caId);
+    urgent ||= roots.some((caId) => !seenRoots.has(caId));
+    for (const caId of roots) seenRoots.add(caId);
   }
 
   /** Gives the time until the next attempt. */
@@ -56,7 +56,7 @@ export function keepEnrolled(renewal: Renewal, context: AgentContext): RenewalLo
     if (expiredOnArrival) problems.report('renewal', describeClockFault('the new certificate', leaf, now));
     const due = by === 'disk' ? timeToRenewalOnResume(leaf, now) : timeToRenewal(leaf, now);
     const delay = expiredOnArrival ? backoff(failures, leaf) : due;
-    announce(log, obtained, previous, now + delay);
+    logIdentity(log, obtained, previous, now + delay);
     return delay;
   }
 
@@ -74,8 +74,8 @@ export function keepEnrolled(renewal: Renewal, context: AgentContext): RenewalLo
       return delay;
     } catch (error) {
       const early = [held, await installer.deferred()].find((svid) => svid && isNotYetValid(svid, clock()));
-      if (!held && !early && (isFinal(error) || error instanceof UsageError)) {
-        giveUp(error);
+      if (!held && !early && (isPermanent(error) || error instanceof UsageError)) {
+        onRefused(error);
         return Infinity;
       }
       const clocks =
@@ -88,11 +88,11 @@ export function keepEnrolled(renewal: Renewal, context: AgentContext): RenewalLo
   }
 
   const delay = resumed ? adopt({ svid: resumed, by: 'disk' }) : 0;
-  const stops = [schedule(context, delay, renew, () => urgent), repeat(2 * SECOND, noticeNewRoots)];
+  const stops = [schedule(context, delay, renew, () => urgent), repeat(2 * SECOND, checkForNewRoots)];
   return {
     reread() {
       urgent ||= failures > 0;
-      void noticeNewRoots();
+      void checkForNewRoots();
     },
     stop: async () => void (await Promise.all(stops.map((stop) => stop()))),
   };

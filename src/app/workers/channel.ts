@@ -20,8 +20,8 @@ export interface PrimaryCalls {
   settings(): WorkerSettings;
   serving(state: { address: string; paths: string[] }): void;
   failed(error: { name: string; message: string }): void;
-  leaving(): void;
-  /** Takes the worker's own totals, and gives everyone's since that worker began. */
+  draining(): void;
+  /** Takes the worker's own totals, and gives the pool's since that worker began. */
   totals(own: Totals): Totals;
 }
 
@@ -33,7 +33,7 @@ export interface WorkerCalls {
 }
 
 type Calls<T> = Record<keyof T, (argument: never) => unknown>;
-export type Ask<T extends Calls<T>> = <Name extends keyof T & string>(
+export type RemoteCall<T extends Calls<T>> = <Name extends keyof T & string>(
   name: Name,
   ...argument: Parameters<T[Name]>
 ) => Promise<Awaited<ReturnType<T[Name]>>>;
@@ -46,16 +46,16 @@ interface Message {
   readonly failure?: string;
 }
 
-const ANSWER_TIMEOUT = 5 * SECOND;
+const REPLY_TIMEOUT = 5 * SECOND;
 
-/** Answers the other process with `own`, and gives a way to ask it. `worker` is the link, at either end. */
-export function channel<Theirs extends Calls<Theirs>>(
+/** Answers the other process with `own`, and gives a way to ask it. `worker` is the IPC channel, at either end. */
+export function channel<Remote extends Calls<Remote>>(
   worker: Worker,
   own: PrimaryCalls | WorkerCalls,
-  timeout: number = ANSWER_TIMEOUT,
-): Ask<Theirs> {
+  timeout: number = REPLY_TIMEOUT,
+): RemoteCall<Remote> {
   const waiting = new Map<number, (answer: Message) => void>();
-  let asked = 0;
+  let lastId = 0;
   const ended = (id: number): void => waiting.get(id)?.({ id, failure: 'the other process has ended' });
 
   worker.on('disconnect', () => [...waiting.keys()].forEach(ended));
@@ -73,7 +73,7 @@ export function channel<Theirs extends Calls<Theirs>>(
 
   return (name, ...[value]) =>
     new Promise((resolve, reject) => {
-      const id = ++asked;
+      const id = ++lastId;
       const timer = setTimeout(() => waiting.get(id)?.({ id, failure: 'the other process did not answer' }), timeout);
       waiting.set(id, (answer) => {
         waiting.delete(id);

@@ -1,13 +1,13 @@
 import cluster from 'node:cluster';
 import { fileURLToPath } from 'node:url';
 import { NeedsOperator, UsageError } from '../../runtime/errors.js';
-import { type Ask, channel, type PrimaryCalls, type WorkerCalls } from './channel.js';
+import { channel, type PrimaryCalls, type RemoteCall, type WorkerCalls } from './channel.js';
 
 /** One worker, as the primary sees it. */
 export interface WorkerProcess {
   readonly id: number;
   readonly pid?: number;
-  readonly ask: Ask<WorkerCalls>;
+  readonly call: RemoteCall<WorkerCalls>;
   /** Rejects, with the worker's own error, if it ends before it serves. */
   readonly started: Promise<{ address: string; paths: string[] }>;
   /** Gives the cause, once the process has ended and its last audit line has been passed on. */
@@ -64,7 +64,7 @@ export function launchWorker({ settings, totals, audit }: PrimaryServices): Work
     begin = resolve;
     ended.then(reject);
   });
-  const ask = channel<WorkerCalls>(worker, {
+  const call = channel<WorkerCalls>(worker, {
     settings,
     totals,
     serving(state) {
@@ -74,7 +74,7 @@ export function launchWorker({ settings, totals, audit }: PrimaryServices): Work
     failed({ name, message }) {
       failure = new (ERRORS[name] ?? Error)(message);
     },
-    leaving() {
+    draining() {
       serving = false;
     },
   });
@@ -82,7 +82,7 @@ export function launchWorker({ settings, totals, audit }: PrimaryServices): Work
   return {
     id,
     pid: child.pid,
-    ask,
+    call,
     started,
     ended,
     serving: () => serving,

@@ -13,35 +13,35 @@ export interface PoolPages {
 }
 
 const PRIMARY = 0;
-const LONGEST_SILENCE = MINUTE;
+const HANG_TIMEOUT = MINUTE;
 const NO_WORKER: Page = { status: 503, body: 'no worker is serving\n' };
 
 /** The pages of the whole server, from those of its workers. */
 export function pagesOf(pool: WorkerPool, merged: MergedMetrics, problems: Problems): PoolPages {
   const own = primaryMetrics(pool, problems);
-  const silentSince = new WeakMap<WorkerProcess, number>();
+  const unresponsiveSince = new WeakMap<WorkerProcess, number>();
 
   /** A worker that hangs gets no new connections, so pages do not wait for it. */
-  function answering(): WorkerProcess[] {
-    const heard = pool.serving().filter((worker) => !silentSince.has(worker));
-    return heard.length > 0 ? heard : pool.serving();
+  function responsive(): WorkerProcess[] {
+    const healthy = pool.serving().filter((worker) => !unresponsiveSince.has(worker));
+    return healthy.length > 0 ? healthy : pool.serving();
   }
 
   async function fetchMetrics(worker: WorkerProcess): Promise<void> {
     try {
-      const families = await worker.ask('metrics');
+      const families = await worker.call('metrics');
       if (worker.serving()) merged.update(worker.id, families);
-      silentSince.delete(worker);
+      unresponsiveSince.delete(worker);
     } catch {
-      const since = silentSince.get(worker) ?? performance.now();
-      silentSince.set(worker, since);
-      if (performance.now() - since > LONGEST_SILENCE) worker.kill();
+      const since = unresponsiveSince.get(worker) ?? performance.now();
+      unresponsiveSince.set(worker, since);
+      if (performance.now() - since > HANG_TIMEOUT) worker.kill();
     }
   }
 
-  async function fromOne(path: string): Promise<Page> {
-    for (const { ask } of answering()) {
-      const page = await ask('page', path).catch(() => undefined);
+  async function fromAnyWorker(path: string): Promise<Page> {
+    for (const { call } of responsive()) {
+      const page = await call('page', path).catch(() => undefined);
       if (page) return page;
     }
     return NO_WORKER;
@@ -50,16 +50,16 @@ export function pagesOf(pool: WorkerPool, merged: MergedMetrics, problems: Probl
   return {
     poll: async () => void (await Promise.all(pool.serving().map(fetchMetrics))),
     routes: {
-      ...Object.fromEntries(pool.paths.map((path) => [path, () => fromOne(path)])),
+      ...Object.fromEntries(pool.paths.map((path) => [path, () => fromAnyWorker(path)])),
       '/healthz': () => ({ body: 'ok\n' }),
-      // Connections are dealt to every worker, so each has to be ready.
+      // Connections are distributed to every worker, so each has to be ready.
       async '/readyz'() {
-        const answers = await Promise.all(answering().map(({ ask }) => ask('page', '/readyz').catch(() => [])));
+        const answers = await Promise.all(responsive().map(({ call }) => call('page', '/readyz').catch(() => [])));
         const pages = answers.flat();
         return pages.find(({ status }) => status !== 200) ?? pages[0] ?? NO_WORKER;
       },
       async '/metrics'() {
-        await Promise.all(answering().map(fetchMetrics));
+        await Promise.all(responsive().map(fetchMetrics));
         merged.update(PRIMARY, await familiesOf(own));
         return { type: own.contentType, body: await merged.registry().metrics() };
       },

@@ -4,7 +4,7 @@ import type { Context } from '../../runtime/context.js';
 import { SECOND } from '../../runtime/time.js';
 import type { WorkerProcess } from './launch.js';
 
-/** The workers, kept at full strength. */
+/** The workers. One that exits is replaced. */
 export interface WorkerPool {
   readonly address: string;
   /** Of the pages that they have. */
@@ -23,10 +23,10 @@ export interface WorkerPoolOptions extends Pick<Context, 'log' | 'problems'> {
   launch(port: number): WorkerProcess;
 }
 
-const FIRST_PAUSE = SECOND / 4;
-const LONGEST_PAUSE = 5 * SECOND;
+const MIN_BACKOFF = SECOND / 4;
+const MAX_BACKOFF = 5 * SECOND;
 /** What a worker gets, after its drain, to close its stores and write its last lines. */
-const CLOSING_TIME = 15 * SECOND;
+const SHUTDOWN_TIMEOUT = 15 * SECOND;
 
 /** Resolves when all of them serve. If one cannot, the rest are stopped and its error is thrown. */
 export async function startWorkerPool(options: WorkerPoolOptions): Promise<WorkerPool> {
@@ -46,7 +46,7 @@ export async function startWorkerPool(options: WorkerPoolOptions): Promise<Worke
         log.info({ worker: worker.id, pid: worker.pid }, 'a worker is ready');
         if (serving().length === size) problems.clear('workers');
       },
-      // Its end tells of that.
+      // That is reported when it exits.
       () => {},
     );
     return worker;
@@ -71,14 +71,14 @@ export async function startWorkerPool(options: WorkerPoolOptions): Promise<Worke
     for (const starting of alive) starting.kill();
   }
 
-  async function keepReplacing(first: WorkerProcess, address: string): Promise<void> {
-    for (let worker = first, pause = FIRST_PAUSE; ; worker = launch(), restarts++) {
+  async function supervise(first: WorkerProcess, address: string): Promise<void> {
+    for (let worker = first, pause = MIN_BACKOFF; ; worker = launch(), restarts++) {
       const began = performance.now();
       const cause = await worker.ended;
       if (stopping.signal.aborted) return;
       problems.report('workers', cause);
       keepPort(address);
-      pause = performance.now() - began > 2 * LONGEST_PAUSE ? FIRST_PAUSE : Math.min(2 * pause, LONGEST_PAUSE);
+      pause = performance.now() - began > 2 * MAX_BACKOFF ? MIN_BACKOFF : Math.min(2 * pause, MAX_BACKOFF);
       await sleep(pause, undefined, { signal: stopping.signal }).catch(() => {});
       if (stopping.signal.aborted) return;
     }
@@ -88,9 +88,9 @@ export async function startWorkerPool(options: WorkerPoolOptions): Promise<Worke
     stopping.abort();
     const limit = setTimeout(() => {
       for (const worker of alive) worker.kill();
-    }, drainTimeout + CLOSING_TIME);
-    // One that is still starting might not hear yet.
-    for (const { ask, started } of alive) started.then(() => ask('stop')).catch(() => {});
+    }, drainTimeout + SHUTDOWN_TIMEOUT);
+    // One that is still starting might miss the message.
+    for (const { call, started } of alive) started.then(() => call('stop')).catch(() => {});
     await Promise.all([...alive].map(({ ended }) => ended));
     clearTimeout(limit);
   }
@@ -100,7 +100,7 @@ export async function startWorkerPool(options: WorkerPoolOptions): Promise<Worke
     const first = await launchServing();
     const { address, paths } = await first.started;
     const others = await Promise.all(Array.from({ length: size - 1 }, launchServing));
-    for (const worker of [first, ...others]) void keepReplacing(worker, address);
+    for (const worker of [first, ...others]) void supervise(worker, address);
     return { address, paths, serving, restarts: () => restarts, stop };
   } catch (error) {
     await stop();

@@ -23,7 +23,7 @@ const plus = (a: Totals, b: Totals, sign: 1 | -1 = 1): Totals => ({
 });
 
 /**
- * Runs the CA as `size` processes. This one holds no key and opens no store: it deals out connections, keeps the
+ * Runs the CA as `size` processes. This one holds no key and opens no store: it distributes connections, keeps the
  * workers running, and is the one writer of the audit log and the one HTTP listener.
  */
 export function serveWithWorkers(
@@ -37,20 +37,20 @@ export function serveWithWorkers(
     const audit = openAuditOutput(config.audit.file, problems);
     cleanup.add(audit.finish);
     const merged = mergedMetrics();
-    let everyone: Totals = { issued: 0, refused: 0 };
+    let poolTotals: Totals = { issued: 0, refused: 0 };
 
     let launched = 0;
 
     function launch(port: number): WorkerProcess {
       const joining = launched++ > 0;
-      const before = everyone;
+      const before = poolTotals;
       let counted: Totals = { issued: 0, refused: 0 };
       const worker = launchWorker({
         settings: () => ({ ...source, port, joining }),
         audit: audit.write,
         totals(own) {
-          [everyone, counted] = [plus(everyone, plus(own, counted, -1)), own];
-          return plus(everyone, before, -1);
+          [poolTotals, counted] = [plus(poolTotals, plus(own, counted, -1)), own];
+          return plus(poolTotals, before, -1);
         },
       });
       worker.ended.then(() => merged.retire(worker.id));

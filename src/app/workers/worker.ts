@@ -14,8 +14,8 @@ import { channel, type PrimaryCalls } from './channel.js';
 // The program that each worker runs: a whole replica, whose pages and audit lines go out through the primary. If the
 // primary dies, node:cluster ends the worker.
 
-const link = cluster.worker;
-if (!link) throw new Error('only `castellan serve` runs this file');
+const worker = cluster.worker;
+if (!worker) throw new Error('only `castellan serve` runs this file');
 collectGarbageSooner();
 
 let stop = (): void => {};
@@ -29,34 +29,34 @@ process.on('SIGHUP', () => {});
 
 let pages: Routes = {};
 const metrics = createMetrics();
-const ask = channel<PrimaryCalls>(
-  link,
+const call = channel<PrimaryCalls>(
+  worker,
   { page: (path) => pages[path]?.() ?? { status: 404, body: '' }, metrics: () => familiesOf(metrics.registry), stop },
   MINUTE,
 );
 
 try {
-  const { settings, directory, port, joining } = await ask('settings');
+  const { settings, directory, port, joining } = await call('settings');
   const config = parseSettings(configSchema, settings, 'the configuration', directory);
   const server = { ...config.server, listen: { ...config.server.listen, port } };
   const ca = await serve(
     { ...config, server, audit: {} },
-    { log: createLog(config.log.level, { worker: link.id }) },
+    { log: createLog(config.log.level, { worker: worker.id }) },
     {
       joining,
-      metrics: { ...metrics, totals: async () => ask('totals', await metrics.totals()) },
+      metrics: { ...metrics, totals: async () => call('totals', await metrics.totals()) },
       async startHttp(address, routes) {
         pages = routes;
         return { address, close: async () => {} };
       },
     },
   );
-  await ask('serving', { address: ca.address, paths: Object.keys(pages) });
+  await call('serving', { address: ca.address, paths: Object.keys(pages) });
   await stopped;
-  await ask('leaving');
+  await call('draining');
   await ca.stop();
   process.exit(0);
 } catch (error) {
-  await ask('failed', { name: error instanceof Error ? error.name : 'Error', message: explain(error) });
+  await call('failed', { name: error instanceof Error ? error.name : 'Error', message: explain(error) });
   process.exit(1);
 }

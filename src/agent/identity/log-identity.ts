@@ -9,7 +9,7 @@ const UNKNOWN_ROOT =
   'enrolled again, under a root that is new to this machine; unless the CA has had an emergency rotation, this is another CA';
 
 /** Logs how the agent came by an SVID. Only the same identity from the same CA is called a renewal. */
-export function announce(log: Log, obtained: Obtained, previous: Svid | undefined, renewAt: number): void {
+export function logIdentity(log: Log, obtained: Obtained, previous: Svid | undefined, renewAt: number): void {
   const { svid, by } = obtained;
   const [{ serial, notAfter }] = svid.chain;
   const fields = { id: svid.id, serial, notAfter: formatTime(notAfter), renewAt: formatTime(renewAt) };
