@@ -1,17 +1,16 @@
 import { X509Certificate } from 'node:crypto';
-import { existsSync, readFileSync, rmSync, statSync, writeFileSync } from 'node:fs';
+import { once } from 'node:events';
+import { existsSync, readFileSync, renameSync, rmSync, statSync, writeFileSync } from 'node:fs';
+import { createServer } from 'node:net';
 import { join } from 'node:path';
 import { status } from '@grpc/grpc-js';
 import { beforeAll, describe, expect, test } from 'vitest';
 import { writeCertificates } from '../../src/pki/certificate.js';
 import { writePrivateKey } from '../../src/pki/signer.js';
-import { HOUR } from '../../src/runtime/time.js';
 import { openSds, openWorkloadApi, readIdentity, startAgentCa, startTestAgent } from '../support/agent.js';
 import { WEB } from '../support/castellan.js';
 import { scratch, writeFiles } from '../support/directory.js';
-import { movableClock } from '../support/embedded.js';
 import { makeCa } from '../support/openssl.js';
-import { run } from '../support/process.js';
 
 let ca;
 beforeAll(async () => {
@@ -21,11 +20,10 @@ beforeAll(async () => {
 async function serving(settings) {
   const directory = scratch();
   const [sds, api] = [join(directory, 'sds'), join(directory, 'run', 'api')];
-  const clock = movableClock();
   const sockets = { sds: { socket: sds }, workloadApi: { socket: api }, http: { listen: '127.0.0.1:0' } };
-  const agent = await startTestAgent({ ...sockets, ...settings }, clock);
+  const agent = await startTestAgent({ ...sockets, ...settings });
   const debug = async (scope: string) => (await agent.get(`/debug/sds/${scope}`)).json();
-  return { agent, sds, api, debug, renew: () => clock.advance(14 * HOUR) };
+  return { agent, sds, api, debug };
 }
 
 async function svidFiles() {
@@ -40,8 +38,9 @@ async function svidFiles() {
 describe('SDS', () => {
   test('a secret is sent when there is one and at each renewal, but not for an acknowledgement or a rejection', async () => {
     const settings = await ca.enrolling();
-    const { agent, sds, renew } = await serving(settings);
+    const { agent, sds } = await serving(settings);
     const [own, trust] = [openSds(sds, ['default']), openSds(sds, ['ROOTCA'])];
+    await agent.svid();
     const first = await own.secrets(0);
     const { key, chain, roots } = readIdentity(settings.out);
     expect(first).toEqual({ default: { key, chain } });
@@ -51,7 +50,7 @@ describe('SDS', () => {
     own.send({ versionInfo, responseNonce: nonce });
     own.send({ responseNonce: nonce, errorDetail: { message: 'no good' } });
     expect(await agent.logged(/rejected a secret/)).toMatchObject({ proxy: 'test-proxy', cause: 'no good' });
-    renew();
+    await agent.whenDue();
     expect((await own.secrets(1)).default.chain).toBe(readIdentity(settings.out).chain);
     expect(own.messages[1].versionInfo).not.toBe(versionInfo);
     expect(own.messages[1].nonce).not.toBe(nonce);
@@ -99,7 +98,7 @@ describe('SDS', () => {
 
 describe('the Workload API', () => {
   test('both streams send the whole state at once, and again at a renewal', async () => {
-    const { agent, api, renew } = await serving(await ca.enrolling());
+    const { agent, api } = await serving(await ca.enrolling());
     const first = await agent.svid();
     const [svids, bundles] = [openWorkloadApi(api), openWorkloadApi(api, 'fetchX509Bundles')];
     const x509SvidKey = first.key.export({ type: 'pkcs8', format: 'der' });
@@ -108,7 +107,7 @@ describe('the Workload API', () => {
       federatedBundles: {},
     });
     expect(await bundles.message(0)).toEqual({ bundles: { 'spiffe://cluster.local': first.roots[0].der } });
-    renew();
+    await agent.whenDue();
     expect((await svids.message(1)).svids[0].x509Svid).toEqual((await agent.svid(first)).chain[0].der);
   });
 
@@ -137,6 +136,7 @@ describe('mounted files', () => {
     await agent.logged(/needs a key, a chain and roots/);
     expect((await agent.get('/readyz')).status).toBe(200);
     writeFiles(mounted, second);
+    await agent.after(0);
     expect((await stream.secrets(1)).default).toEqual({ key: second['key.pem'], chain: second['cert-chain.pem'] });
   });
 
@@ -173,8 +173,10 @@ describe('a socket', () => {
 
   test('that a killed process left behind is replaced', async () => {
     const socket = join(scratch(), 'sds');
-    const script = "net.createServer().listen(process.argv[1], () => process.kill(process.pid, 'SIGKILL'))";
-    await run(process.execPath, ['-e', script, socket]);
+    // Closing removes only the name that was bound.
+    const listener = createServer().listen(`${socket}.bound`);
+    renameSync(`${socket}.bound`, socket);
+    await once(listener.close(), 'close');
     expect(statSync(socket).isSocket()).toBe(true);
     await serving({ mounted: scratch(await svidFiles()), sds: { socket } });
     expect(await openSds(socket, ['ROOTCA']).secrets(0)).toHaveProperty('ROOTCA');

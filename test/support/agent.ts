@@ -14,6 +14,7 @@ import { SpiffeWorkloadAPIClient } from '../../src/generated/spiffe/workload.js'
 import { BIN, jsonLines, WEB } from './castellan.js';
 import { scratch } from './directory.js';
 import { movableClock, openTestCore, startEmbedded } from './embedded.js';
+import { opensslVerify } from './openssl.js';
 import { freePort, launch, waitFor } from './process.js';
 import { testScheduler } from './scheduler.js';
 
@@ -133,4 +134,21 @@ export function openWorkloadApi(
 ) {
   const client = new SpiffeWorkloadAPIClient(`unix:${socket}`, credentials.createInsecure(), options);
   return collect(client, client[method]({}, Metadata.fromHttp2Headers(headers)));
+}
+
+/** Enrols an agent and has it renew twice. */
+export async function enrolAndRenew(ca, root: string) {
+  const settings = await ca.enrolling();
+  const agent = await startTestAgent(settings);
+  let held = await agent.svid();
+  for (let renewals = 0; renewals < 2; renewals++) {
+    await agent.whenDue();
+    held = await agent.svid(held);
+  }
+  expect(held.id).toBe(WEB);
+  expect(opensslVerify(readIdentity(settings.out).chain, root)).toBe('OK');
+  await expect
+    .poll(() => ca.server.audit().map(({ verifier }) => verifier))
+    .toEqual(['join-token', 'client-certificate', 'client-certificate']);
+  return { agent, held };
 }

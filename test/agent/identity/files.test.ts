@@ -10,7 +10,10 @@ import { scratch } from '../../support/directory.js';
 // Each call that changes the disk is counted, and from a chosen one on they all fail, as if the process had died.
 const disk = vi.hoisted(() => ({ callsLeft: Infinity }));
 vi.mock('node:fs/promises', async (original) => {
-  const real = await original();
+  const module = await original();
+  // A process's death loses nothing that was not synced, so waiting for the disk would check nothing.
+  const open = async (...args) => Object.assign(await module.open(...args), { sync: async () => {} });
+  const real = { ...module, open };
   const mortal = ['open', 'rename', 'rm', 'symlink', 'mkdir', 'chmod'].map((name) => [
     name,
     (...args) => (disk.callsLeft-- > 0 ? real[name](...args) : Promise.reject(new Error('died'))),

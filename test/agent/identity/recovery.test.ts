@@ -26,7 +26,7 @@ describe('after an emergency rotation, an agent does not wait for its next renew
     await before.stop();
     await emergency(ca);
     const agent = await startTestAgent({ ...settings, token: await ca.token() });
-    await expect.poll(() => writeCertificates(agent.identity.get().roots)).toBe(ca.server.roots());
+    expect(writeCertificates((await agent.after(0)).roots)).toBe(ca.server.roots());
   });
 
   test('when its CA file gets the new root', async () => {
@@ -36,7 +36,7 @@ describe('after an emergency rotation, an agent does not wait for its next renew
     await agent.svid();
     await emergency(ca);
     writeFileSync(caFile, ca.server.roots());
-    await expect.poll(() => writeCertificates(agent.identity.get().roots)).toBe(ca.server.roots());
+    expect(writeCertificates((await agent.after(0)).roots)).toBe(ca.server.roots());
   });
 });
 

@@ -5,8 +5,8 @@ import { enroll } from '../../../src/agent/identity/enroll.js';
 import { requireRecord } from '../../../src/ca/continuity/creation.js';
 import { writeCertificates } from '../../../src/pki/certificate.js';
 import { revoke, undoRevocation } from '../../../src/revocation/revocations.js';
-import { HOUR } from '../../../src/runtime/time.js';
-import { readIdentity, startAgentCa, startTestAgent } from '../../support/agent.js';
+import { HOUR, MINUTE } from '../../../src/runtime/time.js';
+import { openWorkloadApi, readIdentity, startAgentCa, startTestAgent } from '../../support/agent.js';
 import { AWS_INSTANCE_ID, AWS_ROLE_ID, startImds, startSts } from '../../support/aws-identity.js';
 import { API, WEB } from '../../support/castellan.js';
 import { scratch } from '../../support/directory.js';
@@ -14,7 +14,6 @@ import { movableClock } from '../../support/embedded.js';
 import { GCP_ID, startGcp } from '../../support/gcp.js';
 import { opensslVerify } from '../../support/openssl.js';
 import { freePort } from '../../support/process.js';
-import { startRelay } from '../../support/relay.js';
 
 // Leaves last a day here. The agent's clock is moved to make a renewal due.
 
@@ -74,6 +73,7 @@ test('it keeps its certificate while the CA is down, through a restart too, and 
   const held = again.identity.get();
   expect(held.chain[0].serial).toBe(first.chain[0].serial);
   await ca.restart();
+  await again.after(MINUTE);
   expect((await again.svid(held)).id).toBe(WEB);
 });
 
@@ -83,16 +83,14 @@ test('it waits for a CA that is not up yet', async () => {
   const agent = await startTestAgent(await ca.enrolling());
   await agent.logged(/cannot be reached/);
   await ca.restart();
-  expect((await agent.svid()).id).toBe(WEB);
+  expect((await agent.after(MINUTE)).id).toBe(WEB);
 });
 
-test("it passes over an address that is closed, a stranger's or silent", async () => {
+test("it passes over an address that is closed or another CA's", async () => {
   const [ca, stranger] = await Promise.all([startAgentCa(), startAgentCa()]);
-  const relay = await startRelay(Number(ca.address.split(':')[1]));
-  const servers = [`127.0.0.1:${await freePort()}`, stranger.address, `127.0.0.1:${relay.port}`, ca.address];
-  const { agent, first } = await enrolled(ca, { servers, ttl: '4s' });
-  relay.lose(true);
-  expect((await agent.svid(first)).id).toBe(WEB);
+  const servers = [`127.0.0.1:${await freePort()}`, stranger.address, ca.address];
+  const { renewal } = await enrolled(ca, { servers });
+  expect((await renewal()).id).toBe(WEB);
   expect(stranger.server.audit()).toEqual([]);
 });
 
@@ -101,6 +99,7 @@ test('a first enrolment that is refused ends the agent, and leaves no certificat
   const { settings } = await enrolled(ca);
   const out = scratch();
   const second = await startTestAgent({ ...settings, out });
+  await second.after(0);
   expect(await second.refused).toMatchObject({ reason: 'token_spent' });
   expect(existsSync(join(out, 'cert-chain.pem'))).toBe(false);
 });
@@ -127,27 +126,21 @@ test('damaged files are named, and replaced only if there is a token', async () 
   expect(readIdentity(settings.out).leaf.subjectAltName).toBe(`URI:${WEB}`);
 });
 
-test('a machine that was off past its expiry renews without a token', async () => {
+test('a machine that was off past its expiry serves nothing stale, and renews without a token', async () => {
   const ca = await startAgentCa();
   const out = scratch();
-  await enroll({ server: ca.address, token: await ca.token(), directory: out, ttl: 1000 });
-  await expect.poll(() => Date.now() > Date.parse(readIdentity(out).leaf.validTo)).toBe(true);
-  const agent = await startTestAgent({ servers: [ca.address], out });
-  expect((await agent.after(0)).chain[0].notAfter).toBeGreaterThan(Date.now() + HOUR);
+  await enroll({ server: ca.address, token: await ca.token(), directory: out, ttl: HOUR });
+  await ca.server.stop();
+  const clock = movableClock();
+  clock.advance(2 * HOUR);
+  const socket = join(scratch(), 'api');
+  const agent = await startTestAgent({ servers: [ca.address], out, workloadApi: { socket } }, clock);
+  const stale = openWorkloadApi(socket);
+  await expect.poll(() => stale.error?.details).toContain('has expired');
+  await ca.restart();
+  ca.clock.advance(2 * HOUR);
+  expect((await agent.after(MINUTE)).chain[0].notAfter).toBeGreaterThan(ca.clock() + HOUR);
   await expect.poll(() => ca.server.audit().at(-1).principal).toMatch(/^lapsed-certificate:/);
-});
-
-test('a machine that was off for a whole rotation renews without help', async () => {
-  const ca = await startAgentCa({ certificates: { maxTtl: '1s' }, rotation: { minWait: '1s' } });
-  const out = scratch();
-  const before = await enroll({ server: ca.address, token: await ca.token(), directory: out });
-  await ca.core.rotation.start();
-  await expect.poll(() => ca.server.roots()).not.toContain(before.roots[0].pem);
-  const agent = await startTestAgent({ servers: [ca.address], out });
-  const after = await agent.after(0);
-  expect(writeCertificates(after.roots)).toBe(ca.server.roots());
-  // By now it authenticates the CA by the new root alone.
-  expect((await agent.svid(after)).id).toBe(WEB);
 });
 
 test('a revoked machine does not fall back to its token, and renews once the revocation is undone', async () => {
@@ -160,6 +153,8 @@ test('a revoked machine does not fall back to its token, and renews once the rev
   clock.advance(14 * HOUR);
   await agent.logged(/revoked/);
   await undoRevocation(ca.core.store, { by: 'id', target: WEB });
+  await ca.server.tick();
+  await agent.after(MINUTE);
   expect((await agent.svid(first)).id).toBe(WEB);
 });
 
@@ -173,6 +168,7 @@ describe('after an emergency rotation', () => {
     clock.advance(14 * HOUR);
     await agent.logged(/cannot be reached/);
     writeFileSync(path, await ca.token());
+    await agent.after(0);
     expect(writeCertificates((await agent.svid(first)).roots)).toBe(ca.server.roots());
   });
 

@@ -1,9 +1,9 @@
 import { expect, onTestFinished, test, vi } from 'vitest';
 import { backoff, timeToRenewal, timeToRenewalOnResume } from '../../../src/agent/identity/timing.js';
-import { repeat } from '../../../src/runtime/repeat.js';
 import { schedule } from '../../../src/runtime/schedule.js';
 import { DAY, HOUR, MINUTE, SECOND } from '../../../src/runtime/time.js';
 import { movableClock } from '../../support/embedded.js';
+import { testScheduler } from '../../support/scheduler.js';
 
 const day = { notBefore: 0, notAfter: DAY };
 
@@ -43,14 +43,15 @@ test('the pause after a failure doubles, up to a minute or a tenth of the lifeti
 });
 
 test('a wait longer than any timer ends when the clock says so, or when the clock is set back', async () => {
-  const clock = vi.fn(movableClock());
-  const moved = clock.getMockImplementation();
+  const [clock, repeat] = [movableClock(), testScheduler({ timers: false })];
   const task = vi.fn(async () => 100 * DAY);
   onTestFinished(schedule({ clock, repeat }, 100 * DAY, task));
-  await expect.poll(() => clock.mock.calls.length).toBeGreaterThan(2);
+  await repeat.tick();
   expect(task).not.toHaveBeenCalled();
-  moved.advance(100 * DAY);
-  await expect.poll(() => task.mock.calls.length).toBe(1);
-  moved.advance(-HOUR);
-  await expect.poll(() => task.mock.calls.length).toBe(2);
+  clock.advance(100 * DAY);
+  await repeat.tick();
+  expect(task).toHaveBeenCalledTimes(1);
+  clock.advance(-HOUR);
+  await repeat.tick();
+  expect(task).toHaveBeenCalledTimes(2);
 });
