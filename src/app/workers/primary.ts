@@ -39,14 +39,14 @@ export function serveWithWorkers(
     const merged = mergedMetrics();
     let poolTotals: Totals = { issued: 0, refused: 0 };
 
-    let launched = 0;
+    /** Not those launched: one that ended while it was loading has not touched the store. */
+    let loaded = 0;
 
     function launch(port: number): WorkerProcess {
-      const joining = launched++ > 0;
       const before = poolTotals;
       let counted: Totals = { issued: 0, refused: 0 };
       const worker = launchWorker({
-        settings: () => ({ ...source, port, joining }),
+        settings: () => ({ ...source, port, joining: loaded++ > 0 }),
         audit: audit.write,
         totals(own) {
           [poolTotals, counted] = [plus(poolTotals, plus(own, counted, -1)), own];
