@@ -113,7 +113,7 @@ export function enrolmentOf(settings: EnrolmentSettings, directory: IdentityDire
       return request({ ...connection, server, roots: roots + pinned }, key, bearer);
     });
     if (held && trustDomainOf(svid.id) !== trustDomainOf(held.id)) {
-      const message = `it is for ${svid.id}, but this machine is in trust domain ${trustDomainOf(held.id)}; check the CA's address and the token or, to move the machine, stop the agent and run castellan enroll on ${directory.directory} with that token`;
+      const message = `the credential is for ${svid.id}, but this machine is in trust domain ${trustDomainOf(held.id)}; check the CA's address and the token or, to move the machine, stop the agent and run castellan enroll on ${directory.directory} with that token`;
       foreign = { bearer, error: new Error(message) };
       throw foreign.error;
     }

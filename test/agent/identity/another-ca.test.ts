@@ -21,7 +21,9 @@ test("a token of another trust domain changes nothing, and is still good for the
   const other = await startAgentCa({ trustDomain: 'other.example', verifiers: [{ type: 'join-token' }] });
   const [before, token] = [readIdentity(out).chain, await other.token(FOREIGN)];
   const agent = await startTestAgent({ servers: [other.address], token, out });
-  await agent.logged(/it is for spiffe:\/\/other.example\/vm\/web, but this machine is in trust domain cluster.local/);
+  await agent.logged(
+    /credential is for spiffe:\/\/other.example\/vm\/web, but this machine is in trust domain cluster.local/,
+  );
   expect((await agent.after(MINUTE)).id).toBe(WEB);
   expect(readIdentity(out).chain).toBe(before);
   expect(events(agent)).not.toContain('renewed');
