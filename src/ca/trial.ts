@@ -34,12 +34,13 @@ export interface TrialContext {
 
 const DATE_FAULTS = ['CERT_HAS_EXPIRED', 'CERT_NOT_YET_VALID'];
 
+const NO_ISSUER =
+  'no issuer is found in the trust bundle; if an authority key identifier names the serial number of a CA certificate that has since been renewed, have it issued again with the key identifier alone';
+
 /** What lies behind OpenSSL's codes, for the faults that path building does not find first. */
 const CAUSES: Record<string, string> = {
-  INVALID_PURPOSE:
-    'a CA in the chain is not for TLS; have it issued again with no extended key usage or Netscape certificate type, or with serverAuth and clientAuth',
-  UNABLE_TO_GET_ISSUER_CERT_LOCALLY:
-    "no issuer is found in the trust bundle; check that each authority key identifier matches its issuer's key identifier and serial number",
+  UNABLE_TO_VERIFY_LEAF_SIGNATURE: NO_ISSUER,
+  UNABLE_TO_GET_ISSUER_CERT_LOCALLY: NO_ISSUER,
   CERT_SIGNATURE_FAILURE:
     'two CAs have one name and cannot be told apart; give each its own name, or a subject key identifier',
 };

@@ -1,7 +1,8 @@
 import { createHash, type KeyObject, X509Certificate } from 'node:crypto';
-import { DerReader, INTEGER, OID, SEQUENCE, tagged } from './der.js';
+import { DerReader, OID } from './der.js';
 import { PkiError } from './error.js';
 import { type Extensions, readExtensions } from './extensions.js';
+import { readFields } from './fields.js';
 import { readPem, writePem } from './pem.js';
 import { MAX_SERIAL_OCTETS, parseSerial } from './serial.js';
 
@@ -14,6 +15,7 @@ export interface Certificate extends Extensions {
   readonly fingerprint: string;
   /** Names a CA by its subject and key, which is what peers match on. It survives renewal with the same key. */
   readonly caId: string;
+  readonly version: number;
   readonly serial: string;
   /** The subject, for people to read. */
   readonly name: string;
@@ -34,20 +36,18 @@ export function parseCertificate(der: Buffer): Certificate {
   // OpenSSL vets the structure and checks signatures. The fields that Node does not expose are sliced out here.
   const pem = writePem('CERTIFICATE', der);
   const { x509, publicKey } = decode(pem);
-  const fields = DerReader.sequence(der).enter(SEQUENCE);
-  fields.optional(tagged(0)); // version
-  if (fields.next(INTEGER).content.length > MAX_SERIAL_OCTETS) throw new PkiError('a serial number is too long');
-  const signatureOid = fields.enter(SEQUENCE).next(OID).content.toString('hex');
-  const issuer = fields.next(SEQUENCE).bytes;
-  fields.next(SEQUENCE); // validity
-  const subject = fields.next(SEQUENCE).bytes;
-  const spki = fields.next(SEQUENCE).bytes;
-  const extensions = fields.rest().find(({ tag }) => tag === tagged(3));
+  const { version, serial, algorithm, issuer, subject, spki, extensions } = readFields(der);
+  if (serial.length > MAX_SERIAL_OCTETS) throw new PkiError('a serial number is too long');
+  const signatureOid = DerReader.sequence(algorithm).next(OID).content.toString('hex');
+  // Version 1 has no basic constraints, and peers take such a certificate for a CA only as a self-signed root.
+  const isOldRoot = version === 1 && !extensions && subject.equals(issuer) && x509.verify(publicKey);
 
   const [notBefore, notAfter] = [Date.parse(x509.validFrom), Date.parse(x509.validTo)];
   if (Number.isNaN(notBefore + notAfter)) throw new PkiError("a certificate's validity cannot be read");
   return {
-    ...readExtensions(extensions?.content),
+    ...readExtensions(extensions),
+    ...(isOldRoot && { isCa: true }),
+    version,
     der,
     pem,
     fingerprint: createHash('sha256').update(der).digest('hex'),
@@ -68,11 +68,16 @@ export function parseCertificate(der: Buffer): Certificate {
 
 /** It takes PEM because Node, given DER, first searches it for PEM, and would decode a certificate quoted inside. */
 function decode(pem: string): { x509: X509Certificate; publicKey: KeyObject } {
+  let x509: X509Certificate | undefined;
   try {
-    const x509 = new X509Certificate(pem);
+    x509 = new X509Certificate(pem);
     return { x509, publicKey: x509.publicKey };
   } catch {
-    throw new PkiError('a CERTIFICATE block does not hold a valid X.509 certificate');
+    if (x509)
+      throw new PkiError(`the key of "${oneLine(x509.subject)}" is damaged, or of a type that Node cannot read`);
+    throw new PkiError(
+      'a CERTIFICATE block does not hold a valid X.509 certificate; if Windows exported a chain, convert it with `openssl pkcs7 -print_certs`',
+    );
   }
 }
 
@@ -83,6 +88,7 @@ function oneLine(name: string | undefined): string {
 /** Other wrappings of certificates, and the command that unwraps each. To pass over one could drop a root. */
 const WRAPPINGS: Record<string, string> = {
   PKCS7: 'openssl pkcs7 -print_certs',
+  CMS: 'openssl cms -cmsout -inform pem -outform der | openssl pkcs7 -inform der -print_certs',
   'TRUSTED CERTIFICATE': 'openssl x509',
 };
 

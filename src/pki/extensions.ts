@@ -1,6 +1,7 @@
 import { BIT_STRING, BOOLEAN, DerReader, type Element, INTEGER, OCTET_STRING, OID, SEQUENCE, tagged } from './der.js';
 import { PkiError } from './error.js';
-import { DNS_NAME, IP_ADDRESS, ipFromBytes, URI } from './names.js';
+import { EXTENSION, extensionName, MAY_BE_CRITICAL } from './extension-ids.js';
+import { DNS_NAME, EMAIL, IP_ADDRESS, ipFromBytes, URI } from './names.js';
 
 // Bits of key usage's first octet, and extended key usages as the content of their OIDs (RFC 5280, 4.2.1.3 and 4.2.1.12).
 export const DIGITAL_SIGNATURE = 0x80;
@@ -26,50 +27,53 @@ export interface Extensions {
   /** Name constraints, each a GeneralName. */
   readonly permitted: readonly Element[];
   readonly excluded: readonly Element[];
-  /** Whether there is a critical extension that a mesh peer would not understand either. */
-  readonly hasUnknownCritical: boolean;
+  /** Every extension, by the content of its OID in hex. */
+  readonly extensions: ReadonlyMap<string, { readonly critical: boolean; readonly value: Buffer }>;
 }
 
-const READERS: Record<string, (value: Buffer, critical: boolean) => Partial<Extensions>> = {
-  '551d0e': (value) => ({ keyId: new DerReader(value).next(OCTET_STRING).content }),
-  '551d0f': (value) => ({ keyUsage: new DerReader(value).next(BIT_STRING).content[1] ?? 0 }),
-  '551d11': alternativeNames,
-  '551d13': basicConstraints,
-  '551d1e': nameConstraints,
-  '551d20': () => ({}), // certificate policies: any will do
-  '551d23': (value) => ({ authorityKeyId: DerReader.sequence(value).optional(0x80)?.content }),
-  '551d25': (value) => ({ extendedKeyUsage: elements(value).map(({ content }) => content.toString('hex')) }),
-};
-
-const NONE: Extensions = {
-  isCa: false,
-  uris: [],
-  hosts: [],
-  hasOtherNames: false,
-  permitted: [],
-  excluded: [],
-  hasUnknownCritical: false,
+const READERS: Record<string, (value: Buffer) => Partial<Extensions>> = {
+  [EXTENSION.subjectKeyIdentifier]: (value) => ({ keyId: new DerReader(value).next(OCTET_STRING).content }),
+  [EXTENSION.keyUsage]: (value) => ({ keyUsage: new DerReader(value).next(BIT_STRING).content[1] ?? 0 }),
+  [EXTENSION.subjectAltName]: alternativeNames,
+  [EXTENSION.basicConstraints]: basicConstraints,
+  [EXTENSION.nameConstraints]: nameConstraints,
+  [EXTENSION.authorityKeyIdentifier]: (value) => ({
+    authorityKeyId: DerReader.sequence(value).optional(0x80)?.content,
+  }),
+  [EXTENSION.extendedKeyUsage]: (value) => ({
+    extendedKeyUsage: elements(value).map(({ content }) => content.toString('hex')),
+  }),
 };
 
 /** Reads a DER `Extensions` sequence. */
 export function readExtensions(der: Buffer | undefined): Extensions {
-  const result = { ...NONE };
-  const seen = new Set<string>();
+  const extensions = new Map<string, { critical: boolean; value: Buffer }>();
+  const result = { isCa: false, uris: [], hosts: [], hasOtherNames: false, permitted: [], excluded: [], extensions };
   for (const { bytes } of der ? elements(der) : []) {
     const extension = DerReader.sequence(bytes);
     const oid = extension.next(OID).content.toString('hex');
     const critical = isTrue(extension.optional(BOOLEAN));
     const value = extension.next(OCTET_STRING).content;
-    if (seen.has(oid)) throw new PkiError('an extension appears twice');
-    seen.add(oid);
-    Object.assign(result, READERS[oid]?.(value, critical) ?? unknown(critical));
+    if (extensions.has(oid)) throw new PkiError('an extension appears twice');
+    extensions.set(oid, { critical, value });
+    Object.assign(result, READERS[oid]?.(value));
   }
   return result;
 }
 
+/** Names a critical extension that Go or OpenSSL would not understand, if there is one. */
+export function unknownCritical({ extensions, permitted, excluded }: Extensions): string | undefined {
+  const [oid] = [...extensions].find(([id, { critical }]) => critical && !MAY_BE_CRITICAL.includes(id)) ?? [];
+  if (oid) return extensionName(oid);
+  // E-mail constraints cannot concern us, as we issue no such names.
+  const understood = [...permitted, ...excluded].every((name) => isKnownName(name) || name.tag === EMAIL);
+  return extensions.get(EXTENSION.nameConstraints)?.critical && !understood
+    ? 'nameConstraints, on a directoryName or another unusual form of name'
+    : undefined;
+}
+
 const elements = (sequence: Buffer): Element[] => DerReader.sequence(sequence).rest();
 const isTrue = (flag: Element | undefined): boolean => Boolean(flag?.content[0]);
-const unknown = (critical: boolean): Partial<Extensions> => (critical ? { hasUnknownCritical: true } : {});
 const isKnownName = ({ tag }: Element): boolean => tag === URI || tag === DNS_NAME || tag === IP_ADDRESS;
 
 function basicConstraints(value: Buffer): Partial<Extensions> {
@@ -90,14 +94,11 @@ function alternativeNames(value: Buffer): Partial<Extensions> {
   };
 }
 
-function nameConstraints(value: Buffer, critical: boolean): Partial<Extensions> {
+function nameConstraints(value: Buffer): Partial<Extensions> {
   const fields = DerReader.sequence(value);
   const [permitted = [], excluded = []] = [0, 1].map((n) => {
     const subtrees = new DerReader(fields.optional(tagged(n))?.content ?? Buffer.alloc(0)).rest();
     return subtrees.map(({ bytes }) => new DerReader(bytes).enter(SEQUENCE).any());
   });
-  // E-mail constraints cannot concern us, as we issue no such names. Go refuses a critical constraint of any other form.
-  const EMAIL = 0x81;
-  const understood = [...permitted, ...excluded].every((name) => isKnownName(name) || name.tag === EMAIL);
-  return { permitted, excluded, ...unknown(critical && !understood) };
+  return { permitted, excluded };
 }

@@ -2,7 +2,9 @@ import { isIP, isIPv4 } from 'node:net';
 import { PkiError } from './error.js';
 
 // GeneralName tags (RFC 5280, 4.2.1.6).
+export const EMAIL = 0x81;
 export const DNS_NAME = 0x82;
+export const DIRECTORY_NAME = 0xa4;
 export const URI = 0x86;
 export const IP_ADDRESS = 0x87;
 

@@ -7,6 +7,19 @@ export interface PemBlock {
 
 const BOUNDARY = /-----(BEGIN|END) ([A-Z0-9 ]{1,40})-----/g;
 
+/** What looks like text between blocks, but is a certificate or a key in another form. To pass over one could drop a root. */
+const STRAYS: readonly (readonly [RegExp, string])[] = [
+  // biome-ignore lint/suspicious/noControlCharactersInRegex: these are what binary data is known by
+  [/-\x00+-\x00+-/, 'UTF-16, as Windows PowerShell writes with > and >>; save it as PEM, in plain text (UTF-8)'],
+  // biome-ignore lint/suspicious/noControlCharactersInRegex: the OID of a name's attribute
+  [/\x06\x03U\x04/, 'binary DER; save it as PEM, with `openssl x509 -inform der`'],
+  [/LS0tLS1CRUdJT/, 'PEM that is itself in base64, as in a Secret; decode it with `base64 -d`'],
+  [
+    /MI[IH][A-Za-z0-9+/]{57}/,
+    'base64 whose BEGIN and END lines are missing or damaged; each is in capitals, between five hyphens',
+  ],
+];
+
 /**
  * The blocks of `text` that have one of `labels`. Text between blocks is ignored, as RFC 7468 asks. A block that is
  * cut short is an error whatever its label, since that is what a half-written file looks like.
@@ -16,6 +29,7 @@ export function readPem(text: string, labels: readonly string[]): PemBlock[] {
   let open: { label: string; start: number } | undefined;
   let end = 0;
   for (const { 0: boundary, 1: kind, 2: label = '', index } of text.matchAll(BOUNDARY)) {
+    if (!open && kind === 'BEGIN') refuseStrays(text.slice(end, index));
     end = index + boundary.length;
     if (kind === 'BEGIN' && !open) {
       open = { label, start: end };
@@ -27,8 +41,14 @@ export function readPem(text: string, labels: readonly string[]): PemBlock[] {
     }
   }
   if (open) throw cutShort(open.label);
+  refuseStrays(text.slice(end));
   if (text.includes('-----B', end)) throw cutShort('PEM');
   return blocks;
+}
+
+function refuseStrays(text: string): void {
+  const [, what] = STRAYS.find(([pattern]) => pattern.test(text)) ?? [];
+  if (what) throw new PkiError(`it holds ${what}`);
 }
 
 function cutShort(label: string): PkiError {

@@ -89,6 +89,9 @@ export function readPrivateKey(text: string, passphrase?: string): KeyObject {
   if (!begin) throw new PkiError('it holds no PEM private key; save the key as PEM, in plain text');
   if (others.length > 0) throw new PkiError(`it holds ${others.length + 1} private keys; keep only the one in use`);
   const [line, label] = begin;
+  if (label === 'OPENSSH PRIVATE KEY') {
+    throw new PkiError("the key is in OpenSSH's format; convert a copy with `ssh-keygen -p -m PKCS8 -f`");
+  }
   const [block = ''] = text.slice(begin.index + line.length).split('-----END');
   const [headers = '', cipher] = /Proc-Type: 4,ENCRYPTED\s+DEK-Info: (\S+)/.exec(block) ?? [];
   const encrypted = cipher !== undefined || label === 'ENCRYPTED PRIVATE KEY';
@@ -103,7 +106,12 @@ export function readPrivateKey(text: string, passphrase?: string): KeyObject {
   if (cipher) lines.unshift('Proc-Type: 4,ENCRYPTED', `DEK-Info: ${cipher}`, '');
   try {
     return createPrivateKey({ key: [line, ...lines, `-----END ${label}-----`].join('\n'), passphrase });
-  } catch {
+  } catch (error) {
+    if (encrypted && (error as NodeJS.ErrnoException).code === 'ERR_OSSL_EVP_UNSUPPORTED') {
+      throw new PkiError(
+        'the key is encrypted with a cipher that is too old, such as DES, RC2 or RC4; encrypt it again with `openssl pkey -provider legacy -provider default -aes256`',
+      );
+    }
     throw new PkiError(encrypted ? 'the passphrase does not open the key' : 'the private key is damaged or cut short');
   }
 }

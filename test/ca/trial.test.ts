@@ -8,10 +8,14 @@ import { CA_EXTENSIONS, makeCa, type TestCa } from '../support/openssl.js';
 import { bundleOf } from '../support/pki.js';
 
 const id = parseSpiffeId('spiffe://cluster.local/trial');
-const root = makeCa();
+const root = makeCa({ name: 'Root' });
 const mesh = makeCa({ days: 300 }, root);
 const stranger = makeCa();
-const anyUsage = makeCa({ extensions: [...CA_EXTENSIONS, 'extendedKeyUsage=anyExtendedKeyUsage'] }, root);
+// Its authority key identifier names the serial number that the root had before it was renewed.
+const outdated = {
+  ...makeCa({ extensions: [...CA_EXTENSIONS, 'authorityKeyIdentifier=keyid,issuer:always'] }, root),
+  root: makeCa({ name: 'Root', key: root.key }).cert,
+};
 
 function trial(ca: TestCa, ahead: number, { roots = ca.root, anchors = ca.root } = {}) {
   const trust = { roots: readCertificates(roots), anchors: readCertificates(anchors) };
@@ -40,7 +44,7 @@ describe.each([0, 30 * DAY])('with our clock %d ms ahead of the one that OpenSSL
   });
 
   test('a fault that only the handshake finds is given with its remedy', async () => {
-    await expect(trial(anyUsage, ahead)).rejects.toThrow(/certificate purpose.*serverAuth and clientAuth/);
+    await expect(trial(outdated, ahead)).rejects.toThrow(/OpenSSL: unable to get.*with the key identifier alone/);
   });
 });
 

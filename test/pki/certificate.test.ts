@@ -34,7 +34,7 @@ test('a certificate reads as OpenSSL wrote it', () => {
     uris: ['spiffe://cluster.local'],
     hosts: ['ca.example', '10.0.0.1', '2001:db8::1'],
     hasOtherNames: true,
-    hasUnknownCritical: false,
+    version: 3,
   });
 });
 

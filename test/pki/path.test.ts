@@ -1,6 +1,7 @@
 import { expect, test } from 'vitest';
 import { readCertificates } from '../../src/pki/certificate.js';
 import { buildPath, levelsLeft } from '../../src/pki/path.js';
+import { caNamed, certify, nameOf, text, usualSignature } from '../support/chains.js';
 import { CA_EXTENSIONS, makeCa, opensslVerify } from '../support/openssl.js';
 import { certificateOf } from '../support/pki.js';
 
@@ -60,9 +61,33 @@ test.each([
 });
 
 test('CAs that certify each other in a ring end the search', () => {
-  const ring = makeCa({ name: 'Ring' });
-  const chain = Array.from({ length: 6 }, () => makeCa({ name: 'Ring', key: ring.key }).cert).join('');
-  expect(() => pathOf({ cert: leafOf(ring).cert, chain, root: root.cert })).toThrow('too many candidate issuers');
+  const ring = ['A', 'B', 'C', 'D', 'E'].map((name) => caNamed(name));
+  const chain = ring.flatMap((ca) => ring.map((issuer) => certify(ca, issuer))).join('');
+  const cert = certify(caNamed('Leaf'), ring[0]);
+  expect(() => pathOf({ cert, chain, root: root.cert })).toThrow('too many candidate issuers');
+});
+
+test('a path through a cross-certificate leaves out the self-signed certificate of that CA', () => {
+  const [signer, recent, old] = ['Signer', 'New', 'Old'].map((name) => caNamed(name));
+  const [cert, cross, anchor] = [certify(signer, recent), certify(recent, old), certify(old)];
+  const path = pathOf({ cert, chain: certify(recent) + cross, root: anchor });
+  expect(path.map(({ pem }) => pem)).toEqual([cert, cross, anchor]);
+});
+
+test.each([
+  ['in another string type', { subject: nameOf(text(19, 'Root')) }, 'names its issuer in another encoding'],
+  ['under another name', { subject: nameOf(text(12, 'ROOT')) }, 'key of "CN=ROOT" but names its issuer as "CN=Root"'],
+])('a root that was issued again %s is named as the cause', (_case, change, message) => {
+  const old = caNamed('Root');
+  const cert = certify(caNamed('Signer'), old);
+  expect(() => pathOf({ cert, chain: cert, root: certify({ ...old, ...change }) })).toThrow(message);
+});
+
+test('a signature that does not verify is not taken for a missing root', () => {
+  const issuer = caNamed('Root');
+  const signature = { ...usualSignature(issuer.key), hash: 'sha384' };
+  const cert = certify({ ...caNamed('Signer'), signature }, issuer);
+  expect(() => pathOf({ cert, chain: cert, root: certify(issuer) })).toThrow('the signature on "CN=Signer" is damaged');
 });
 
 test('the room beneath a CA is the least that any CA above it leaves', () => {

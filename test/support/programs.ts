@@ -61,3 +61,11 @@ export async function fromMaven(artifacts: string[]) {
   });
   return join(prefix, 'lib', '*');
 }
+
+/** The path of `program`, built from our own crate in test/NAME. */
+export async function fromCargo(name: string, program: string) {
+  const target = join(HOME, `cargo-${name}`);
+  const cwd = fileURLToPath(new URL(`../${name}`, import.meta.url));
+  await mustRun('cargo', ['build', '--quiet', '--locked', '--target-dir', target], { cwd });
+  return join(target, 'debug', program);
+}

@@ -1,7 +1,10 @@
 import { describe, expect, test } from 'vitest';
 import { readCaFiles } from '../../../src/ca/sources/ca-files.js';
+import { hex } from '../../../src/pki/der.js';
+import { writePrivateKey } from '../../../src/pki/signer.js';
 import { explain } from '../../../src/runtime/errors.js';
 import { DAY } from '../../../src/runtime/time.js';
+import { caNamed, certify, integer } from '../../support/chains.js';
 import { scratch } from '../../support/directory.js';
 import { CA_EXTENSIONS, cacerts, makeCa, openssl, opensslKey } from '../../support/openssl.js';
 import { certificateOf, derOf } from '../../support/pki.js';
@@ -111,6 +114,15 @@ describe('keys', () => {
     expect(complaint(given, { passphrase: 'wrong' })).toMatch(/the passphrase does not open the key$/);
   });
 
+  test.each([
+    ['PKCS#8', ['pkcs8', '-topk8', '-v1', 'PBE-MD5-DES']],
+    ['SEC1', ['ec', '-des']],
+  ])('a %s key under DES is refused for its cipher, and not for its passphrase', (_case, args) => {
+    const legacy = ['-provider', 'legacy', '-provider', 'default', '-passout', 'pass:sesame'];
+    const given = { ...files, 'ca-key.pem': openssl([...args, ...legacy], { input: ca.key }) };
+    expect(complaint(given, { passphrase: 'sesame' })).toMatch(/cipher that is too old.*openssl pkey/);
+  });
+
   test('a key that does not match is refused with both key types', () => {
     expect(complaint({ ...cacerts(rsa), 'ca-key.pem': ca.key })).toBe(
       'cacerts/ca-key.pem does not match ca-cert.pem (key is P-256, certificate is RSA-2048); copy both from the same CA',
@@ -119,6 +131,7 @@ describe('keys', () => {
 });
 
 const withFile = (name, text) => () => ({ ...files, [name]: text });
+const withRoot = (added) => withFile('root-cert.pem', root.cert + added.toString());
 const signer = (options, parent = root) => cacerts(makeCa({ key: ca.key, ...options }, parent));
 const extended = (line) => () => signer({ extensions: [...CA_EXTENSIONS, line] });
 
@@ -131,6 +144,12 @@ test.each([
     withFile('root-cert.pem', root.cert + stranger.cert.slice(0, 200)),
     /root-cert.pem .* cut short/,
   ],
+  ['a root added as UTF-16', withRoot(Buffer.from(stranger.cert, 'utf16le')), /root-cert.pem .* holds UTF-16/],
+  ['a root added as DER', withRoot(derOf(stranger.cert)), /root-cert.pem .* holds binary DER/],
+  ['a root added in base64', withRoot(Buffer.from(stranger.cert).toString('base64')), /itself in base64/],
+  ['a root added with dashes', withRoot(stranger.cert.replaceAll('-----', '—–')), /lines are missing or damaged/],
+  ['a root added as CMS', withRoot(stranger.cert.replaceAll('CERTIFICATE', 'CMS')), /CMS block; convert/],
+  ['an OpenSSH key', withFile('ca-key.pem', ca.key.replaceAll('PRIVATE', 'OPENSSH PRIVATE')), /OpenSSH's format/],
   ['DER', withFile('ca-cert.pem', derOf(ca.cert).toString()), /ca-cert.pem .* save it as PEM/],
   ['UTF-16', withFile('ca-key.pem', Buffer.from(ca.key, 'utf16le').toString()), /ca-key.pem .* in plain text/],
   ['a key cut short', withFile('ca-key.pem', ca.key.slice(0, 150)), /ca-key.pem .* cut short/],
@@ -153,7 +172,9 @@ test.each([
   ['a signature with SHA-1', () => signer({ args: ['-sha1'] }), 'SHA-1'],
   ['a weak root', () => signer({}, makeCa({ keyType: 'RSA-1024' })), 'has 1024 bits'],
   ['a CA for servers only', extended('extendedKeyUsage=serverAuth'), 'both serverAuth and clientAuth'],
-  ['an unknown critical extension', extended('1.2.3.4=critical,DER:0500'), 'critical extension'],
+  ['a CA for any usage', extended('extendedKeyUsage=anyExtendedKeyUsage'), 'does not count anyExtendedKeyUsage'],
+  ['an unknown critical extension', extended('2.999.4000=critical,DER:0500'), 'Go refuses (2.999.4000)'],
+  ['a critical issuerAltName', extended('issuerAltName=critical,DNS:ca.example'), 'Go refuses (issuerAltName)'],
   ['a constraint to another trust domain', extended('nameConstraints=permitted;URI:other.org'), 'do not allow'],
   [
     'a URI constraint with a scheme',
@@ -201,4 +222,41 @@ test.each([
 
 test('a sound set has no warnings', () => {
   expect(read(files).warnings).toEqual([]);
+});
+
+test.each([
+  [
+    'a negative serial number',
+    { serial: hex('ff01') },
+    /"CN=Signer" has a negative serial number, so Go .* will refuse/,
+  ],
+  [
+    'a critical inhibitAnyPolicy',
+    { extensions: { '2.5.29.54': { value: integer(0), critical: true } } },
+    /critical inhibitAnyPolicy extension, so rustls-webpki \(ztunnel\) will refuse/,
+  ],
+])('a signer with %s loads, with a warning that names the peer', (_case, change, warning) => {
+  const [signing, top] = [caNamed('Signer', change), caNamed('Root')];
+  const given = { 'tls.key': writePrivateKey(signing.key), 'tls.crt': certify(signing, top), 'ca.crt': certify(top) };
+  expect(read(given).warnings).toEqual([expect.stringMatching(warning)]);
+});
+
+test('a self-signed version 1 certificate is a root, and one that is not self-signed is no CA', () => {
+  const [signing, top] = [caNamed('Signer'), caNamed('Root', { version: 1, extensions: false })];
+  const given = { 'tls.key': writePrivateKey(signing.key), 'tls.crt': certify(signing, top), 'ca.crt': certify(top) };
+  expect(read(given)).toMatchObject({ path: [{ version: 3 }, { version: 1 }], warnings: [] });
+  expect(complaint({ ...given, 'ca.crt': certify(top, caNamed('Root')) })).toMatch('"CN=Root" is not a CA');
+});
+
+test.each([
+  ['the root', 'Root', root],
+  ['an intermediate', 'Upper', upper],
+])('a cross-certificate of %s is dropped with a warning, unless it has expired', (_case, name, { key }) => {
+  const cross = makeCa({ name, key, days: 1 }, stranger).cert;
+  const given = { ...files, 'cert-chain.pem': ca.chain + cross };
+  expect(handedOut(given)).toEqual(EXPECTED);
+  expect(read(given).warnings).toEqual([
+    expect.stringContaining(`cross-certificate of "O=Example, CN=${name}" by "O=Example, CN=Stranger" is dropped`),
+  ]);
+  expect(read(given, { now: Date.now() + 2 * DAY }).warnings).toEqual([]);
 });

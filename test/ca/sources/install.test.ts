@@ -13,6 +13,7 @@ import { scratch } from '../../support/directory.js';
 import { openTestCore, startEmbedded } from '../../support/embedded.js';
 import { signOffline } from '../../support/offline-root.js';
 import { CA_EXTENSIONS, cacerts, makeCa, openssl } from '../../support/openssl.js';
+import { derOf } from '../../support/pki.js';
 
 const root = makeCa();
 const P256 = { keyType: 'P-256' } as const;
@@ -141,6 +142,8 @@ describe('an exported file', () => {
     return readFileSync(join(cwd, 'out'));
   }
   const pkcs7 = (...args: string[]) => exported('crl2pkcs7', '-nocrl', '-certfile', 'chain', ...args);
+  const streamed = () =>
+    exported('cms', '-sign', '-stream', '-in', 'cert', '-signer', 'cert', '-inkey', 'key', '-outform', 'der');
 
   test.each([
     [
@@ -153,6 +156,8 @@ describe('an exported file', () => {
     ['a trusted certificate', () => exported('x509', '-in', 'cert', '-addtrust', 'serverAuth'), 1],
     ['PKCS#7 in PEM', () => pkcs7(), 2],
     ['PKCS#7 in DER', () => pkcs7('-outform', 'der'), 2],
+    ['PKCS#7 with indefinite lengths', () => streamed(), 1],
+    ['two DER files joined', () => Buffer.concat([ca.cert, root.cert].map(derOf)), 2],
     ['PKCS#7 labelled as a certificate', () => pkcs7().toString().replaceAll('PKCS7', 'CERTIFICATE'), 2],
   ])('loads as %s', (_form, file, count) => {
     expect(readExported(Buffer.from(file())).map(({ pem }) => pem)).toEqual([ca.cert, root.cert].slice(0, count));
@@ -162,6 +167,10 @@ describe('an exported file', () => {
     ['a CSR', () => exported('req', '-new', '-key', 'key', '-subj', '/CN=x'), /holds a CSR/],
     ['PKCS#12', () => exported('pkcs12', '-export', '-in', 'cert', '-inkey', 'key', '-passout', 'pass:x'), /PKCS#12/],
     ['UTF-16', () => Buffer.from(`\uFEFF${ca.cert}`, 'utf16le'), /UTF-8/],
+    ['DER and then PEM', () => Buffer.concat([derOf(ca.cert), Buffer.from(root.cert)]), /followed by something else/],
+    ['PEM and then DER', () => Buffer.concat([Buffer.from(ca.cert), derOf(root.cert)]), /binary DER/],
+    ['PKCS#7 without its end', () => streamed().subarray(0, -2), /cut short/],
+    ['nested without end', () => Buffer.from('3080'.repeat(100_000), 'hex'), /nested too deeply/],
     ['cut short', () => Buffer.from(ca.cert + root.cert.slice(0, 300)), /cut short/],
   ])('that is %s is refused with the cause', (_form, file, message) => {
     expect(() => readExported(file())).toThrow(message);
