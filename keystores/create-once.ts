@@ -20,6 +20,8 @@ export interface NamedKeys {
   make(): Promise<string>;
   exists(reference: string): Promise<boolean>;
   destroy(reference: string): Promise<void>;
+  /** Whether `reference` names a key, and another than `winner`. Only where one key can go by several references. */
+  isSpare?(reference: string, winner: string): Promise<boolean>;
 }
 
 /**
@@ -35,6 +37,10 @@ export async function createOnce(name: string, keys: NamedKeys, claims: Claims, 
   // Looked for again, since a replica may have made a key meanwhile and crashed.
   for (const spare of new Set([candidate, ...(await keys.find())])) {
     if (spare === winner || spare === claimed?.reference) continue;
+    const proven = await (keys.isSpare?.(spare, winner) ?? Promise.resolve(true)).catch((cause: unknown) =>
+      warn(`key ${spare} is kept, since it may be the key in use, ${winner}`, cause),
+    );
+    if (!proven) continue;
     await keys.destroy(spare).catch((cause: unknown) => warn(`key ${spare} was never used; delete it`, cause));
   }
   return winner;

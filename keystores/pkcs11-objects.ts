@@ -1,12 +1,15 @@
-import { createPublicKey, type KeyObject } from 'node:crypto';
+import { createPublicKey, type KeyObject, randomInt } from 'node:crypto';
 import { hex } from '../src/pki/der.js';
 import type { KeyType } from '../src/pki/signer.js';
+import { Pkcs11Failure } from './pkcs11-library.js';
 import type { Session } from './pkcs11-session.js';
 
 export interface KeyName {
   readonly label: string;
   readonly id?: Buffer;
 }
+
+type KeyPair = Record<'privateKey' | 'publicKey', Buffer>;
 
 /** The CKA_ numbers of PKCS#11 2.40. */
 const ATTRIBUTES = {
@@ -40,6 +43,7 @@ const CKK_EC = 3;
 const CKM_RSA_PKCS_KEY_PAIR_GEN = 0x0;
 const CKM_EC_KEY_PAIR_GEN = 0x1040;
 const MOST_FOUND = 100;
+const ID_ATTEMPTS = 8;
 
 const CURVES = [
   { crv: 'P-256', oid: hex('06082a8648ce3d030107'), width: 32 },
@@ -69,14 +73,34 @@ export async function findKeys(
   return handles;
 }
 
+/** Makes a key pair under an ID that no other key has, and gives the ID. It is two bytes, all that a YubiHSM holds. */
+export async function generateKeyPair(session: Session, label: string, keyType: KeyType): Promise<Buffer> {
+  let refusal: unknown;
+  for (let attempt = 0; attempt < ID_ATTEMPTS; attempt++) {
+    // To a YubiHSM, 0 means any ID.
+    const id = hex(randomInt(1, 0xffff).toString(16).padStart(4, '0'));
+    try {
+      const pair = await generateWithId(session, label, id, keyType);
+      // Most tokens let keys share an ID, so this is looked at afterwards, when it covers a racing replica's too.
+      if ((await findKeys(session, 'private', { id })).length <= 1) return id;
+      for (const handle of [pair.privateKey, pair.publicKey]) await session('C_DestroyObject', handle);
+    } catch (error) {
+      // A YubiHSM's answer to an ID that is taken.
+      if (!(error instanceof Pkcs11Failure && error.reason.startsWith('CKR_ATTRIBUTE_VALUE_INVALID'))) throw error;
+      refusal = error;
+    }
+  }
+  throw new Error(`the token took no ${keyType} key under any of ${ID_ATTEMPTS} IDs`, { cause: refusal });
+}
+
 /** The private key can sign, can do nothing else, and cannot leave the token. */
-export async function generatePair(session: Session, label: string, id: Buffer, keyType: KeyType): Promise<void> {
+function generateWithId(session: Session, label: string, id: Buffer, keyType: KeyType): Promise<KeyPair> {
   const curve = CURVES.find(({ crv }) => crv === keyType);
   const shape = curve
     ? { ecParams: curve.oid }
     : { modulusBits: Number(keyType.slice('RSA-'.length)), publicExponent: hex('010001') };
   const both = { token: true, label, id, derive: false };
-  await session(
+  return session(
     'C_GenerateKeyPair',
     { mechanism: curve ? CKM_EC_KEY_PAIR_GEN : CKM_RSA_PKCS_KEY_PAIR_GEN },
     template({ ...both, ...shape, verify: true, encrypt: false, wrap: false }),

@@ -17,7 +17,14 @@ export type Session = Library['invoke'];
 export interface Token {
   /** Runs `task` logged in. If the session or a handle is lost, it logs in again and runs it again. */
   use<T>(task: (session: Session) => Promise<T>, limits?: { attempts: number; timeout: number }): Promise<T>;
+  /** Like `use`, after a new login. Only then does a YubiHSM show the long IDs and labels of keys that others made. */
+  useAfresh<T>(task: (session: Session) => Promise<T>): Promise<T>;
   close(): void;
+}
+
+interface Connection {
+  readonly library: Library;
+  readonly session: Promise<Session>;
 }
 
 const CKF_OS_LOCKING_OK = 0x2;
@@ -35,7 +42,7 @@ const isHandleLost = (error: unknown): boolean =>
   error instanceof Pkcs11Failure && /^CKR_(OBJECT|KEY)_HANDLE_INVALID/.test(error.reason);
 
 export function connectToken({ module, token, pin, call }: TokenOptions): Token {
-  let current: { library: Library; session: Promise<Session> } | undefined;
+  let current: Connection | undefined;
   let refusedPin: string | undefined;
 
   async function findToken({ invoke }: Library): Promise<{ slot: Buffer; flags: number }> {
@@ -51,13 +58,16 @@ export function connectToken({ module, token, pin, call }: TokenOptions): Token 
     throw new Error(`${module} has no token labelled "${token}"; it has ${labels.join(', ') || 'none'}`);
   }
 
-  /** A few wrong PINs lock a token, for everyone who uses it. So none is tried twice, and the last try is left. */
-  async function logIn(library: Library): Promise<Session> {
-    const { invoke } = library;
+  async function initialize({ invoke }: Library): Promise<void> {
     await invoke('load', module).catch((cause: unknown) => {
       throw isSessionLost(cause) ? cause : new Error(`cannot load the PKCS#11 module ${module}`, { cause });
     });
     await invoke('C_Initialize', { flags: CKF_OS_LOCKING_OK });
+  }
+
+  /** A few wrong PINs lock a token, for everyone who uses it. So none is tried twice, and the last try is left. */
+  async function logIn(library: Library): Promise<Session> {
+    const { invoke } = library;
     const { slot, flags } = await findToken(library);
     if (flags & CKF_USER_PIN_FINAL_TRY) {
       throw new Error(`one more wrong PIN would lock token "${token}"; log in once with the vendor's tool`);
@@ -75,10 +85,15 @@ export function connectToken({ module, token, pin, call }: TokenOptions): Token 
 
   const wrongPin = (): Error => new Error(`PKCS#11 token "${token}" refuses the PIN; correct keystore.pin`);
 
-  function connect(): NonNullable<typeof current> {
+  function connect(): Connection {
     if (refusedPin === pin()) throw wrongPin();
     const library = startLibrary();
-    return { library, session: logIn(library) };
+    return { library, session: initialize(library).then(() => logIn(library)) };
+  }
+
+  /** Closing the only session logs out. To kill the library instead would hold one of an HSM's few sessions open. */
+  function reconnect({ library, session }: Connection): Connection {
+    return { library, session: session.then((old) => old('C_CloseSession')).then(() => logIn(library)) };
   }
 
   function drop(connection = current): void {
@@ -86,10 +101,12 @@ export function connectToken({ module, token, pin, call }: TokenOptions): Token 
     if (current === connection) current = undefined;
   }
 
-  return {
-    use: (task, limits) =>
+  const using =
+    (afresh: boolean): Token['use'] =>
+    (task, limits) =>
       call(
         async (signal) => {
+          if (current && afresh) current = reconnect(current);
           current ??= connect();
           const connection = current;
           signal.addEventListener('abort', () => drop(connection));
@@ -104,7 +121,7 @@ export function connectToken({ module, token, pin, call }: TokenOptions): Token 
           }
         },
         { transient: (error) => isSessionLost(error) || isHandleLost(error), ...limits },
-      ),
-    close: () => drop(),
-  };
+      );
+
+  return { use: using(false), useAfresh: using(true), close: () => drop() };
 }

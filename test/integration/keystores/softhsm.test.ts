@@ -1,7 +1,7 @@
-import { createPublicKey, verify } from 'node:crypto';
+import { createPublicKey, randomInt, verify } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { beforeAll, expect, it } from 'vitest';
+import { beforeAll, expect, it, vi } from 'vitest';
 import { findKeys, idOf } from '../../../keystores/pkcs11-objects.js';
 import { connectToken } from '../../../keystores/pkcs11-session.js';
 import { check } from '../../../src/app/check.js';
@@ -14,6 +14,11 @@ import { opensslKey } from '../../support/openssl.js';
 import { servesWithKeyIn } from '../../support/outside-key.js';
 import { mustRun } from '../../support/process.js';
 import { fromDebian } from '../../support/programs.js';
+
+vi.mock('node:crypto', async (original) => {
+  const crypto = await original<typeof import('node:crypto')>();
+  return { ...crypto, randomInt: vi.fn(crypto.randomInt) };
+});
 
 const PIN = 'pin-4711';
 const DATA = Buffer.from('to be signed');
@@ -48,6 +53,7 @@ const children = () => readFileSync(`/proc/${process.pid}/task/${process.pid}/ch
 it.each([
   ['P-384', 'a1'],
   ['RSA-2048', 'a2'],
+  ['P-256', 'a3'.repeat(16)],
 ])('opens a %s key that another tool stored, by its label', async (keyType, id) => {
   const publicKey = await importKey(keyType, `Mesh ${keyType}`, id);
   const keys = await keyring();
@@ -64,6 +70,23 @@ it('does not choose between two keys with one label', async () => {
   await expect(keystore.open('twin')).rejects.toThrow('give LABEL#ID');
   await expect(keystore.destroy('twin')).rejects.toThrow('none is destroyed');
   expect((await keystore.open('twin#B2')).publicKey.equals(publicKey)).toBe(true);
+});
+
+it('opens a key by a reference with the 16-byte ID that release 0.1.0 gave it', async () => {
+  const [name, id] = [newKeyName(), 'c4'.repeat(16)];
+  const publicKey = await importKey('P-256', name, id);
+  const keystore = await (await keyring()).preferred();
+  expect(await keystore.create(name, 'P-256')).toBe(`${name}#${id}`);
+  expect(verify('sha256', DATA, publicKey, await (await keystore.open(`${name}#${id}`)).sign(DATA))).toBe(true);
+});
+
+it("gives a new key another ID than somebody else's key has, and leaves that key alone", async () => {
+  const [name, publicKey] = [newKeyName(), await importKey('P-256', 'theirs', '00d1')];
+  const keystore = await (await keyring()).preferred();
+  vi.mocked(randomInt).mockReturnValueOnce(0xd1).mockReturnValueOnce(0xd2);
+  expect(await keystore.create(name, 'P-256')).toBe(`${name}#00d2`);
+  await expect(keystore.open(`${name}#00d1`)).rejects.toThrow('has no private key');
+  expect((await keystore.open('theirs')).publicKey.equals(publicKey)).toBe(true);
 });
 
 it('leaves one key that cannot be read out, after a race and after losing its claim', async () => {
