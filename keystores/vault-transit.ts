@@ -1,4 +1,5 @@
 import { createHash, createPublicKey } from 'node:crypto';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { z } from 'zod';
 import { type KeyType, signatureScheme } from '../src/pki/signer.js';
 import type { KeyStore, Warn } from './keystore.js';
@@ -26,6 +27,9 @@ const VAULT_TYPES: Record<KeyType, string> = {
   'RSA-3072': 'rsa-3072',
   'RSA-4096': 'rsa-4096',
 };
+
+const LOOKS_FOR_NEW_KEY = 20;
+const PAUSE = 500;
 
 const transitKey = z.object({ type: z.string(), latest_version: z.int(), keys: z.record(z.string(), z.unknown()) });
 const keyVersion = z.object({ public_key: z.string() });
@@ -60,6 +64,8 @@ export function vaultTransitKeyStore({ vault, mount, warn }: VaultTransitOptions
       const reference = `${name}:v1`;
       // Vault leaves a key that exists as it is.
       await vault.write(`${mount}/keys/${parseReference(reference).name}`, { type: VAULT_TYPES[keyType] });
+      // If another replica made it, our write changed nothing, and so gave us no index for a standby to wait for.
+      for (let looks = 0; looks < LOOKS_FOR_NEW_KEY && !(await read(name)); looks++) await sleep(PAUSE);
       return reference;
     },
     async pin(reference) {

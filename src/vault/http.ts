@@ -1,10 +1,13 @@
 import { readFileSync } from 'node:fs';
 import * as http from 'node:http';
 import * as https from 'node:https';
+import { setTimeout as sleep } from 'node:timers/promises';
 import { z } from 'zod';
 import { readCertificates, writeCertificates } from '../pki/certificate.js';
+import { backoff } from '../runtime/backoff.js';
 import { readBody, send } from '../runtime/http.js';
 import { isNetworkError, outsideCalls } from '../runtime/outside.js';
+import { SECOND } from '../runtime/time.js';
 import type { VaultSettings } from './settings.js';
 
 const MAX_REPLY = 1024 * 1024;
@@ -38,9 +41,9 @@ export interface VaultHttp {
   close(): void;
 }
 
-/** 412 is a standby that has not caught up, and 503 a Vault that is sealed or electing a leader. */
+/** 503 is a Vault that is sealed or electing a leader. */
 function isTransient(error: unknown): boolean {
-  return error instanceof VaultError ? [412, 429, 500, 502, 503, 504].includes(error.status) : isNetworkError(error);
+  return error instanceof VaultError ? [429, 500, 502, 503, 504].includes(error.status) : isNetworkError(error);
 }
 
 /** Vault's HTTP API. */
@@ -48,17 +51,21 @@ export function vaultHttp({ address, caFile, namespace, timeout }: VaultSettings
   const { Agent } = address.startsWith('https:') ? https : http;
   const agent = new Agent({ keepAlive: true });
   const call = outsideCalls(`Vault at ${address}`, { timeout, transient: isTransient });
+  /** Names our last write. A performance standby that has not seen it answers 412, and not from stale data. */
+  let index: string | undefined;
 
   async function exchange({ method, path, body, token }: VaultRequest, signal: AbortSignal): Promise<VaultReply> {
     const headers = {
       'content-type': 'application/json',
       'x-vault-request': 'true',
       ...(token && { 'x-vault-token': token }),
+      ...(index && { 'x-vault-index': index }),
       ...(namespace && { 'x-vault-namespace': namespace }),
     };
     const ca = caFile && readRoots(caFile);
     const options = { method, headers, agent, ca, signal, body: body && JSON.stringify(body) };
     const response = await send(`${address}/v1/${path}`, options);
+    index = response.headersDistinct['x-vault-index']?.[0] ?? index;
     const status = response.statusCode ?? 0;
     const json = jsonOf(await readBody(response, MAX_REPLY));
     if (status === 204) return {};
@@ -69,9 +76,26 @@ export function vaultHttp({ address, caFile, namespace, timeout }: VaultSettings
     throw new VaultError(meaning, `Vault answered ${method} ${path} with ${status}: ${reasonOf(status, json)}`);
   }
 
+  async function onceCaughtUp(request: VaultRequest): Promise<VaultReply> {
+    const deadline = performance.now() + timeout;
+    for (let failures = 1; ; failures++) {
+      try {
+        return await call((signal) => exchange(request, signal));
+      } catch (error) {
+        if (!(error instanceof VaultError && error.status === 412)) throw error;
+        if (performance.now() >= deadline) {
+          // After a restore or a failover, no node may ever reach it.
+          index = undefined;
+          throw error;
+        }
+      }
+      await sleep(backoff(failures, SECOND / 10, SECOND));
+    }
+  }
+
   return {
     send: (outgoing) =>
-      call((signal) => exchange(outgoing, signal)).catch((cause: unknown) => {
+      onceCaughtUp(outgoing).catch((cause: unknown) => {
         throw cause instanceof VaultError ? cause : new Error(`cannot reach Vault at ${address}`, { cause });
       }),
     close: () => agent.destroy(),

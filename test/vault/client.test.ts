@@ -1,5 +1,6 @@
 import { join } from 'node:path';
-import { expect, it, onTestFinished } from 'vitest';
+import { expect, it, onTestFinished, vi } from 'vitest';
+import { vaultTransitKeyStore } from '../../keystores/vault-transit.js';
 import { explain } from '../../src/runtime/errors.js';
 import { openVault } from '../../src/vault/client.js';
 import { vaultSettings } from '../../src/vault/settings.js';
@@ -9,6 +10,9 @@ import { makeCa } from '../support/openssl.js';
 import { type Answer, startStandIn } from '../support/stand-in.js';
 
 // What a Vault in dev mode cannot be made to do.
+
+// The pauses between attempts.
+vi.mock('node:timers/promises', () => ({ setTimeout: () => new Promise(setImmediate) }));
 
 const auth = { type: 'token', token: 'hvs.secret' };
 
@@ -41,6 +45,38 @@ it('tries a sealed Vault again, three times in all', async () => {
   expect(await (await answering(sealed, { body: { data: 'open' } })).read()).toBe('open');
   const server = await answering(sealed);
   expect([await server.read(), server.made()]).toEqual(['Vault answered GET a/b with 503: Vault is sealed', 3]);
+});
+
+/** A performance standby that sees a write only after `lag` reads. Gives an `index` for the write, if there is one. */
+async function standby(lag: number, index?: string) {
+  const state = { reads: 0 };
+  const { origin } = await startStandIn(({ pathname }, { method, headers }) => {
+    if (pathname.startsWith('/v1/auth')) return { body: { data: { ttl: 0 } } };
+    if (method === 'POST') return { status: 204, headers: index ? { 'x-vault-index': index } : undefined };
+    if (++state.reads > lag) return { body: { data: { type: 'ecdsa-p256', latest_version: 1, keys: {} } } };
+    if (!index || headers['x-vault-index'] !== index) return { status: 404, body: { errors: [] } };
+    return { status: 412, body: { errors: ['required index state not present'] } };
+  });
+  return Object.assign(state, { origin });
+}
+
+it('reads its own write from a standby that is behind', async () => {
+  const vault = connect((await standby(10, 'djE6')).origin);
+  await vault.write('a/b', {});
+  expect(await vault.read('a/b')).toMatchObject({ latest_version: 1 });
+});
+
+it('stops asking for a write that Vault never reaches', async () => {
+  const vault = connect((await standby(Infinity, 'djE6')).origin, { timeout: '1s' });
+  await vault.write('a/b', {});
+  await expect(vault.read('a/b')).rejects.toThrow('412: required index state not present');
+  expect(await vault.read('a/b')).toBeUndefined();
+});
+
+it('waits for a standby to show a key that another replica made', async () => {
+  const server = await standby(3);
+  await vaultTransitKeyStore({ vault: connect(server.origin), mount: 'transit', warn() {} }).create('ca-1', 'P-256');
+  expect(server.reads).toBe(4);
 });
 
 it('does not take its token to where a redirect points', async () => {
