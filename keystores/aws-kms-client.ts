@@ -4,6 +4,8 @@ import type { BoundedCall } from './keystore.js';
 export interface KmsOptions {
   readonly region?: string;
   readonly endpoint?: string;
+  /** For each request, to KMS or to where the credentials come from. */
+  readonly timeout: number;
   readonly call: BoundedCall;
 }
 
@@ -17,16 +19,18 @@ export interface Kms {
   readonly send: Send;
   /** For a request that must not take effect twice. It is sent again only if KMS says that it was throttled. */
   readonly sendOnce: Send;
-  /** For a while, doubts an answer that these do not exist or are not ours. News of a key takes time to spread. */
-  expectLag(...resources: string[]): void;
   close(): void;
 }
 
 const THROTTLED = 'ThrottlingException';
-const TRANSIENT = [THROTTLED, 'KMSInternalException', 'DependencyTimeoutException', 'KeyUnavailableException'];
-const LAGGING = ['NotFoundException', 'KMSInvalidStateException', 'AccessDeniedException'];
+const TRANSIENT = [
+  THROTTLED,
+  'TimeoutError',
+  'KMSInternalException',
+  'DependencyTimeoutException',
+  'KeyUnavailableException',
+];
 const ATTEMPTS = 5;
-const LAG = 60_000;
 
 /** Whether `error`, as {@link Kms} throws it, came from one of these KMS exceptions. */
 export function isKmsError(error: unknown, ...names: string[]): boolean {
@@ -55,21 +59,28 @@ function describeFailure(action: string, resource: string, cause: unknown): Erro
 }
 
 /** Credentials come from the SDK's usual chain. Retries are ours, since the SDK's would repeat CreateKey. */
-export function connectKms({ region, endpoint, call }: KmsOptions): Kms {
+export function connectKms({ region, endpoint, timeout, call }: KmsOptions): Kms {
   // The SDK's notice about its own future releases would be the one line of our log that is not JSON.
   process.env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED ??= 'true';
-  const api = new KMS({ region, endpoint, maxAttempts: 1 });
-  const laggingUntil = new Map<string, number>();
+  // The SDK's client for STS inherits this. It has no timeout of its own, and does not see our signal.
+  const requestHandler = { requestTimeout: timeout, throwOnRequestTimeout: true, socketTimeout: timeout };
+  const newClient = (): KMS => new KMS({ region, endpoint, maxAttempts: 1, requestHandler });
+  let api = newClient();
 
   function sender(idempotent: boolean): Send {
+    const transient = (error: unknown): boolean =>
+      idempotent ? isTransient(error) : (error as Error).name === THROTTLED;
     return (action, resource, request) => {
-      const lagging = performance.now() < (laggingUntil.get(resource) ?? 0);
-      function transient(error: unknown): boolean {
-        const { name } = error as Error;
-        return idempotent ? isTransient(error) || (lagging && LAGGING.includes(name)) : name === THROTTLED;
+      function attempt(abortSignal: AbortSignal): ReturnType<typeof request> {
+        const used = api;
+        // A client's calls all wait for one fetch of credentials, and a hung credential_process or SSO never ends it.
+        abortSignal.addEventListener('abort', () => {
+          if (api === used) api = newClient();
+        });
+        return request(used, { abortSignal });
       }
       const limits = { attempts: ATTEMPTS, idempotent, transient };
-      return call((abortSignal) => request(api, { abortSignal }), limits).catch((cause: unknown) => {
+      return call(attempt, limits).catch((cause: unknown) => {
         throw describeFailure(action, resource, cause);
       });
     };
@@ -78,9 +89,6 @@ export function connectKms({ region, endpoint, call }: KmsOptions): Kms {
   return {
     send: sender(true),
     sendOnce: sender(false),
-    expectLag(...resources) {
-      for (const resource of resources) laggingUntil.set(resource, performance.now() + LAG);
-    },
     close: () => api.destroy(),
   };
 }

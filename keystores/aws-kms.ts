@@ -2,6 +2,7 @@ import { createHash, createPublicKey } from 'node:crypto';
 import type { KeyMetadata, KeySpec, SigningAlgorithmSpec } from '@aws-sdk/client-kms';
 import { type KeyType, signatureScheme } from '../src/pki/signer.js';
 import { connectKms, isKmsError, type KmsOptions } from './aws-kms-client.js';
+import { newKeys } from './aws-kms-new-keys.js';
 import { type Claims, createOnce } from './create-once.js';
 import type { KeyStore, Warn } from './keystore.js';
 
@@ -32,15 +33,22 @@ const isPendingDeletion = ({ KeyState }: KeyMetadata): boolean => /^Pending(Repl
 /** Keys in AWS KMS. A reference is a key's ARN; an ID, an alias or an alias's ARN opens one too. */
 export function awsKmsKeyStore({ claims, warn, ...options }: AwsKmsOptions): KeyStore {
   const kms = connectKms(options);
+  const { onceVisible, onceAuthorised, close: stopWaiting } = newKeys(claims, warn);
 
-  async function describe(KeyId: string): Promise<KeyMetadata | undefined> {
+  const describeKey = (KeyId: string) =>
+    kms.send('DescribeKey', KeyId, (api, http) => api.describeKey({ KeyId }, http));
+
+  async function describe(KeyId: string, request = describeKey): Promise<KeyMetadata | undefined> {
     try {
-      return (await kms.send('DescribeKey', KeyId, (api, http) => api.describeKey({ KeyId }, http))).KeyMetadata;
+      return (await request(KeyId)).KeyMetadata;
     } catch (error) {
       if (isKmsError(error, 'NotFoundException')) return undefined;
       throw error;
     }
   }
+
+  const getPublicKey = (KeyId: string) =>
+    onceAuthorised(KeyId, () => kms.send('GetPublicKey', KeyId, (api, http) => api.getPublicKey({ KeyId }, http)));
 
   const listKeys = (Marker?: string) =>
     kms.send('ListKeys', '*', (api, http) => api.listKeys({ Marker, Limit: 1000 }, http));
@@ -84,14 +92,16 @@ export function awsKmsKeyStore({ claims, warn, ...options }: AwsKmsOptions): Key
   /** The alias is for people. Nothing here depends on it. */
   async function addAlias(AliasName: string, TargetKeyId: string): Promise<void> {
     try {
-      await kms.send('CreateAlias', AliasName, (api, http) => api.createAlias({ AliasName, TargetKeyId }, http));
+      await onceVisible(TargetKeyId, () =>
+        kms.send('CreateAlias', AliasName, (api, http) => api.createAlias({ AliasName, TargetKeyId }, http)),
+      );
     } catch (error) {
       if (!isKmsError(error, 'AlreadyExistsException')) warn(`key ${TargetKeyId} has no alias`, error);
     }
   }
 
   async function usableArn(reference: string): Promise<string> {
-    const key = await describe(reference);
+    const key = await describe(reference, (KeyId) => onceAuthorised(KeyId, () => describeKey(KeyId)));
     if (!key?.Arn) {
       throw new Error(`AWS KMS has no key ${reference}; check the region and account, and that an alias begins alias/`);
     }
@@ -124,16 +134,15 @@ export function awsKmsKeyStore({ claims, warn, ...options }: AwsKmsOptions): Key
     async create(name, keyType) {
       const keys = { find: () => find(name), make: () => make(name, keyType), exists, destroy };
       const arn = await createOnce(name, keys, claims, warn);
-      kms.expectLag(arn, `alias/${name}`);
+      // The alias is granted by the same tag, and is not worth a wait of its own.
+      await getPublicKey(arn);
       await addAlias(`alias/${name}`, arn);
       return arn;
     },
     pin: usableArn,
     async open(reference) {
       const KeyId = await usableArn(reference);
-      const { PublicKey = [] } = await kms.send('GetPublicKey', KeyId, (api, http) =>
-        api.getPublicKey({ KeyId }, http),
-      );
+      const { PublicKey = [] } = await getPublicKey(KeyId);
       const publicKey = createPublicKey({ key: Buffer.from(PublicKey), format: 'der', type: 'spki' });
       const { hash } = signatureScheme(publicKey);
       const ecdsa = hash === 'sha256' ? 'ECDSA_SHA_256' : 'ECDSA_SHA_384';
@@ -146,8 +155,8 @@ export function awsKmsKeyStore({ claims, warn, ...options }: AwsKmsOptions): Key
             data.length <= MAX_RAW_MESSAGE
               ? ({ MessageType: 'RAW', Message: data } as const)
               : ({ MessageType: 'DIGEST', Message: createHash(hash).update(data).digest() } as const);
-          const { Signature = [] } = await kms.send('Sign', KeyId, (api, http) =>
-            api.sign({ KeyId, SigningAlgorithm, ...message }, http),
+          const { Signature = [] } = await onceAuthorised(KeyId, () =>
+            kms.send('Sign', KeyId, (api, http) => api.sign({ KeyId, SigningAlgorithm, ...message }, http)),
           );
           return Buffer.from(Signature);
         },
@@ -158,6 +167,9 @@ export function awsKmsKeyStore({ claims, warn, ...options }: AwsKmsOptions): Key
     async check({ create } = { create: true, destroy: false }) {
       if (create) await listKeys();
     },
-    close: async () => kms.close(),
+    async close() {
+      stopWaiting();
+      kms.close();
+    },
   };
 }

@@ -9,6 +9,8 @@ export interface Claim {
 /** Which key has each name. Every replica sees the same claims. */
 export interface Claims {
   get(name: string): Promise<Claim | undefined>;
+  /** How long ago, in milliseconds, a name was claimed for this key. Undefined if none was. */
+  ageOf(reference: string): Promise<number | undefined>;
   /** Claims `name` if it is free, or still held by `replacing`. Gives the reference that holds it afterwards. */
   claim(name: string, reference: string, replacing?: string): Promise<string>;
 }

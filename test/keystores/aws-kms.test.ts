@@ -1,15 +1,20 @@
 import { verify } from 'node:crypto';
-import { describe, expect, it } from 'vitest';
+import { join } from 'node:path';
+import { describe, expect, it, onTestFinished, vi } from 'vitest';
 import { check } from '../../src/app/check.js';
 import { ensureRecord } from '../../src/ca/continuity/creation.js';
 import { generateKey } from '../../src/pki/signer.js';
 import { explain } from '../../src/runtime/errors.js';
-import { HOUR } from '../../src/runtime/time.js';
-import { scratch } from '../support/directory.js';
+import { HOUR, MINUTE } from '../../src/runtime/time.js';
+import { scratch, writeFiles } from '../support/directory.js';
 import { movableClock, openTestCore, testContext } from '../support/embedded.js';
 import { keyStoreContract } from '../support/keystore-contract.js';
 import { replicasOf } from '../support/keystores.js';
 import { startKms } from '../support/kms.js';
+import { startSts } from '../support/sts.js';
+
+// The pauses between attempts.
+vi.mock('node:timers/promises', () => ({ setTimeout: () => new Promise(setImmediate) }));
 
 const shared = await startKms();
 keyStoreContract(
@@ -98,6 +103,54 @@ describe('making a key', () => {
     await keystore.open(arn);
     expect([kms.live(), [...kms.aliases.values()]]).toEqual([[arn], [arn]]);
   });
+});
+
+describe('a tag that IAM does not honour yet', () => {
+  it('is waited for, with a word, by every replica', async () => {
+    const { kms, keystore, replica, warnings } = await setUp();
+    kms.fail('GetPublicKey', 'AccessDeniedException', 20);
+    const arn = await keystore.create('ca-1', 'P-256');
+    expect(kms.aliases.get('alias/ca-1')).toBe(arn);
+    kms.fail('DescribeKey', 'NotFoundException', 2);
+    kms.fail('Sign', 'AccessDeniedException', 20);
+    const signer = await (await replica()).open(arn);
+    expect(verify('sha256', DATA, signer.publicKey, await signer.sign(DATA))).toBe(true);
+    expect(warnings).toEqual(Array(2).fill(expect.stringContaining(`honour the tag of new key ${arn}`)));
+  });
+
+  it('is waited for no longer than five minutes', async () => {
+    const { kms, keystore, clock, count } = await setUp();
+    const signer = await keystore.open(await keystore.create('ca-1', 'P-256'));
+    kms.fail('Sign', 'AccessDeniedException');
+    clock.advance(4 * MINUTE);
+    const signing = failure(signer.sign(DATA));
+    await expect.poll(() => count('Sign')).toBeGreaterThan(10);
+    clock.advance(MINUTE);
+    expect(await signing).toContain('AWS denies kms:Sign');
+  });
+});
+
+it('gets credentials anew after a request to STS has hung', async () => {
+  const sts = await startSts(1);
+  const { keystore } = await setUp({ timeout: '1s' });
+  await keystore.check?.();
+  expect(sts.requests.length).toBeGreaterThan(1);
+});
+
+it('gets credentials anew after a credential_process has hung', async () => {
+  const credentials = JSON.stringify({ Version: 1, AccessKeyId: 'test', SecretAccessKey: 'test' });
+  const directory = scratch({ credentials });
+  // The first run lasts until the test removes its directory.
+  const script = `cd ${directory}; if mkdir hung; then while [ -d hung ]; do sleep 0.2; done; else cat credentials; fi`;
+  const files = scratch({ script, config: '' });
+  writeFiles(files, { config: `[profile slow]\ncredential_process = sh ${join(files, 'script')}\n` });
+  onTestFinished(() => void vi.unstubAllEnvs());
+  vi.stubEnv('AWS_ACCESS_KEY_ID', undefined)
+    .stubEnv('AWS_PROFILE', 'slow')
+    .stubEnv('AWS_CONFIG_FILE', join(files, 'config'));
+  const { keystore, count } = await setUp({ timeout: '1s' });
+  await keystore.check?.();
+  expect(count('ListKeys')).toBeGreaterThan(0);
 });
 
 describe('signing', () => {

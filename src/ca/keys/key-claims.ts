@@ -1,7 +1,7 @@
 import { z } from 'zod';
 import type { Claims } from '../../../keystores/create-once.js';
 import { type Clock, MINUTE } from '../../runtime/time.js';
-import { recordsOf } from '../../store/records.js';
+import { codecOf, recordsOf } from '../../store/records.js';
 import type { Store } from '../../store/store.js';
 import { KEY_NAMES_KIND } from './key-names.js';
 
@@ -17,6 +17,12 @@ export function keyClaims({ store, clock }: { store: Store; clock: Clock }, type
     async get(name) {
       const claim = (await records.get(`${type}/${name}`))?.value;
       return claim && { reference: claim.reference, recent: clock() < claim.claimedAt + RECENT };
+    },
+    async ageOf(reference) {
+      const { decode } = codecOf(KEY_NAMES_KIND, claimSchema);
+      const stored = (await store.list(KEY_NAMES_KIND)).filter(({ name }) => name.startsWith(`${type}/`));
+      const claim = stored.map(({ name, value }) => decode(name, value)).find((held) => held.reference === reference);
+      return claim && Math.abs(clock() - claim.claimedAt);
     },
     async claim(name, reference, replacing) {
       const { value } = await records.update(`${type}/${name}`, (held) =>

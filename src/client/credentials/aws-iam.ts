@@ -2,6 +2,7 @@ import { createHash, createHmac, createPublicKey, type KeyObject } from 'node:cr
 import { z } from 'zod';
 import { spkiOf } from '../../pki/signer.js';
 import { AWS_IAM_PREFIX, boundHeaders, GET_CALLER_IDENTITY } from '../../protocol/aws-tokens.js';
+import { withDeadline } from '../../runtime/deadline.js';
 import { secureOrigin } from '../../runtime/http-text.js';
 
 export const awsIamCredentialSettings = z.strictObject({
@@ -14,6 +15,8 @@ export const awsIamCredentialSettings = z.strictObject({
 
 const VALID_SECONDS = 900;
 const TIMEOUT = 5000;
+/** For the SDK's whole chain of providers, some of which have no timeout. */
+const DEADLINE = 4 * TIMEOUT;
 
 /** SHA-256 and its HMAC, in the shape that the AWS signer asks for. */
 class Sha256 {
@@ -42,7 +45,11 @@ export async function awsIamToken(
     import('@smithy/signature-v4'),
     import('@aws-sdk/credential-provider-node'),
   ]);
-  const credentials = defaultProvider({ clientConfig: { region, requestHandler: { requestTimeout: TIMEOUT } } });
+  // The SDK's notice about its own future releases would be the one line of our log that is not JSON.
+  process.env.AWS_SDK_JS_NODE_VERSION_SUPPORT_WARNING_DISABLED ??= 'true';
+  const requestHandler = { requestTimeout: TIMEOUT, throwOnRequestTimeout: true, socketTimeout: TIMEOUT };
+  const provider = defaultProvider({ clientConfig: { region, requestHandler } });
+  const credentials = await withDeadline(DEADLINE, () => provider());
   const keyHash = createHash('sha256')
     .update(spkiOf(key.type === 'public' ? key : createPublicKey(key)))
     .digest('hex');
