@@ -1,5 +1,5 @@
 import { isIP } from 'node:net';
-import { checkServerIdentity } from 'node:tls';
+import { checkServerIdentity, createSecureContext } from 'node:tls';
 import {
   type ChannelCredentials,
   type ClientOptions,
@@ -96,12 +96,17 @@ export function channelTo(settings: ClientSettings): ChannelArguments {
   const name = serverName ?? parseAddress(server).host;
   // Given no roots, Node would trust the Web's.
   if (roots.trim() === '') throw new Error(`there are no roots to authenticate ${server} by`);
-  const tls = credentials.createSsl(
-    Buffer.from(roots),
-    identity && Buffer.from(identity.key),
-    identity && Buffer.from(identity.chain),
-    { checkServerIdentity: (_sni, certificate) => checkServerIdentity(name, certificate) },
-  );
+  // As in Go, every certificate in `roots` is a trust anchor. Node alone wants a self-signed one.
+  const context = createSecureContext({
+    ca: roots,
+    allowPartialTrustChain: true,
+    ciphers: process.env.GRPC_SSL_CIPHER_SUITES,
+    key: identity?.key,
+    cert: identity?.chain,
+  });
+  const tls = credentials.createFromSecureContext(context, {
+    checkServerIdentity: (_sni, certificate) => checkServerIdentity(name, certificate),
+  });
   return channelWith(tls, settings);
 }
 
