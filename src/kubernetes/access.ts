@@ -9,7 +9,14 @@ export interface Access {
   /** The namespace that we run in, or that the kubeconfig's context names. */
   readonly namespace?: string;
   /** Reads them afresh, since tokens and certificates are replaced while we run. */
-  credentials(): Promise<ClusterCredentials>;
+  credentials(request?: CredentialsRequest): Promise<ClusterCredentials>;
+}
+
+export interface CredentialsRequest {
+  /** The server has refused the last ones, whatever their expiry says. */
+  readonly refused?: boolean;
+  /** Ends a credential plugin. */
+  readonly signal?: AbortSignal;
 }
 
 export interface ClusterCredentials {

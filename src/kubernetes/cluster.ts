@@ -1,9 +1,7 @@
-import { constants } from 'node:buffer';
 import type { IncomingMessage } from 'node:http';
-import { createInterface } from 'node:readline';
 import { withDeadline } from '../runtime/deadline.js';
-import { readBody, send } from '../runtime/http.js';
-import type { Clock } from '../runtime/time.js';
+import { MIB, readBody, readLines, send } from '../runtime/http.js';
+import { type Clock, MINUTE, SECOND } from '../runtime/time.js';
 import type { Access } from './access.js';
 import { hasStatus, KubernetesError } from './error.js';
 import type { Status } from './objects.js';
@@ -47,6 +45,9 @@ export interface ClusterOptions {
 
 type Read<T> = (response: IncomingMessage) => Promise<T>;
 
+/** For a reply, or one event of a watch. etcd holds an object of 1.5 MiB by default, which JSON can make six times longer. */
+const MAX_BYTES = 32 * MIB;
+
 export function connect(access: Access, options: ClusterOptions): Cluster {
   const { server } = access;
   const prefix = server.pathname.replace(/\/$/, '');
@@ -82,10 +83,13 @@ export function connect(access: Access, options: ClusterOptions): Cluster {
     async function authenticated(signal: AbortSignal): Promise<T> {
       const session = await sessions.current();
       let response = await ask(method, path, call, session, signal);
+      let cause: unknown;
       if (response.statusCode === 401) {
         // Our token may have been replaced since we last read it.
-        const renewed = await sessions.refresh().catch(() => session);
-        if (renewed.authorization !== session.authorization || renewed.agent !== session.agent) {
+        const renewed = await sessions.replace(session).catch((error: unknown) => {
+          cause = error;
+        });
+        if (renewed) {
           response.resume();
           response = await ask(method, path, call, renewed, signal);
         }
@@ -93,7 +97,12 @@ export function connect(access: Access, options: ClusterOptions): Cluster {
       status = response.statusCode ?? 0;
       if (status < 300) return read(response);
       const { message = response.statusMessage, reason } = await json<Status>(response).catch((): Status => ({}));
-      throw new KubernetesError(`${server.origin} answered ${status} to ${method} ${path}: ${message}`, status, reason);
+      throw new KubernetesError(
+        `${server.origin} answered ${status} to ${method} ${path}: ${message}`,
+        status,
+        reason,
+        { cause, retryAfter: retryAfterIn(response) },
+      );
     }
 
     try {
@@ -119,7 +128,7 @@ export function connect(access: Access, options: ClusterOptions): Cluster {
       exchange('GET', path, call, async (response) => {
         try {
           listener.opened?.();
-          for await (const line of createInterface({ input: response })) if (line) listener.item(parse(line));
+          for await (const line of readLines(response, MAX_BYTES)) if (line.trim()) listener.item(parse(line));
         } finally {
           response.destroy();
         }
@@ -129,8 +138,13 @@ export function connect(access: Access, options: ClusterOptions): Cluster {
   };
 }
 
+/** Whole seconds, as client-go reads it. A limit keeps one wrong header from stopping a watch for long. */
+function retryAfterIn({ headers }: IncomingMessage): number {
+  return Math.min(Number(/^\d+$/.exec(headers['retry-after'] ?? '') ?? 0) * SECOND, MINUTE);
+}
+
 async function json<T>(response: IncomingMessage): Promise<T> {
-  return parse(await readBody(response, constants.MAX_STRING_LENGTH));
+  return parse(await readBody(response, MAX_BYTES));
 }
 
 function parse<T>(body: string): T {

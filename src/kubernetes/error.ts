@@ -1,6 +1,8 @@
 /** A call to an API server that failed. */
 export class KubernetesError extends Error {
   override readonly name = 'KubernetesError';
+  /** How long the server has asked us to wait before the next try. Zero if it has not. */
+  readonly retryAfter: number;
 
   constructor(
     message: string,
@@ -8,9 +10,10 @@ export class KubernetesError extends Error {
     readonly status?: number,
     /** The API's own word for it, such as `AlreadyExists` or `Conflict`. */
     readonly reason?: string,
-    options?: ErrorOptions,
+    options?: ErrorOptions & { retryAfter?: number },
   ) {
     super(message, options);
+    this.retryAfter = options?.retryAfter ?? 0;
   }
 
   /** Whether the same call may succeed a moment later. */
@@ -23,3 +26,5 @@ export class KubernetesError extends Error {
 export function hasStatus(error: unknown, ...statuses: number[]): error is KubernetesError {
   return error instanceof KubernetesError && error.status !== undefined && statuses.includes(error.status);
 }
+
+export const retryAfterOf = (error: unknown): number => (error instanceof KubernetesError ? error.retryAfter : 0);

@@ -3,7 +3,7 @@ import { backoff } from '../runtime/backoff.js';
 import type { Context } from '../runtime/context.js';
 import { SECOND } from '../runtime/time.js';
 import type { Call, Cluster, Query } from './cluster.js';
-import { hasStatus, KubernetesError } from './error.js';
+import { hasStatus, KubernetesError, retryAfterOf } from './error.js';
 import { pages } from './list.js';
 import type { KubernetesObject, Status } from './objects.js';
 
@@ -113,6 +113,7 @@ export function inform<O extends KubernetesObject, T>(
   async function follow(started: () => void): Promise<void> {
     for (let failures = 1; !signal.aborted; failures++) {
       let watchedAt = Number.POSITIVE_INFINITY;
+      let retryAfter = 0;
       try {
         if (version === undefined) {
           await relist();
@@ -122,6 +123,7 @@ export function inform<O extends KubernetesObject, T>(
         watchedAt = performance.now();
         await watch();
       } catch (error) {
+        retryAfter = retryAfterOf(error);
         trustedFrom = Number.POSITIVE_INFINITY;
         // 410: the server has forgotten our version. 504: it has not reached it, as after a restore.
         if (hasStatus(error, 410, 504)) version = undefined;
@@ -129,7 +131,8 @@ export function inform<O extends KubernetesObject, T>(
         started();
       }
       if (performance.now() - watchedAt > LONGEST_PAUSE) failures = 0;
-      else await sleep(backoff(failures, FIRST_PAUSE, LONGEST_PAUSE), undefined, { signal }).catch(() => {});
+      const pause = Math.max(retryAfter, failures && backoff(failures, FIRST_PAUSE, LONGEST_PAUSE));
+      if (pause > 0) await sleep(pause, undefined, { signal }).catch(() => {});
     }
   }
 

@@ -13,6 +13,10 @@ export interface CallLimits {
   readonly idempotent?: boolean;
   /** Whether some other failure may pass by itself. */
   readonly transient?: (error: unknown) => boolean;
+  /** How long the dependency has asked us to wait after a failure. */
+  readonly retryAfter?: (error: unknown) => number;
+  /** On the monotonic clock. A call that is asked to wait past it fails at once. By default, when all attempts would end. */
+  readonly deadline?: number;
 }
 
 /** Makes one call. `task` should stop when `signal` aborts. */
@@ -70,14 +74,17 @@ export function outsideCalls(name: string, shared: CallLimits = {}): OutsideCall
   }
 
   return async (task, own) => {
-    const { timeout, attempts, pause, transient, idempotent = true } = { ...DEFAULTS, ...shared, ...own };
+    const { timeout, attempts, pause, transient, idempotent = true, ...limits } = { ...DEFAULTS, ...shared, ...own };
+    const { retryAfter, deadline = performance.now() + attempts * timeout } = limits;
     for (let made = 1; ; made++) {
       try {
         return await attempt(task, timeout);
       } catch (error) {
         if (made >= attempts || !(error instanceof CallTimeout ? idempotent : transient(error))) throw error;
+        const asked = retryAfter?.(error) ?? 0;
+        if (asked > 0 && performance.now() + asked > deadline) throw error;
+        await sleep(asked + backoff(made, pause));
       }
-      await sleep(backoff(made, pause));
     }
   };
 }

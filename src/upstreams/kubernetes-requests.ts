@@ -2,7 +2,7 @@ import { randomBytes } from 'node:crypto';
 import { setTimeout as sleep } from 'node:timers/promises';
 import type { Call, Method } from '../kubernetes/cluster.js';
 import type { KubernetesContext } from '../kubernetes/context.js';
-import { hasStatus, KubernetesError } from '../kubernetes/error.js';
+import { hasStatus, KubernetesError, retryAfterOf } from '../kubernetes/error.js';
 import { refusal } from '../protocol/reasons.js';
 import type { Context } from '../runtime/context.js';
 import { explain } from '../runtime/errors.js';
@@ -47,7 +47,12 @@ export function signingRequests(
 ): SigningRequests {
   const inTurn = outsideCalls('the signer', { timeout, attempts: 1, concurrency: CONCURRENCY });
   const transient = (error: unknown): boolean => error instanceof KubernetesError && error.transient;
-  const retried = outsideCalls('the API server', { timeout, transient, concurrency: 2 * CONCURRENCY });
+  const retried = outsideCalls('the API server', {
+    timeout,
+    transient,
+    retryAfter: retryAfterOf,
+    concurrency: 2 * CONCURRENCY,
+  });
   const underWay = new Set<Promise<unknown>>();
   let closed = false;
 

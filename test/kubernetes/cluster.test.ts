@@ -2,6 +2,7 @@ import { expect, onTestFinished, test, vi } from 'vitest';
 import { inCluster } from '../../src/kubernetes/access.js';
 import { connect } from '../../src/kubernetes/cluster.js';
 import { inform } from '../../src/kubernetes/informer.js';
+import { list } from '../../src/kubernetes/list.js';
 import { apiPath } from '../../src/kubernetes/objects.js';
 import { explain } from '../../src/runtime/errors.js';
 import { MINUTE } from '../../src/runtime/time.js';
@@ -133,4 +134,49 @@ test('an informer whose watch has been silent for 40 seconds is not fresh', asyn
   const now = vi.spyOn(performance, 'now').mockReturnValue(performance.now() + 40_000);
   onTestFinished(() => now.mockRestore());
   expect(informer.fresh()).toBe(false);
+});
+
+const MIB = 'x'.repeat(2 ** 20);
+
+test('a list of large objects is read in smaller pages, and one object past the limit is refused', async () => {
+  let largest = 100;
+  const { cluster, seen } = await inPod(({ url, reply }) => {
+    const items = Number(url.searchParams.get('limit')) > largest ? [MIB.repeat(32)] : ['small'];
+    reply(200, { items, metadata: { continue: url.searchParams.has('continue') ? undefined : 'more' } });
+  });
+  expect(await list(cluster, '/things')).toEqual(['small', 'small']);
+  expect(seen.exchanges.map(({ url }) => url.searchParams.get('limit'))).toEqual(['500', '100', '100']);
+  largest = 0;
+  expect(await list(cluster, '/things').catch(explain)).toContain('the reply is longer than 32 MiB');
+});
+
+test('the limit on a watch is for each event, however the events are cut up', async () => {
+  const { cluster } = await inPod(({ response }) => {
+    for (const byte of Buffer.from('"é"\n\n')) response.write(Buffer.from([byte]));
+    response.end(`${`"${MIB}"\n`.repeat(33)}"${MIB.repeat(32)}`);
+  });
+  const lengths: number[] = [];
+  const outcome = await cluster.stream<string>('/', {}, { item: ({ length }) => lengths.push(length) }).catch(explain);
+  expect(lengths).toEqual([1, ...Array(33).fill(MIB.length)]);
+  expect(outcome).toContain('a line of the reply is longer than 32 MiB');
+});
+
+test.each([
+  ['5', 5000],
+  ['86400', MINUTE],
+  ['soon', 0],
+])('Retry-After: %s is carried on the error', async (value, retryAfter) => {
+  const { cluster } = await inPod(({ response }) => response.writeHead(429, { 'retry-after': value }).end('{}'));
+  await expect(cluster.get('/')).rejects.toMatchObject({ status: 429, retryAfter });
+});
+
+test('an informer waits as long as Retry-After says', async () => {
+  const times: number[] = [];
+  const { cluster } = await inPod(({ response }) => {
+    times.push(performance.now());
+    response.writeHead(503, { 'retry-after': '1' }).end('{}');
+  });
+  onTestFinished(inform(cluster, { path: '/things', topic: 'things', map: () => true }, testContext()).stop);
+  await expect.poll(() => times.length).toBeGreaterThan(1);
+  expect(times[1] - times[0]).toBeGreaterThan(900);
 });

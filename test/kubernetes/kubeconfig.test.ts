@@ -40,11 +40,18 @@ test('files are found beside the kubeconfig, and are read afresh', async () => {
   });
 });
 
-test("a credential plugin in the operator's own kubeconfig is run", async () => {
-  const apiVersion = 'client.authentication.k8s.io/v1';
-  const output = JSON.stringify({ apiVersion, kind: 'ExecCredential', status: { token: 'from-plugin' } });
-  const access = await fromKubeconfigFile(saved(kubeconfig({ exec: { apiVersion, command: 'echo', args: [output] } })));
-  expect((await access.credentials()).authorization).toBe('Bearer from-plugin');
+test("what is wrong with another context's entries does not matter", async () => {
+  const config = kubeconfig();
+  const clusters = [...config.clusters, { name: 'half', cluster: {} }, { name: 'none', cluster: null }];
+  const users = [...config.users, { name: 'other', user: { exec: {} } }];
+  const contexts = [...config.contexts, { name: 'empty', context: {} }];
+  const access = await fromKubeconfigFile(saved({ ...config, clusters, users, contexts }));
+  expect((await access.credentials()).authorization).toBe('Bearer hunter2');
+});
+
+test('a kubeconfig in UTF-16 is named as such', async () => {
+  const file = join(scratch({ config: Buffer.from(`\uFEFF${stringify(kubeconfig())}`, 'utf16le') }), 'config');
+  await expect(fromKubeconfigFile(file)).rejects.toThrow('is UTF-16, or is not text; save it as UTF-8');
 });
 
 test.each([

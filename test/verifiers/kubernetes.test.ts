@@ -249,3 +249,22 @@ test.each([
   const { error } = kubernetesVerifierSettings.safeParse({ type: 'kubernetes', ...settings });
   expect(error?.issues[0].message).toContain(message);
 });
+
+describe('Retry-After', () => {
+  const throttle = ({ response }: Exchange, seconds: number) =>
+    response.writeHead(429, { 'retry-after': seconds }).end('{}');
+
+  test('is waited out before a review is tried again', async () => {
+    const moments: number[] = [];
+    const { signer, outcome } = await setUp((exchange) =>
+      moments.push(performance.now()) === 1 ? throttle(exchange, 1) : accept(exchange),
+    );
+    expect(await outcome(signer.token())).toBe(WEB);
+    expect(moments[1] - moments[0]).toBeGreaterThan(1000);
+  });
+
+  test('past the deadline is an outage at once', async () => {
+    const { signer, outcome, reviews } = await setUp((exchange) => throttle(exchange, 45));
+    expect([await outcome(signer.token()), reviews.length]).toEqual([OUTAGE, 1]);
+  });
+});

@@ -1,5 +1,5 @@
 import type { Cluster } from '../../kubernetes/cluster.js';
-import { KubernetesError } from '../../kubernetes/error.js';
+import { KubernetesError, retryAfterOf } from '../../kubernetes/error.js';
 import type { Informer } from '../../kubernetes/informer.js';
 import { backoff } from '../../runtime/backoff.js';
 import type { Context } from '../../runtime/context.js';
@@ -49,7 +49,8 @@ export function controllerOf(plan: Plan, { active }: ControllerContext): Control
     const error = await repair().catch((failure: unknown) => failure);
     // An outage is no fault of this object's, and the wait for it must not outlast it by much.
     const longest = error instanceof KubernetesError && error.transient ? OUTAGE_PAUSE : LONGEST_PAUSE;
-    tried.set(key, { attempts, retryAt: performance.now() + backoff(attempts, FIRST_PAUSE, longest, 0), error });
+    const pause = Math.max(retryAfterOf(error), backoff(attempts, FIRST_PAUSE, longest, 0));
+    tried.set(key, { attempts, retryAt: performance.now() + pause, error });
   }
 
   return {

@@ -1,4 +1,4 @@
-import { KubernetesError } from '../../kubernetes/error.js';
+import { KubernetesError, retryAfterOf } from '../../kubernetes/error.js';
 import { orUnavailable, refusal } from '../../protocol/reasons.js';
 import { outsideCalls } from '../../runtime/outside.js';
 import { fairQueue } from '../../runtime/queue.js';
@@ -21,12 +21,12 @@ export function apiCallQueue(
   const { concurrency, queue: capacity, timeout } = limits;
   const queue = fairQueue({ concurrency, capacity });
   const transient = (error: unknown): boolean => error instanceof KubernetesError && error.transient;
-  const attempt = outsideCalls(`cluster ${clusterId}`, { concurrency, timeout, transient });
+  const attempt = outsideCalls(`cluster ${clusterId}`, { concurrency, timeout, transient, retryAfter: retryAfterOf });
 
   return (key, call, cancelled) => {
     const deadline = performance.now() + LONGEST_WAIT;
     const task = () => {
-      if (performance.now() < deadline) return attempt(call);
+      if (performance.now() < deadline) return attempt(call, { deadline });
       throw refusal('queue_timeout', `cluster ${clusterId} is answering too slowly; try again`);
     };
     return orOutage(clusterId, () => queue.run(key, () => cancelled?.() ?? false, task));
