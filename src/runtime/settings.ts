@@ -4,6 +4,7 @@ import { z } from 'zod';
 import { parseSpiffeId, parseTrustDomain } from '../pki/spiffe-id.js';
 import { type Address, parseAddress } from './address.js';
 import { explain } from './errors.js';
+import { createLog } from './log.js';
 import { DAY, formatDuration, parseDuration, SECOND } from './time.js';
 
 // The field types that settings are written in.
@@ -40,9 +41,21 @@ export const path: z.ZodType<string, string> = z
 const LONGEST_DURATION = 100 * 365 * DAY;
 const DURATION_HELP = 'a duration needs a unit, as in 90s, 15m, 24h or 7d';
 
+const warnedOf = new Set<string>();
+
+/** It has a log of its own, since settings are read before there is one. Beside hours or seconds, M is plainly minutes. */
+function warnOfMonths(text: string): void {
+  if (!text.includes('M') || /[hs]/i.test(text) || warnedOf.has(text)) return;
+  warnedOf.add(text);
+  createLog('warn').warn(
+    `in the duration ${text.trim()}, M is read as minutes; write m for minutes, or give months in days, as in 90d`,
+  );
+}
+
 export function readDuration(text: string, shortest: number = SECOND): number {
   const value = parseDuration(text);
   if (value === undefined) throw new Error(`cannot read ${JSON.stringify(text)}: ${DURATION_HELP}`);
+  warnOfMonths(text);
   if (value < shortest) throw new Error(`must be at least ${formatDuration(shortest)}`);
   if (value > LONGEST_DURATION) throw new Error(`must be at most ${formatDuration(LONGEST_DURATION)}`);
   return value;
