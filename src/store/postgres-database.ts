@@ -1,9 +1,11 @@
 import pg from 'pg';
-import { parseIntoClientConfig } from 'pg-connection-string';
 import { UsageError } from '../runtime/errors.js';
+import { singleFlight } from '../runtime/once.js';
 import type { Secret } from '../runtime/settings.js';
 import { MINUTE, SECOND } from '../runtime/time.js';
 import { pendingMigrations } from './migrations.js';
+import { findPrimary, STANDBY } from './postgres-primary.js';
+import { hostsOf } from './postgres-url.js';
 
 export type Query = <Row extends object>(sql: string, values?: unknown[]) => Promise<Row[]>;
 
@@ -29,22 +31,6 @@ const GRACE = SECOND;
 /** Arbitrary, but the same in every release. */
 const MIGRATION_LOCK = 0x63617374;
 
-/** An `@` after the host is a sign that part of a password would be read as a name, which errors would then quote. */
-const URL_SHAPE = /^postgres(ql)?:\/\/[^/?#]*([/?][^@#]*)?$/;
-
-function targetOf(url: string): pg.ClientConfig {
-  if (!URL_SHAPE.test(url)) {
-    throw new UsageError(
-      'store.url is not of the form postgres://USER:PASSWORD@HOST:PORT/DATABASE; percent-encode any / ? # or @ in its parts',
-    );
-  }
-  try {
-    return parseIntoClientConfig(url);
-  } catch (cause) {
-    throw new UsageError('store.url cannot be used', { cause });
-  }
-}
-
 async function prepareSession(client: pg.ClientBase): Promise<void> {
   // A commit must be on disk before it is reported. A stronger setting, for a standby's sake, is kept.
   const { rows } = await client.query(
@@ -55,7 +41,7 @@ async function prepareSession(client: pg.ClientBase): Promise<void> {
             set_config('default_transaction_isolation', 'read committed', false),
             set_config('synchronous_commit', replace(current_setting('synchronous_commit'), 'off', 'on'), false)`,
   );
-  if (rows[0].standby) throw new Error('it is a standby, whose records may be out of date; use the primary');
+  if (rows[0].standby) throw new Error(STANDBY);
 }
 
 /** Connects, and brings `schema` up to date. A connection that fails is dropped, and the next call makes another. */
@@ -76,11 +62,15 @@ export async function openDatabase(url: Secret, schema: Schema): Promise<Databas
   // Whoever is using a connection hears of its failure from the query, and an idle one leaves the pool by itself.
   pool.on('error', () => {}).on('connect', (client) => client.on('error', () => {}));
 
+  /** Done afresh for a new connection, so that a changed password or a failover is picked up. */
+  const choosePrimary = singleFlight(async () => {
+    Object.assign(pool.options, await findPrimary(hostsOf(url()), TIMEOUT, pool.options));
+  });
+
   async function connected<T>(timeout: number, work: (query: Query) => Promise<T>): Promise<T> {
-    // Read afresh for a new connection, so that a changed password is picked up.
-    if (pool.idleCount === 0 && pool.totalCount < CONNECTIONS) Object.assign(pool.options, targetOf(url()));
     let client: pg.PoolClient | undefined;
     try {
+      if (pool.idleCount === 0 && pool.totalCount < CONNECTIONS) await choosePrimary();
       const session = await pool.connect();
       client = session;
       const result = await work(async (text, values) => {
@@ -92,6 +82,7 @@ export async function openDatabase(url: Secret, schema: Schema): Promise<Databas
     } catch (cause) {
       // Ending the connection also rolls back its transaction.
       client?.release(true);
+      if (cause instanceof UsageError) throw cause;
       throw new Error('cannot use the PostgreSQL database in store.url', { cause });
     }
   }

@@ -1,5 +1,5 @@
 import { execFileSync } from 'node:child_process';
-import { chownSync, readdirSync, writeFileSync } from 'node:fs';
+import { appendFileSync, chownSync, readdirSync } from 'node:fs';
 import { join } from 'node:path';
 import pg from 'pg';
 import { scratch } from './directory.js';
@@ -36,18 +36,21 @@ export async function sql(url: string, text: string, values?: unknown[]) {
 
 export type Postgres = Awaited<ReturnType<typeof startPostgres>>;
 
-/** A real server on a free loopback port. `settings` are lines of postgresql.conf. */
-export async function startPostgres(settings: string[] = []) {
+/** A real server on a free loopback port. `settings` are lines of postgresql.conf. A standby streams from `standbyOf`. */
+export async function startPostgres(settings: string[] = [], standbyOf?: { port: number }) {
   const directory = scratch({ password: POSTGRES_PASSWORD });
   const user = account();
   if (user) for (const path of [directory, join(directory, 'password')]) chownSync(path, user.uid, user.gid);
   const options = { ...user, cwd: directory };
   const data = join(directory, 'data');
   const terms = ['-U', 'castellan', '--pwfile', 'password', '-A', 'scram-sha-256', '-E', 'UTF8', '--no-locale', '-N'];
-  await mustRun(await program('initdb'), ['-D', data, ...terms], options);
+  if (standbyOf) {
+    const primary = `postgres://castellan:${POSTGRES_PASSWORD}@127.0.0.1:${standbyOf.port}`;
+    await mustRun(await program('pg_basebackup'), ['-D', data, '-d', primary, '-R', '-N', '-c', 'fast'], options);
+  } else await mustRun(await program('initdb'), ['-D', data, ...terms], options);
   const port = await freePort();
   const lines = [`listen_addresses = '127.0.0.1'`, `port = ${port}`, `unix_socket_directories = ''`, ...settings];
-  writeFileSync(join(data, 'postgresql.auto.conf'), lines.join('\n'));
+  appendFileSync(join(data, 'postgresql.auto.conf'), `${lines.join('\n')}\n`);
 
   const urlOf = (database: string) => `postgres://castellan:${POSTGRES_PASSWORD}@127.0.0.1:${port}/${database}`;
   let server: Process;

@@ -1,4 +1,4 @@
-import { chownSync, statSync, writeFileSync } from 'node:fs';
+import { writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
 import { createJoinToken } from '../../../src/enrolment/join-tokens.js';
@@ -10,7 +10,6 @@ import { castellan, WEB, writeConfig } from '../../support/castellan.js';
 import { scratch } from '../../support/directory.js';
 import { openTestCore, startEmbedded } from '../../support/embedded.js';
 import { ledgerContract, ledgerEntries } from '../../support/ledger-contract.js';
-import { makeCa } from '../../support/openssl.js';
 import { POSTGRES_PASSWORD, type Postgres, sql, startPostgres } from '../../support/postgres.js';
 import { startRelay } from '../../support/relay.js';
 import { storeContract } from '../../support/store-contract.js';
@@ -135,29 +134,4 @@ test.each([
   const { code, stdout, stderr } = await castellan(['serve', '--config', config]);
   expect({ code, stderr }).toEqual({ code: exit, stderr: expect.stringContaining(message) });
   expect(stdout + stderr).not.toContain(POSTGRES_PASSWORD);
-});
-
-test('with sslmode=verify-full, the server must have a certificate under sslrootcert', async () => {
-  const ca = makeCa();
-  const { key, cert } = makeCa({ extensions: ['subjectAltName=DNS:localhost'] }, ca);
-  const url = (await postgres.database()).replace('127.0.0.1', 'localhost');
-  const { uid, gid } = statSync(postgres.data);
-  for (const [name, content] of Object.entries({ 'server.key': key, 'server.crt': cert })) {
-    writeFileSync(join(postgres.data, name), content, { mode: 0o600 });
-    chownSync(join(postgres.data, name), uid, gid);
-  }
-  await sql(url, 'ALTER SYSTEM SET ssl = on');
-  await sql(url, 'SELECT pg_reload_conf()');
-  const under = ({ root }) => `${url}?sslmode=verify-full&sslrootcert=${join(scratch({ root }), 'root')}`;
-  const encrypted = 'SELECT ssl FROM pg_stat_ssl WHERE pid = pg_backend_pid()';
-  await expect.poll(() => rowsOf(under(ca), [], encrypted)).toEqual([{ ssl: true }]);
-  expect(await rowsOf(under(makeCa()), [], encrypted).catch(explain)).toMatch('unable to verify');
-});
-
-test('a standby is refused', async () => {
-  const url = await postgres.database();
-  await postgres.stop();
-  writeFileSync(join(postgres.data, 'standby.signal'), '');
-  await postgres.start();
-  expect(await postgresStore(() => url).catch(explain)).toMatch('it is a standby');
 });
