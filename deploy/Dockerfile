@@ -17,9 +17,10 @@ COPY --from=build /app/package.json /app/LICENSE ./
 COPY --from=build /app/node_modules node_modules
 COPY --from=build /app/proto proto
 COPY --from=build /app/dist dist
+COPY deploy/docker.yaml /etc/castellan/default.yaml
 RUN ln -s /app/dist/src/cli/main.js /usr/local/bin/castellan \
   && install -d -o 1000 -g 1000 -m 0700 /var/lib/castellan
-ENV NODE_ENV=production
+ENV NODE_ENV=production CASTELLAN_CONFIG=/etc/castellan/default.yaml
 # A number, so that Kubernetes can tell that it is not root.
 USER 1000:1000
 WORKDIR /var/lib/castellan
