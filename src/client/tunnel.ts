@@ -52,9 +52,9 @@ async function openTunnel(socket: Socket, { authorization }: HttpProxy, server: 
   const connect = request({ method: 'CONNECT', path: server, headers, createConnection: () => socket });
   const [{ statusCode = 0 }] = (await once(connect.end(), 'connect')) as [IncomingMessage];
   if (statusCode >= 200 && statusCode < 300) return;
-  // Only the number is shown: the proxy's own words might repeat the credentials.
+  // Only the number is shown: the proxy's own words might repeat the credentials. Tinyproxy says 401 for 407.
   const remedy =
-    statusCode === 407
+    statusCode === 407 || statusCode === 401
       ? "check the user and password in the proxy's URL"
       : `check that it allows CONNECT to ${server}, and can reach it`;
   throw new Error(`the proxy answered ${statusCode}; ${remedy}`);

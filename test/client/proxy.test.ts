@@ -43,9 +43,11 @@ test("the CA's certificate must name the CA, and not the proxy", async () => {
 
 test('a failure names the proxy and the cause, and never the credentials', async () => {
   const strict = await startProxy(ca.address, { credentials: 'other:one' });
+  const tiny = await startProxy(ca.address, { credentials: 'other:one', refusal: 401 });
   const cutOff = await startProxy(far, { credentials: 'someone:hunter2' });
   for (const [address, cause] of [
     [strict.address, 'the proxy answered 407; check the user and password'],
+    [tiny.address, 'the proxy answered 401; check the user and password'],
     [cutOff.address, `the proxy answered 502; check that it allows CONNECT to ${far}`],
     [far, 'ECONNREFUSED'],
   ]) {

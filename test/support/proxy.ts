@@ -4,7 +4,7 @@ import { type AddressInfo, connect, type Socket } from 'node:net';
 import { onTestFinished } from 'vitest';
 
 /** A CONNECT proxy that takes every tunnel to the loopback address `to`, whatever host is asked for. */
-export async function startProxy(to: string, { credentials = '', silent = false } = {}) {
+export async function startProxy(to: string, { credentials = '', silent = false, refusal = 407 } = {}) {
   const asked: string[] = [];
   const open = new Set<Socket>();
   const server = createServer().on('connect', ({ url, headers }, client: Socket) => {
@@ -12,7 +12,7 @@ export async function startProxy(to: string, { credentials = '', silent = false 
     open.add(client.on('error', () => {}).on('close', () => open.delete(client)));
     if (silent) return client.resume().on('end', () => client.destroy());
     const given = Buffer.from(headers['proxy-authorization']?.replace('Basic ', '') ?? '', 'base64').toString();
-    if (given !== credentials) return client.end(`HTTP/1.1 407 Not ${given}\r\n\r\n`);
+    if (given !== credentials) return client.end(`HTTP/1.1 ${refusal} Not ${given}\r\n\r\n`);
     const target = connect(Number(to.split(':')[1]), '127.0.0.1', () => {
       client.write('HTTP/1.1 200 OK\r\n\r\n');
       client.pipe(target).pipe(client);
