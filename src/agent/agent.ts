@@ -3,6 +3,7 @@ import type { Svid } from '../client/svid.js';
 import { SecretDiscoveryServiceService } from '../generated/envoy/service/secret/v3/sds.js';
 import { SpiffeWorkloadAPIService } from '../generated/spiffe/workload.js';
 import { type Certificate, readCertificates } from '../pki/certificate.js';
+import type { Crl } from '../pki/crl.js';
 import { formatAddress } from '../runtime/address.js';
 import { building, type Cleanup } from '../runtime/cleanup.js';
 import { explain, UsageError } from '../runtime/errors.js';
@@ -13,6 +14,7 @@ import type { Clock } from '../runtime/time.js';
 import { startHttp } from '../server/http.js';
 import type { AgentContext } from './context.js';
 import { watchExpiry, withholdExpired } from './expiry.js';
+import { followCrls, withCrls } from './identity/crls.js';
 import { openIdentityDirectory } from './identity/directory.js';
 import { enrolmentOf } from './identity/enrolment.js';
 import { type FederatedRoots, followFederation } from './identity/federated.js';
@@ -42,6 +44,7 @@ export interface RunningAgent {
 interface CaWiring {
   readonly identity: Feed<Svid>;
   readonly federated: Feed<FederatedRoots>;
+  readonly crls: Feed<readonly Crl[]>;
   readonly context: AgentContext;
   readonly cleanup: Cleanup;
   onRefused(error: unknown): void;
@@ -62,18 +65,20 @@ export function startAgent(
     const context = { clock, repeat: scheduler, log, problems: trackProblems(log), signal: stopping.signal };
     const identity = newFeed<Svid>();
     const federated = newFeed<FederatedRoots>();
+    const crls = newFeed<readonly Crl[]>();
+    const material = withCrls(identity, crls);
     let onRefused: CaWiring['onRefused'] = () => {};
     const refused = new Promise((resolve) => {
       onRefused = resolve;
     });
-    const wiring = { identity, federated, context, cleanup, onRefused };
+    const wiring = { identity, federated, crls, context, cleanup, onRefused };
     const renewal = out ? await followCa(settings, out, wiring) : undefined;
     if (mounted) cleanup.add(await followMount({ directory: mounted, feed: identity, accept: asSvid }, context));
     cleanup.add(watchExpiry('default', identity, context));
-    const secrets = out || mounted ? workloadSecrets(identity) : [];
+    const secrets = out || mounted ? workloadSecrets(material) : [];
     for (const [name, directory] of Object.entries(gateways)) {
       const feed = newFeed<Material>();
-      cleanup.add(await followMount({ directory, feed, accept: (material) => material }, context));
+      cleanup.add(await followMount({ directory, feed, accept: (files) => files }, context));
       cleanup.add(watchExpiry(name, feed, context));
       secrets.push(...gatewaySecrets(name, feed));
     }
@@ -84,12 +89,12 @@ export function startAgent(
     );
     if (settings.sds) cleanup.add(await serveOnSocket(settings.sds, [SecretDiscoveryServiceService, sds.service], log));
     if (settings.workloadApi) {
-      const api = createWorkloadApi(identity, federated, clock);
+      const api = createWorkloadApi(identity, federated, crls, clock);
       cleanup.add(await serveOnSocket(settings.workloadApi, [SpiffeWorkloadAPIService, api], log));
     }
     const http = settings.http && (await startHttp(settings.http.listen, agentPages(secrets, sds, context), log));
     if (http) cleanup.add(http.close);
-    if (reload) cleanup.add(reloadOnChange(reload, identity, context));
+    if (reload) cleanup.add(reloadOnChange(reload, material, context));
 
     cleanup.add(() => stopping.abort());
     const reread = (): void => renewal?.reread();
@@ -99,7 +104,7 @@ export function startAgent(
 
 async function followCa(settings: AgentSettings, directory: string, wiring: CaWiring): Promise<RenewalLoop> {
   const { servers = [], caFile, files = {} } = settings;
-  const { identity, federated, context, cleanup, onRefused } = wiring;
+  const { identity, federated, crls, context, cleanup, onRefused } = wiring;
   const { clock, log, problems, signal } = context;
   const caRoots = caFile === undefined ? undefined : followCaFile(caFile, context);
   const out = await openIdentityDirectory(directory, await resolvePermissions(files, 0o640));
@@ -121,6 +126,7 @@ async function followCa(settings: AgentSettings, directory: string, wiring: CaWi
 
   const enrolment = enrolmentOf({ ...settings, servers, caRoots, signal, clock }, out);
   if (settings.workloadApi) cleanup.add(await followFederation({ enrolment, directory, identity, federated }, context));
+  cleanup.add(await followCrls({ enrolment, directory, identity, crls }, context));
   const renewal = keepEnrolled({ enrolment, installer, resumed, publish: identity.set, onRefused }, context);
   cleanup.add(renewal.stop);
   return renewal;

@@ -10,6 +10,7 @@ import { openVerifier } from '../verifiers/registry.js';
 import { checkAuditFile, checkListeners } from './check-host.js';
 import { checkKeyStore } from './check-key-store.js';
 import type { Core } from './core.js';
+import { checkCrls } from './crls.js';
 import { checkFederation } from './federation.js';
 
 /** Tries whatever would stop `serve` or its first request. It creates no root and leaves every record as it was. */
@@ -23,6 +24,7 @@ export async function check(core: Core): Promise<Finding[]> {
     await attempt('key store', () => checkKeyStore(core, record !== undefined));
   }
   findings.push(...(await checkAuthority(core, record)));
+  await attempt('crl', () => checkCrls(core));
   const renews = config.verifiers.some(({ type }) => type === 'client-certificate');
   if (renews && !ledger && sourcesOf(core).some(({ mode }) => mode === 'ra')) {
     const detail =

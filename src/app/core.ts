@@ -15,6 +15,7 @@ import type { Config } from '../config/schema.js';
 import { anyController } from '../istio/controllers/settings.js';
 import { type KubernetesContext, kubernetesContext } from '../kubernetes/context.js';
 import type { KeyCertBundle } from '../pki/bundle.js';
+import type { IssuerStore } from '../revocation/crl/issuer-store.js';
 import { building } from '../runtime/cleanup.js';
 import { createLog, type Log } from '../runtime/log.js';
 import { trackProblems } from '../runtime/problems.js';
@@ -23,6 +24,7 @@ import { type Clock, MINUTE } from '../runtime/time.js';
 import { openStorage } from '../store/registry.js';
 import type { Verifier } from '../verifiers/verifier.js';
 import { type AuditTrail, auditTrail } from './audit.js';
+import { crlIssuingOf } from './crl-issuing.js';
 
 /** What a program that embeds the CA may bring of its own. */
 export interface Extensions {
@@ -41,11 +43,14 @@ export interface Extensions {
 /** What the server and the admin commands share: the configuration, wired to implementations. */
 export interface Core extends CaContext, KubernetesContext, AuditTrail {
   readonly config: Config;
+  /** Present if CRLs were configured at the start. */
+  readonly issuerStore?: IssuerStore;
   readonly rotation: Rotation;
   close(): Promise<void>;
 }
 
-export function openCore(config: Config, extensions: Extensions = {}): Promise<Core> {
+/** Only a core that is `serving` keeps delegated issuers in the store. */
+export function openCore(config: Config, extensions: Extensions = {}, serving = false): Promise<Core> {
   return building(async (cleanup) => {
     const { trustDomain, dataDir, authority, certificates, rotation } = config;
     const {
@@ -76,15 +81,18 @@ export function openCore(config: Config, extensions: Extensions = {}): Promise<C
 
     // Renewed at half life, a delegated issuer always has two leaf lifetimes left: one of them to ride out an outage.
     const issuerTtl = authority.issuerTtl ?? Math.max(4 * certificates.maxTtl, MINUTE);
+    const crlIssuing = crlIssuingOf(config, { ...context, store }, serving);
     async function issuerFor(bundle: KeyCertBundle): Promise<Issuer> {
-      const signing = authority.signing ?? (bundle.signer.privateKey ? 'direct' : 'delegated');
+      const signing =
+        authority.signing ?? (bundle.signer.privateKey || crlIssuing.issuerStore ? 'direct' : 'delegated');
       return signing === 'direct'
-        ? provenIssuer(bundle, context)
-        : delegatedIssuer(bundle, issuerTtl, { ...context, audit });
+        ? provenIssuer(bundle, { ...context, ...crlIssuing })
+        : delegatedIssuer(bundle, issuerTtl, { ...context, ...crlIssuing, audit });
     }
     async function sourceFor(settings: SourceSettings): Promise<Source> {
       const source = await openSource(settings, {
         ...surroundings,
+        ...crlIssuing,
         keys,
         audit,
         issuerTtl,
@@ -123,6 +131,7 @@ export function openCore(config: Config, extensions: Extensions = {}): Promise<C
       ...caContext,
       config,
       auditLog,
+      issuerStore: crlIssuing.issuerStore,
       rotation: rotationOf(caContext, rotation),
       close: cleanup.run,
     };

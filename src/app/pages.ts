@@ -5,7 +5,7 @@ import { startStatusPage } from './status-page.js';
 interface Sources {
   /** Why this process cannot serve now, if that is so. */
   notReadyReason(): string | undefined;
-  crls(): string | undefined;
+  readonly crls: { readonly pages: Routes };
 }
 
 const pem = (body: string): Page => ({ type: 'application/x-pem-file', body });
@@ -24,9 +24,6 @@ export async function pagesOf(services: Services, { notReadyReason, crls }: Sour
     },
     '/metrics': async () => ({ type: metrics.registry.contentType, body: await metrics.registry.metrics() }),
     '/bundle.pem': () => pem(authority.view().trust.rootsPem),
-    '/crl.pem'() {
-      const lists = crls();
-      return lists ? pem(lists) : { status: 404, body: 'there are no revocation lists\n' };
-    },
+    ...crls.pages,
   };
 }

@@ -41,7 +41,7 @@ const TICK = SECOND / 2;
 
 export function serve(config: Config, extensions: Extensions = {}, outputs?: WorkerOutputs): Promise<RunningCa> {
   return building(async (cleanup) => {
-    const core = await openCore(config, extensions);
+    const core = await openCore(config, extensions, true);
     cleanup.add(core.close);
     // First, so that what the start itself does is audited.
     core.auditLog();
@@ -72,7 +72,7 @@ export function serve(config: Config, extensions: Extensions = {}, outputs?: Wor
     );
 
     const crls = await startCrls(services);
-    await startControllers(services, { pipeline, crls });
+    await startControllers(services, { pipeline, crls: crls.text });
     const federation = await startFederation(config.federation, { ...services, certificate: () => certificate });
     const pages = await pagesOf(services, { notReadyReason, crls });
 
@@ -87,6 +87,7 @@ export function serve(config: Config, extensions: Extensions = {}, outputs?: Wor
       log,
       trust,
       federation,
+      crls: crls.service,
     });
     cleanup.add(grpc.drain);
     grpc.setServing(!notReadyReason());

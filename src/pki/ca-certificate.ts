@@ -1,7 +1,7 @@
 import type { KeyObject } from 'node:crypto';
 import type { KeyCertBundle } from './bundle.js';
 import { type Certificate, parseCertificate } from './certificate.js';
-import { keyIdOf } from './leaf.js';
+import { distributionPoints, keyIdOf } from './leaf.js';
 import { type Signer, spkiOf } from './signer.js';
 import { asWebCrypto, loadX509 } from './x509-library.js';
 
@@ -9,6 +9,8 @@ export interface CaOptions {
   readonly trustDomain: string;
   readonly now: number;
   readonly ttl: number;
+  /** The URL beneath which a delegated issuer names its parent's CRL. */
+  readonly distributionPoint?: string;
 }
 
 /** Who a CA certificate is for, or from. */
@@ -27,7 +29,8 @@ export async function createRoot(signer: Signer, options: CaOptions): Promise<Ce
 export async function createIssuingCa(parent: KeyCertBundle, key: KeyObject, options: CaOptions): Promise<Certificate> {
   const ttl = Math.min(options.ttl, parent.notAfter - options.now);
   const subject = await newParty('Issuer', key, options.trustDomain);
-  return certify(subject, parent.certificate, parent.signer, { ...options, ttl }, 0);
+  const crl = options.distributionPoint ? distributionPoints(options.distributionPoint, parent.certificate) : undefined;
+  return certify(subject, parent.certificate, parent.signer, { ...options, ttl }, 0, crl);
 }
 
 /** `root`'s name and key, certified by `parent` for as long as both last. */
@@ -55,6 +58,7 @@ async function certify(
   signer: Signer,
   { trustDomain, now, ttl }: CaOptions,
   maxPathLength?: number,
+  crl?: Buffer,
 ): Promise<Certificate> {
   const x509 = await loadX509();
   const { crypto, ...signing } = asWebCrypto(signer);
@@ -72,6 +76,7 @@ async function certify(
         new x509.SubjectKeyIdentifierExtension(keyIdOf(subject).toString('hex')),
         new x509.AuthorityKeyIdentifierExtension(keyIdOf(issuer).toString('hex')),
         new x509.SubjectAlternativeNameExtension([{ type: 'url', value: `spiffe://${trustDomain}` }]),
+        ...(crl ? [new x509.Extension('2.5.29.31', false, new Uint8Array(crl))] : []),
       ],
     },
     crypto,

@@ -1,23 +1,35 @@
 import { verify } from 'node:crypto';
 import type { KeyCertBundle } from './bundle.js';
 import type { Certificate } from './certificate.js';
+import { type CrlProfile, profileOf } from './crl-profile.js';
 import * as der from './der.js';
 import { PkiError } from './error.js';
 import { keyIdOf } from './leaf.js';
 import { readPem, writePem } from './pem.js';
+import { parseSerial } from './serial.js';
 import { signatureScheme } from './signer.js';
 
-// Certificate revocation lists (RFC 5280, 5). The ASN.1 libraries refuse lists of more than a few thousand entries,
-// and only the fields around the entries matter here, so these are sliced and spliced like leaves.
+// Certificate revocation lists (RFC 5280, 5). The ASN.1 libraries refuse CRLs of more than a few thousand entries,
+// so these are sliced and spliced like leaves.
 
 const { DerReader, encode, hex, SEQUENCE } = der;
 
-export interface Crl {
+export interface CrlEntry {
+  /** In hex. */
+  readonly serial: string;
+  readonly at: number;
+}
+
+export interface Crl extends CrlProfile {
   /** Encoded afresh, ending in LF. */
   readonly pem: string;
+  readonly der: Buffer;
+  /** The DER Name. */
+  readonly issuer: Buffer;
+  readonly issuerName: string;
   readonly thisUpdate: number;
-  /** Absent if the list names none. */
   readonly nextUpdate?: number;
+  entries(): CrlEntry[];
   isIssuedBy(ca: Certificate): boolean;
 }
 
@@ -31,11 +43,11 @@ const HASHES: Record<string, string> = {
   '2a8648ce3d040304': 'sha512',
 };
 
-/** Every list in PEM text. There must be at least one. */
-export function readCrls(text: string): Crl[] {
-  const blocks = readPem(text, ['X509 CRL']);
-  if (blocks.length === 0) throw new PkiError('it holds no PEM revocation list; save it as PEM, in plain text');
-  return blocks.map((block) => parseCrl(block.der));
+/** Every CRL in PEM text. There must be at least one. */
+export function readCrls(text: string): [Crl, ...Crl[]] {
+  const [first, ...others] = readPem(text, ['X509 CRL']).map((block) => parseCrl(block.der));
+  if (first) return [first, ...others];
+  throw new PkiError('it holds no PEM CRL; convert one in DER with `openssl crl -inform DER -in FILE`');
 }
 
 function parseCrl(bytes: Buffer): Crl {
@@ -44,23 +56,53 @@ function parseCrl(bytes: Buffer): Crl {
   const hash = HASHES[outer.enter(SEQUENCE).next(der.OID).content.toString('hex')];
   const signature = outer.bits();
   outer.end();
-  if (!hash) throw new PkiError('a revocation list must be signed by ECDSA or RSA PKCS#1 v1.5, with SHA-2');
+  if (!hash) throw new PkiError('a CRL must be signed by ECDSA or RSA PKCS#1 v1.5, with SHA-2');
 
   const fields = new DerReader(signed.content);
-  fields.optional(der.INTEGER); // version
+  const version = (fields.optional(der.INTEGER)?.content[0] ?? 0) + 1;
   fields.next(SEQUENCE); // signature algorithm
   const issuer = fields.next(SEQUENCE).bytes;
   const thisUpdate = readTime(fields);
-  if (thisUpdate === undefined) throw new PkiError('a revocation list has no date');
+  if (thisUpdate === undefined) throw new PkiError('a CRL has no date');
+  const nextUpdate = readTime(fields);
+  const entries = fields.optional(SEQUENCE)?.content ?? Buffer.alloc(0);
+  const extensions = fields.optional(der.tagged(0))?.content;
+
+  // Both are asked for every second, and are slow on a long CRL.
+  const verdicts = new Map<string, boolean>();
+  let parsed: CrlEntry[] | undefined;
   return {
+    ...profileOf({ version, nextUpdate, extensions }),
     pem: writePem('X509 CRL', bytes),
+    der: bytes,
+    issuer,
+    issuerName: describeName(issuer),
     thisUpdate,
-    nextUpdate: readTime(fields),
-    isIssuedBy: ({ subject, publicKey }) =>
-      subject.equals(issuer) &&
-      publicKey.asymmetricKeyType !== 'ed25519' &&
-      verify(hash, signed.bytes, publicKey, signature),
+    nextUpdate,
+    entries() {
+      parsed ??= new DerReader(entries).rest().map(readEntry);
+      return parsed;
+    },
+    isIssuedBy({ caId, subject, publicKey }) {
+      if (!subject.equals(issuer) || publicKey.asymmetricKeyType === 'ed25519') return false;
+      const verdict = verdicts.get(caId) ?? verify(hash, signed.bytes, publicKey, signature);
+      verdicts.set(caId, verdict);
+      return verdict;
+    },
   };
+}
+
+function readEntry({ content }: der.Element): CrlEntry {
+  const fields = new DerReader(content);
+  return { serial: parseSerial(fields.next(der.INTEGER).content.toString('hex')), at: readTime(fields) ?? 0 };
+}
+
+/** The values of a Name's attributes, for a message. */
+function describeName(name: Buffer): string {
+  const attributes = DerReader.sequence(name)
+    .rest()
+    .map(({ content }) => new DerReader(content).enter(SEQUENCE).rest());
+  return attributes.map(([, value]) => value?.content.toString().replace(/\p{Cc}/gu, '')).join(', ');
 }
 
 function readTime(fields: der.DerReader): number | undefined {
@@ -70,19 +112,19 @@ function readTime(fields: der.DerReader): number | undefined {
   const full = element.tag === der.UTC_TIME ? `${text < '50' ? '20' : '19'}${text}` : text;
   const [, ...parts] = /^(\d{4})(\d\d)(\d\d)(\d\d)(\d\d)(\d\d)Z$/.exec(full) ?? [];
   const time = Date.parse(`${parts.slice(0, 3).join('-')}T${parts.slice(3).join(':')}Z`);
-  if (Number.isNaN(time)) throw new PkiError('a date in a revocation list cannot be read');
+  if (Number.isNaN(time)) throw new PkiError('a date in a CRL cannot be read');
   return time;
 }
 
 export interface CrlFields {
-  /** Must rise from one list to the next. */
+  /** Must rise from one CRL to the next. */
   readonly number: number;
   readonly thisUpdate: number;
   readonly nextUpdate: number;
-  readonly revoked: readonly { readonly serial: string; readonly at: number }[];
+  readonly revoked: readonly CrlEntry[];
 }
 
-/** A version 2 list, as PEM. */
+/** A version 2 CRL, as PEM. */
 export async function createCrl({ signer, certificate }: KeyCertBundle, fields: CrlFields): Promise<string> {
   const { number, thisUpdate, nextUpdate, revoked } = fields;
   const algorithm = signatureScheme(signer.publicKey).identifier;

@@ -35,10 +35,20 @@ const SIGNATURE_ONLY = extension('551d0f', true, hex('03020780'));
 // RFC 8813 forbids keyEncipherment on an EC key, and RFC 8410 on Ed25519.
 const SIGNATURE_AND_ENCIPHERMENT = extension('551d0f', true, hex('030205a0'));
 
+/** The value of a cRLDistributionPoints extension (RFC 5280, 4.2.1.13) that names the CRL of `ca`, beneath `base`. */
+export function distributionPoints(base: string, ca: Certificate): Buffer {
+  const fullName = encode(der.tagged(0), encode(URI, Buffer.from(`${base}/${ca.caId}.crl`)));
+  return encode(SEQUENCE, encode(SEQUENCE, encode(der.tagged(0), fullName)));
+}
+
 /** Makes X509-SVIDs, as DER, under one bundle. What its leaves share is encoded once. */
-export function leafSigner({ signer, certificate }: KeyCertBundle): (fields: LeafFields) => Promise<Buffer> {
+export function leafSigner(
+  { signer, certificate }: KeyCertBundle,
+  distributionPoint?: string,
+): (fields: LeafFields) => Promise<Buffer> {
   const algorithm = signatureScheme(signer.publicKey).identifier;
   const authorityKeyId = extension('551d23', false, encode(SEQUENCE, encode(0x80, keyIdOf(certificate))));
+  const crl = distributionPoint ? [extension('551d1f', false, distributionPoints(distributionPoint, certificate))] : [];
 
   return async ({ serial, id, hosts, csr, notBefore, notAfter }) => {
     const extensions = encode(
@@ -48,6 +58,7 @@ export function leafSigner({ signer, certificate }: KeyCertBundle): (fields: Lea
       NOT_A_CA,
       extension('551d0e', false, encode(OCTET_STRING, hex(csr.keyHash.slice(0, 40)))),
       authorityKeyId,
+      ...crl,
       alternativeNames({ uris: [id], hosts }),
     );
     const toBeSigned = encode(

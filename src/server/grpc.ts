@@ -2,6 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { logVerbosity, Server, ServerCredentials, setLogVerbosity } from '@grpc/grpc-js';
 import { HealthImplementation } from 'grpc-health-check';
 import type { Trust } from '../ca/trust.js';
+import { CrlsService } from '../generated/castellan/v1/crls.js';
 import { type FederationServer, FederationService } from '../generated/castellan/v1/federation.js';
 import { type TrustServer, TrustService } from '../generated/castellan/v1/trust.js';
 import { IstioCertificateServiceService } from '../generated/istio/v1/auth/ca.js';
@@ -10,6 +11,7 @@ import type { Address } from '../runtime/address.js';
 import type { Log } from '../runtime/log.js';
 import { MINUTE, SECOND } from '../runtime/time.js';
 import { certificateService } from './certificate-service.js';
+import type { CrlService } from './crl-service.js';
 import type { OnFailedHandshake } from './failed-handshakes.js';
 import { addReflection } from './reflection.js';
 import type { ServingCertificate } from './serving-certificate.js';
@@ -27,6 +29,7 @@ export interface GrpcOptions {
   readonly certificate: ServingCertificate;
   readonly pipeline: Pipeline;
   readonly federation: FederationServer;
+  readonly crls: CrlService;
   readonly log: Log;
   readonly onFailedHandshake: OnFailedHandshake;
   trust(): Trust;
@@ -78,6 +81,7 @@ export async function startGrpc(options: GrpcOptions): Promise<GrpcServer> {
   );
   server.addService(TrustService, trustService);
   server.addService(FederationService, options.federation);
+  server.addService(CrlsService, options.crls.handlers);
   health.addToServer(server);
   addReflection(server);
   const tls = await listenTls({
@@ -95,6 +99,7 @@ export async function startGrpc(options: GrpcOptions): Promise<GrpcServer> {
     setServing,
     async drain() {
       setServing(false);
+      options.crls.close();
       const drained = tls.close();
       // Its callback comes too soon: it does not wait for a session that is already closing, and on Node 24 all are.
       server.tryShutdown(() => {});

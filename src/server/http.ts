@@ -13,8 +13,13 @@ export interface Page {
   readonly body: string | Buffer;
 }
 
-/** Read-only pages, by path. */
-export type Routes = Readonly<Record<string, () => Page | Promise<Page>>>;
+/** Read-only pages, by path. `/NAME/*` stands for all that are directly beneath `/NAME`. */
+export type Routes = Readonly<Record<string, (path: string) => Page | Promise<Page>>>;
+
+export function routeFor(routes: Routes, path: string): Routes[string] | undefined {
+  const name = [path, path.replace(/[^/]*$/, '*')].find((candidate) => Object.hasOwn(routes, candidate));
+  return name === undefined ? undefined : routes[name];
+}
 
 export interface HttpServer {
   readonly address: Address;
@@ -23,12 +28,12 @@ export interface HttpServer {
 
 export function servePages(routes: Routes, log: Log): RequestListener {
   async function pageFor(method: string | undefined, path: string): Promise<Page> {
-    const route = Object.hasOwn(routes, path) ? routes[path] : undefined;
+    const route = routeFor(routes, path);
     if (!route) return { status: 404, body: `not found; try ${Object.keys(routes).join(' ')}\n` };
     if (method !== 'GET' && method !== 'HEAD')
       return { status: 405, headers: { allow: 'GET, HEAD' }, body: 'read-only\n' };
     try {
-      return await route();
+      return await route(path);
     } catch (error) {
       log.error({ path }, explain(error));
       return { status: 500, body: 'failed; see the log\n' };

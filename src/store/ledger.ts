@@ -43,6 +43,9 @@ export interface Holder {
   readonly notAfter: number;
 }
 
+/** What a CRL needs of an entry. */
+export type UnexpiredEntry = Pick<LedgerEntry, 'serial' | 'id' | 'lineage' | 'issuerKeyId' | 'notAfter'>;
+
 export const SCAN_BATCH = 1000;
 
 /** What {@link Ledger.probe} inserts and deletes in one transaction. */
@@ -71,6 +74,8 @@ export interface Ledger {
   holders(query: LedgerQuery): Promise<Holder[]>;
   /** Every entry that was there when the scan began, oldest first, a batch at a time. */
   scan(): AsyncIterable<LedgerEntry[]>;
+  /** The entries that have not expired at `time`, the first to expire first, a batch at a time. */
+  unexpired(time: number): AsyncIterable<UnexpiredEntry[]>;
   /** Deletes up to `limit` entries that expired before `time`, and says how many. */
   prune(time: number, limit: number): Promise<number>;
   /** Commits a write that leaves no entry, and so throws if an append would. */

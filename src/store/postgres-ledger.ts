@@ -1,5 +1,13 @@
 import type { Secret } from '../runtime/settings.js';
-import { type Holder, type Ledger, type LedgerEntry, type LedgerQuery, PROBE_ENTRY, SCAN_BATCH } from './ledger.js';
+import {
+  type Holder,
+  type Ledger,
+  type LedgerEntry,
+  type LedgerQuery,
+  PROBE_ENTRY,
+  SCAN_BATCH,
+  type UnexpiredEntry,
+} from './ledger.js';
 import { openDatabase, type Query } from './postgres-database.js';
 
 // As in SQLite, every index grows at one end, and the rare search by identity scans.
@@ -38,6 +46,9 @@ const HOLDERS = `SELECT id, count(*) AS count, max("notAfter") AS "notAfter" FRO
                  GROUP BY id ORDER BY 3 DESC, id LIMIT $7`;
 const SCAN = `SELECT * FROM castellan_certificates WHERE position > $1 AND position <= $2
               ORDER BY position LIMIT ${SCAN_BATCH}`;
+const UNEXPIRED = `SELECT position, serial, id, lineage, "issuerKeyId", "notAfter" FROM castellan_certificates
+                   WHERE "notAfter" >= $1 AND ("notAfter" > $1 OR position > $2)
+                   ORDER BY "notAfter", position LIMIT ${SCAN_BATCH}`;
 
 function valuesOf({ serial, serials, id, lineage, validAt, beforeEpoch, limit }: LedgerQuery): unknown[] {
   return [serial, serials, id, lineage, validAt, beforeEpoch, limit];
@@ -73,6 +84,11 @@ export async function postgresLedger(url: Secret): Promise<Ledger> {
       for (let rows = await after(); rows.length > 0; rows = await after(rows.at(-1)?.position)) {
         yield rows.map(toEntry);
       }
+    },
+    async *unexpired(time) {
+      const after = (last = { notAfter: time, position: 0 }) =>
+        query<UnexpiredEntry & { position: number }>(UNEXPIRED, [last.notAfter, last.position]);
+      for (let rows = await after(); rows.length > 0; rows = await after(rows.at(-1))) yield rows;
     },
     prune: async (time, limit) => (await query(PRUNE, [time, limit])).length,
     probe: () =>

@@ -1,4 +1,12 @@
-import { type Holder, type Ledger, type LedgerEntry, type LedgerQuery, PROBE_ENTRY, SCAN_BATCH } from './ledger.js';
+import {
+  type Holder,
+  type Ledger,
+  type LedgerEntry,
+  type LedgerQuery,
+  PROBE_ENTRY,
+  SCAN_BATCH,
+  type UnexpiredEntry,
+} from './ledger.js';
 import { type OnLoss, openSqliteFile } from './sqlite-file.js';
 
 // Both indexes grow at one end, so an append costs the same in a large ledger as in a small one. An index on the
@@ -44,6 +52,10 @@ function toRow(entry: LedgerEntry): unknown[] {
 
 const INSERT = 'INSERT INTO certificates VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)';
 const BETWEEN = `SELECT * FROM certificates WHERE position > ? AND position <= ? ORDER BY position LIMIT ${SCAN_BATCH}`;
+const SELECT = 'SELECT position, serial, id, lineage, issuerKeyId, notAfter FROM certificates';
+/** In two halves, since SQLite would seek a row value by its first column alone, and reread all that expire together. */
+const UNEXPIRED = `${SELECT} WHERE notAfter = @notAfter AND position > @position
+                   UNION ALL ${SELECT} WHERE notAfter > @notAfter ORDER BY notAfter, position LIMIT ${SCAN_BATCH}`;
 const PRUNE =
   'DELETE FROM certificates WHERE position IN (SELECT position FROM certificates WHERE notAfter < ? LIMIT ?)';
 
@@ -67,6 +79,11 @@ export async function sqliteLedger(file: string, onLoss?: OnLoss): Promise<Ledge
       const end = statement('SELECT max(position) FROM certificates').pluck().get();
       const after = (position = 0): Row[] => statement<Row>(BETWEEN).all(position, end);
       for (let rows = after(); rows.length > 0; rows = after(rows.at(-1)?.position)) yield rows.map(toEntry);
+    },
+    async *unexpired(time) {
+      const after = (last = { notAfter: time, position: 0 }) =>
+        statement<UnexpiredEntry & { position: number }>(UNEXPIRED).all(last);
+      for (let rows = after(); rows.length > 0; rows = after(rows.at(-1))) yield rows;
     },
     prune: async (time, limit) => statement(PRUNE).run(time, limit).changes,
     probe: async () =>

@@ -119,6 +119,17 @@ export function ledgerContract(name: string, provide: () => Promise<() => Promis
       expect(batches.flat().map(({ serial }) => serial)).toEqual(entries.map(({ serial }) => serial));
     });
 
+    test('gives each unexpired entry once, in batches, even where thousands expire together', async () => {
+      const [ledger] = await replicas();
+      const entries = ledgerEntries(3000).map((entry, n) => ({ ...entry, notAfter: START + (n % 2) - Number(n < 10) }));
+      await ledger.append(entries);
+      const batches = [];
+      for await (const batch of ledger.unexpired(START)) batches.push(batch.map(({ serial }) => serial));
+      const unexpired = entries.filter(({ notAfter }) => notAfter >= START).sort((a, b) => a.notAfter - b.notAfter);
+      expect(batches.length).toBeGreaterThan(1);
+      expect(batches.flat()).toEqual(unexpired.map(({ serial }) => serial));
+    });
+
     test('ends a scan although entries keep coming', async () => {
       const [one, other] = await replicas();
       await one.append(ledgerEntries(3));

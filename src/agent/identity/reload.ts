@@ -12,7 +12,11 @@ import { backoff } from './timing.js';
  * Runs the reload command for each value of `feed`, the first too: the agent may have been killed between writing the
  * files and running it. One runs at a time, beside renewal, and a failure is tried again.
  */
-export function reloadOnChange(settings: ReloadSettings, feed: Feed<unknown>, context: AgentContext): Stop {
+export function reloadOnChange(
+  settings: ReloadSettings,
+  feed: Pick<Feed<unknown>, 'get'>,
+  context: AgentContext,
+): Stop {
   const { log, problems, signal } = context;
   let loaded: unknown;
   let retry: { of: unknown; failures: number; at: number } | undefined;

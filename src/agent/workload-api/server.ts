@@ -2,6 +2,7 @@ import { type handleServerStreamingCall, status } from '@grpc/grpc-js';
 import type { Svid } from '../../client/svid.js';
 import type { SpiffeWorkloadAPIServer } from '../../generated/spiffe/workload.js';
 import type { Certificate } from '../../pki/certificate.js';
+import type { Crl } from '../../pki/crl.js';
 import { trustDomainOf } from '../../pki/spiffe-id.js';
 import type { Clock } from '../../runtime/time.js';
 import type { FederatedRoots } from '../identity/federated.js';
@@ -17,8 +18,11 @@ const concatenated = (certificates: readonly Certificate[]): Buffer =>
 export function createWorkloadApi(
   identity: Feed<Svid>,
   federated: Feed<FederatedRoots>,
+  crls: Feed<readonly Crl[]>,
   clock: Clock,
 ): SpiffeWorkloadAPIServer {
+  const crlsAsDer = (): Buffer[] => (crls.get() ?? []).map(({ der }) => der);
+
   function foreignBundles({ id }: Svid): Record<string, Buffer> {
     const others = [...(federated.get() ?? [])].filter(([name]) => name !== trustDomainOf(id));
     return Object.fromEntries(others.map(([name, roots]) => [`spiffe://${name}`, concatenated(roots)]));
@@ -42,7 +46,7 @@ export function createWorkloadApi(
         if (response) call.write(response);
         else refuse(status.UNAVAILABLE, "the agent's certificate has expired, and it has not got a new one yet");
       }
-      for (const feed of [identity, federated]) call.on('close', feed.watch(push));
+      for (const feed of [identity, federated, crls]) call.on('close', feed.watch(push));
       push();
     };
   }
@@ -60,10 +64,12 @@ export function createWorkloadApi(
                 bundle: concatenated(svid.roots),
               },
             ],
+            crl: crlsAsDer(),
             federatedBundles: foreignBundles(svid),
           },
     ),
     fetchX509Bundles: streamOf((svid) => ({
+      crl: crlsAsDer(),
       bundles: { ...foreignBundles(svid), [`spiffe://${trustDomainOf(svid.id)}`]: concatenated(svid.roots) },
     })),
   };

@@ -9,7 +9,7 @@ import {
 import { writeCertificates } from '../../pki/certificate.js';
 import { writePrivateKey } from '../../pki/signer.js';
 import type { Log } from '../../runtime/log.js';
-import { certificatesOf, type SdsSecret } from './secrets.js';
+import { certificatesOf, crlsOf, type SdsSecret } from './secrets.js';
 
 export const SECRET_TYPE = 'type.googleapis.com/envoy.extensions.transport_sockets.tls.v3.Secret';
 
@@ -75,9 +75,13 @@ export function createSds(secrets: readonly SdsSecret[], log: Log): Sds {
   return { service: { streamSecrets }, clients };
 }
 
-/** From the certificates alone: Envoy shows the version on its admin pages. */
+/** From the certificates and CRLs alone: Envoy shows the version on its admin pages. */
 function versionOf(secrets: readonly SdsSecret[]): string {
-  const contents = secrets.map((secret) => [secret.name, certificatesOf(secret).map(({ fingerprint }) => fingerprint)]);
+  const contents = secrets.map((secret) => [
+    secret.name,
+    certificatesOf(secret).map(({ fingerprint }) => fingerprint),
+    crlsOf(secret),
+  ]);
   return createHash('sha256').update(JSON.stringify(contents)).digest('hex').slice(0, 16);
 }
 
@@ -86,9 +90,10 @@ function encode(secret: SdsSecret): Buffer {
   const inline = (pem: string) => ({ inlineBytes: Buffer.from(pem) });
   const certificates = inline(writeCertificates(certificatesOf(secret)));
   const key = feed.get()?.key;
+  const crls = crlsOf(secret);
   const message: Secret =
     part === 'roots'
-      ? { name, validationContext: { trustedCa: certificates } }
+      ? { name, validationContext: { trustedCa: certificates, crl: crls ? inline(crls) : undefined } }
       : { name, tlsCertificate: { certificateChain: certificates, privateKey: key && inline(writePrivateKey(key)) } };
   return Buffer.from(Secret.encode(message).finish());
 }

@@ -7,6 +7,8 @@ export interface Material {
   readonly key?: KeyObject;
   readonly chain: readonly Certificate[];
   readonly roots: readonly Certificate[];
+  /** PEM. They go with the roots. */
+  readonly crls?: string;
 }
 
 /** One resource that Envoy can ask for. */
@@ -36,4 +38,8 @@ export function gatewaySecrets(name: string, feed: SdsSecret['feed']): SdsSecret
 
 export function certificatesOf({ feed, part }: SdsSecret): readonly Certificate[] {
   return feed.get()?.[part] ?? [];
+}
+
+export function crlsOf({ feed, part }: SdsSecret): string {
+  return (part === 'roots' && feed.get()?.crls) || '';
 }

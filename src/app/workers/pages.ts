@@ -50,7 +50,7 @@ export function pagesOf(pool: WorkerPool, merged: MergedMetrics, problems: Probl
   return {
     poll: async () => void (await Promise.all(pool.serving().map(fetchMetrics))),
     routes: {
-      ...Object.fromEntries(pool.paths.map((path) => [path, () => fromAnyWorker(path)])),
+      ...Object.fromEntries(pool.paths.map((path) => [path, fromAnyWorker])),
       '/healthz': () => ({ body: 'ok\n' }),
       // Connections are distributed to every worker, so each has to be ready.
       async '/readyz'() {

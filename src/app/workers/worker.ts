@@ -4,7 +4,7 @@ import { configSchema } from '../../config/schema.js';
 import { explain } from '../../runtime/errors.js';
 import { createLog } from '../../runtime/log.js';
 import { MINUTE } from '../../runtime/time.js';
-import type { Routes } from '../../server/http.js';
+import { type Routes, routeFor } from '../../server/http.js';
 import { familiesOf } from '../../server/merged-metrics.js';
 import { createMetrics } from '../../server/metrics.js';
 import { collectGarbageSooner } from '../heap.js';
@@ -31,7 +31,11 @@ let pages: Routes = {};
 const metrics = createMetrics();
 const call = channel<PrimaryCalls>(
   worker,
-  { page: (path) => pages[path]?.() ?? { status: 404, body: '' }, metrics: () => familiesOf(metrics.registry), stop },
+  {
+    page: (path) => routeFor(pages, path)?.(path) ?? { status: 404, body: '' },
+    metrics: () => familiesOf(metrics.registry),
+    stop,
+  },
   MINUTE,
 );
 

@@ -2,6 +2,7 @@ import { auditedCertificate } from '../../audit/certificate.js';
 import type { AuditSink } from '../../audit/sink.js';
 import { createBundle, type KeyCertBundle } from '../../pki/bundle.js';
 import { createIssuingCa } from '../../pki/ca-certificate.js';
+import type { Certificate } from '../../pki/certificate.js';
 import { levelsLeft } from '../../pki/path.js';
 import { generateKey, localSigner, type Signer } from '../../pki/signer.js';
 import { refusal } from '../../protocol/reasons.js';
@@ -14,6 +15,19 @@ import { provenIssuer } from './proven-issuer.js';
 
 export interface DelegationContext extends Context, TrialContext {
   readonly audit: AuditSink;
+  readonly distributionPoint?: string;
+  /** Takes the place of {@link renewingIssuer} in a server that publishes CRLs. */
+  sharedIssuer?(delegation: Delegation): Promise<Issuer>;
+}
+
+/** Who certifies a delegated issuer. */
+export interface Delegation {
+  /** The same in every replica, and after a restart. */
+  readonly name: string;
+  /** Absent for an upstream. */
+  readonly parent?: KeyCertBundle;
+  anchors(): readonly Certificate[];
+  certify(signer: Signer): Promise<KeyCertBundle>;
 }
 
 const RETRY_PAUSE = 5 * SECOND;
@@ -86,7 +100,7 @@ export async function renewingIssuer(
 
 /** A {@link renewingIssuer} beneath `parent`, whose key is then used only twice in each `ttl`. */
 export async function delegatedIssuer(parent: KeyCertBundle, ttl: number, context: DelegationContext): Promise<Issuer> {
-  const { trustDomain, clock, audit } = context;
+  const { trustDomain, clock, audit, distributionPoint } = context;
   if (levelsLeft(parent.path) < 1) {
     throw new UsageError(
       `the path length of "${parent.certificate.name}" or a CA above it leaves no room for a delegated issuer; set authority.signing to direct`,
@@ -95,7 +109,7 @@ export async function delegatedIssuer(parent: KeyCertBundle, ttl: number, contex
   async function certify(signer: Signer): Promise<KeyCertBundle> {
     const now = clock();
     if (now >= parent.notAfter) throw new Error(`the chain of "${parent.certificate.name}" has expired`);
-    const certificate = await createIssuingCa(parent, signer.publicKey, { trustDomain, now, ttl });
+    const certificate = await createIssuingCa(parent, signer.publicKey, { trustDomain, now, ttl, distributionPoint });
     await audit.record({
       audit: 'delegated-issuer',
       ...auditedCertificate(certificate),
@@ -103,5 +117,7 @@ export async function delegatedIssuer(parent: KeyCertBundle, ttl: number, contex
     });
     return createBundle({ signer, certificate, chain: parent.path, roots: parent.roots, trustDomain, now });
   }
-  return renewingIssuer(certify, context, [parent]);
+  const name = parent.path.map(({ fingerprint }) => fingerprint).join();
+  const shared = context.sharedIssuer?.({ name, parent, anchors: () => parent.roots, certify });
+  return shared ?? renewingIssuer(certify, context, [parent]);
 }

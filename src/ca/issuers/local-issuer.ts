@@ -11,8 +11,8 @@ import type { Issuer, Order } from './issuer.js';
 const MAX_BACKDATE = 2 * MINUTE;
 
 /** Signs each leaf with the bundle's own key. */
-export function localIssuer(bundle: KeyCertBundle): Issuer {
-  const signLeaf = leafSigner(bundle);
+export function localIssuer(bundle: KeyCertBundle, distributionPoint?: string): Issuer {
+  const signLeaf = leafSigner(bundle, distributionPoint);
   const intermediates = bundle.intermediates.map(({ pem }) => pem);
   const issuerKeyId = keyIdOf(bundle.certificate).toString('hex');
   let working = true;

@@ -52,7 +52,9 @@ export function upstreamIssuer(upstream: Upstream, context: UpstreamIssuerContex
   const obtain = singleFlight(async (): Promise<Issuer> => {
     if (failure && clock() < failure.retryAt) throw failure.error;
     try {
-      issuer = await renewingIssuer((signer) => certifyAt(upstream, signer, anchors, context), context);
+      const certify = (signer: Signer): Promise<KeyCertBundle> => certifyAt(upstream, signer, anchors, context);
+      const shared = context.sharedIssuer?.({ name: upstream.name, anchors: () => anchors, certify });
+      issuer = await (shared ?? renewingIssuer(certify, context));
       return issuer;
     } catch (error) {
       failure = { error, retryAt: clock() + RETRY_PAUSE };

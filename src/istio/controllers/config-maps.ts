@@ -9,7 +9,7 @@ export interface Publication {
   /** The ConfigMap's name. */
   readonly name: string;
   readonly key: string;
-  /** What the file should hold now. While it is undefined, nothing is written. */
+  /** What the file should hold now. While it is undefined, a missing file is made empty, and any other is left alone. */
   text(): string | undefined;
   /** Puts text that was found into the form that `text` gives, so that what only differs in form is left alone. */
   normalise?(found: string): string;
@@ -45,8 +45,9 @@ export function configMapController(
 
   async function write(namespace: string): Promise<void> {
     const found = await cluster.get<ConfigMapObject>(configMapPath(namespace, name));
-    const wanted = text();
-    if (wanted === undefined || (found && contentOf(found) === wanted)) return;
+    const content = found && contentOf(found);
+    const wanted = text() ?? content ?? '';
+    if (content === wanted) return;
     const labels = { ...MANAGED_BY, ...found?.metadata.labels, 'istio.io/config': 'true' };
     const body = { ...found, metadata: { ...found?.metadata, name, labels }, data: { ...found?.data, [key]: wanted } };
     if (found) await cluster.request('PUT', configMapPath(namespace, name), { body });
@@ -55,8 +56,10 @@ export function configMapController(
 
   function repairs(): Repairs {
     const wanted = text();
-    const differs = (namespace: string): boolean => copies.items.get(`${namespace}/${name}`) !== wanted;
-    const stale = wanted === undefined ? [] : [...namespaces.items.keys()].filter(differs);
+    const stale = [...namespaces.items.keys()].filter((namespace) => {
+      const content = copies.items.get(`${namespace}/${name}`);
+      return content !== (wanted ?? content ?? '');
+    });
     return new Map(stale.map((namespace) => [`${namespace}/${name}`, () => write(namespace)]));
   }
 

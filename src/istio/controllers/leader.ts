@@ -15,7 +15,7 @@ import type { ControllerSettings } from './settings.js';
 
 export interface LeaderParts extends Omit<IssuingContext, 'active'> {
   readonly authority: Authority;
-  /** The revocation lists as PEM: empty once they are withdrawn, undefined if there never were any. */
+  /** The CRLs as PEM: empty once they are withdrawn, undefined if there never were any. */
   crls(): string | undefined;
 }
 
@@ -103,7 +103,8 @@ function runControllers(settings: ControllerSettings, parts: LeaderParts, leadin
     run(publish(rootPublication(rootConfigMap.name, authority)), (trust) => {
       published = trust;
     });
-    run(publish({ name: 'istio-ca-crl', key: 'ca-crl.pem', text: parts.crls }));
+    // A sidecar looks for the file only when it sends Envoy its roots, so it must be there before the first CRL.
+    run(publish({ name: rootConfigMap.crlName, key: 'ca-crl.pem', text: parts.crls }));
   }
 
   // The roots go out before any certificate that needs them.

@@ -13,6 +13,7 @@ const objectName = z
 const rootConfigMap = z.strictObject({
   enabled,
   name: objectName.default('istio-ca-root-cert'),
+  crlName: objectName.default('istio-ca-crl'),
   namespaceSelector: z.string({ error: 'write it as for kubectl -l, such as "mesh=on,tier!=test"' }).optional(),
 });
 

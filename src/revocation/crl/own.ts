@@ -1,34 +1,21 @@
 import { createHash } from 'node:crypto';
 import type { KeyCertBundle } from '../../pki/bundle.js';
-import { createCrl } from '../../pki/crl.js';
-import { keyIdOf } from '../../pki/leaf.js';
+import { type CrlEntry, createCrl } from '../../pki/crl.js';
 import { DAY, MINUTE } from '../../runtime/time.js';
 import type { StoredCrl } from './stored.js';
 
-/** About 400 KiB of PEM. A ConfigMap holds 1 MiB, and two CAs sign during a rotation. */
-export const MAX_ENTRIES = 7500;
-
-export interface Revoked {
-  readonly serial: string;
-  readonly at: number;
-  readonly issuerKeyId: string;
-}
-
-export interface OwnListOptions {
-  /** Under any CA. */
-  readonly revoked: readonly Revoked[];
+export interface OwnCrlOptions {
+  readonly entries: readonly CrlEntry[];
   readonly stored?: StoredCrl;
   readonly now: number;
   readonly maxTtl: number;
 }
 
-/** The list that `signer` should have now: the stored one while that is right and fresh, or else a new one. */
-export async function ownList(signer: KeyCertBundle, options: OwnListOptions): Promise<StoredCrl> {
-  const { revoked, stored, now, maxTtl } = options;
-  // Renewed at half life, a list outlives every leaf, even if its key is gone a moment later.
+/** The CRL that `signer` should have now: the stored one while that is right and fresh, or else a new one. */
+export async function ownCrl(signer: KeyCertBundle, options: OwnCrlOptions): Promise<StoredCrl> {
+  const { entries, stored, now, maxTtl } = options;
+  // Renewed at half life, a CRL outlives every leaf, even if its key is gone a moment later.
   const ttl = Math.max(4 * maxTtl, 2 * DAY);
-  const keyId = keyIdOf(signer.certificate).toString('hex');
-  const entries = revoked.filter(({ issuerKeyId }) => issuerKeyId === keyId).slice(0, MAX_ENTRIES);
   const sorted = entries.map(({ serial }) => serial).sort();
   const serials = createHash('sha256').update(sorted.join()).digest('hex');
   const fresh = stored && stored.thisUpdate <= now && now < (stored.nextUpdate ?? 0) - ttl / 2;

@@ -1,143 +1,134 @@
 import type { AuthorityView } from '../../ca/authority.js';
 import type { CaContext } from '../../ca/context.js';
+import type { Issuer } from '../../ca/issuers/issuer.js';
+import type { AuthorityRecord } from '../../ca/record.js';
 import type { Crl } from '../../pki/crl.js';
-import { CRL_SIGN } from '../../pki/extensions.js';
+import { explain } from '../../runtime/errors.js';
 import { formatTime } from '../../runtime/time.js';
-import type { Versioned } from '../../store/records.js';
-import { type Covered, coverageOf } from './coverage.js';
-import { MAX_ENTRIES, ownList, type Revoked } from './own.js';
-import { type StoredCrl, storedCrls } from './stored.js';
+import { alarmsOf } from './alarms.js';
+import { coverageOf, describeGap } from './coverage.js';
+import type { EarlierLeaves } from './earlier-leaves.js';
+import type { IssuerStore } from './issuer-store.js';
+import { assemble, type PublishedCrl } from './published.js';
+import type { Revoked } from './revoked.js';
+import { hasCrls, storedCrls } from './stored.js';
+import type { Supplied } from './supplied.js';
+import { updateCrls } from './update.js';
 
 export interface CrlSources {
-  relayed(): Promise<Crl[]>;
-  /** Every unexpired certificate that is revoked. Absent unless we sign lists of our own. */
-  revoked?(): Promise<readonly Revoked[]>;
+  supplied(): Promise<Supplied>;
+  /** Absent unless we sign CRLs of our own. */
+  revoked?(): Promise<Revoked>;
+  /** Absent if delegated issuers are only in memory. */
+  readonly issuers?: IssuerStore;
+  earlierLeaves(record: AuthorityRecord, issuer: Issuer): Promise<EarlierLeaves>;
+}
+
+export interface CrlSet {
+  /** Either every CA on the chain in use has a CRL here, or this is empty. */
+  readonly crls: readonly PublishedCrl[];
+  readonly pem: string;
+  /** False while there never were any, and none are on their way. */
+  readonly enabled: boolean;
 }
 
 export interface CrlPublisher {
-  /** What to hand out. Either every CA on the chain in use has a list in it, or it is empty. */
-  lists(): readonly StoredCrl[];
-  /** The same as PEM. It is undefined if no list was ever handed out, and empty if they have been withdrawn. */
+  /** The same object until it changes. Undefined until a refresh has reached the store. */
+  current(): CrlSet | undefined;
+  /** As PEM. It is empty if the CRLs have been withdrawn, and undefined if there never were any or it is not known. */
   text(): string | undefined;
-  /** Takes in the operator's lists and renews our own. Throws what is wrong, after doing all that it can. */
+  /** Takes in the operator's CRLs and renews our own. Throws what is wrong, after doing all that it can. */
   refresh(view: AuthorityView): Promise<void>;
 }
 
-/** Envoy, once it has any list, refuses a chain in which some CA has none. A partial set would stop the mesh. */
+/** Refuses a start. Envoy, once it has any CRL, refuses a chain in which some CA has none. */
 export class CoverageGap extends Error {}
 
+/** An offline root may sign its CRLs ahead of time, and peers refuse one that is not valid yet. */
+export function inForce(crls: readonly Crl[], { clock, timing }: CaContext): Crl[] {
+  return crls.filter(({ thisUpdate }) => thisUpdate <= clock() + timing().clockSkew);
+}
+
 export async function crlPublisher(context: CaContext, sources: CrlSources): Promise<CrlPublisher> {
-  const { clock, maxTtl } = context;
-  const records = storedCrls(context.store);
-  const coverage = coverageOf(context);
-  let published: readonly StoredCrl[] = [];
-  let relayed: readonly Crl[] = [];
-  let wasBlank = false;
-  let everPublished = (await records.list()).length > 0;
+  const { store, clock } = context;
+  const [coverage, alarms] = [coverageOf(context), alarmsOf(clock)];
+  let enabled = await hasCrls(store);
+  let current: CrlSet | undefined;
+  let earlierLeaves: EarlierLeaves | undefined;
+  let started = false;
 
-  /** An offline root may sign its lists ahead of time, and peers refuse one that is not valid yet. */
-  const inForce = (): Crl[] => relayed.filter(({ thisUpdate }) => thisUpdate <= clock() + context.timing().clockSkew);
-
-  /** The list that `covered` should have now. An older list never replaces a newer one. */
-  async function latest(
-    { ca, signer }: Covered,
-    revoked?: readonly Revoked[],
-    stored?: StoredCrl,
-  ): Promise<StoredCrl | undefined> {
-    if (revoked && signer && (ca.keyUsage ?? CRL_SIGN) & CRL_SIGN) {
-      return ownList(signer, { revoked, stored, now: clock(), maxTtl });
-    }
-    const [given] = inForce()
-      .filter((list) => list.isIssuedBy(ca))
-      .sort((a, b) => b.thisUpdate - a.thisUpdate);
-    const kept = stored?.own ? undefined : stored;
-    if (!given || (kept && (kept.pem === given.pem || kept.thisUpdate > given.thisUpdate))) return kept;
-    return { subject: ca.name, pem: given.pem, thisUpdate: given.thisUpdate, nextUpdate: given.nextUpdate };
+  function publish(crls: readonly PublishedCrl[]): void {
+    const pem = crls.map(({ crl }) => crl.pem).join('');
+    const same = current?.pem === pem && current.enabled === enabled;
+    if (!same || crls.some(({ retiring }, index) => retiring !== current?.crls[index]?.retiring))
+      current = { crls, pem, enabled };
   }
 
-  async function retire(stored: Versioned<StoredCrl>, { record }: AuthorityView): Promise<StoredCrl[]> {
-    const { dropAt = record.horizon + context.timing().clockSkew } = stored.value;
-    if (dropAt < clock()) {
-      await records.delete(stored);
-      return [];
-    }
-    if (stored.value.dropAt === undefined) await records.put(stored.name, { ...stored.value, dropAt }, stored.version);
-    return [stored.value];
+  /** A CRL that does not say which key signed it may be the one that is needed. */
+  function heldBackUntil(crls: readonly PublishedCrl[]): number {
+    const keyIds = crls.flatMap(({ keyId }) => keyId ?? []);
+    if (started || keyIds.length < crls.length) return 0;
+    return earlierLeaves?.(new Set(keyIds)) ?? 0;
   }
 
-  async function publish(view: AuthorityView): Promise<void> {
-    if (!view.issuer) return;
-    const covered = await coverage(view.record, view.issuer).catch((cause: unknown) => {
-      published = [];
-      throw new CoverageGap('revocation lists cannot be handed out', { cause });
-    });
+  /** Gives what is wrong. */
+  async function update(record: AuthorityRecord, issuer: Issuer, supplied: readonly Crl[]): Promise<string[]> {
+    if (issuer.delegated && !sources.issuers) {
+      publish([]);
+      throw new CoverageGap('the delegated issuer was made before there were CRLs, and has none; restart the server');
+    }
+    earlierLeaves ??= await sources.earlierLeaves(record, issuer);
+    const { covered, signers } = await coverage(record, issuer);
+    // Before the revocations: a replica that has read older ones then loses the compare-and-swap.
+    const [stored, issuers = []] = [await storedCrls(store).list(), await sources.issuers?.list()];
     const revoked = await sources.revoked?.();
-    const stored = new Map((await records.list()).map((record) => [record.name, record]));
-    const lists: StoredCrl[] = [];
-    const lacking: Covered[] = [];
-    for (const item of covered) {
-      const before = stored.get(item.ca.caId);
-      stored.delete(item.ca.caId);
-      const list = await latest(item, revoked, before?.value);
-      if (list && (list !== before?.value || list.dropAt !== undefined)) {
-        await records.put(item.ca.caId, { ...list, dropAt: undefined }, before?.version);
-      }
-      if (list) lists.push(list);
-      else lacking.push(item);
-    }
-    for (const record of stored.values()) lists.push(...(await retire(record, view)));
-    // Only an upstream knows the intermediates of an RA's chain, so there every list that we are given goes out.
-    if (view.issuer.path.length === 0) {
-      const others = inForce().filter(({ pem }) => !lists.some((list) => list.pem === pem));
-      lists.push(...others.map(unmatched));
-    }
+    const { crls, lacking, failures } = await updateCrls(context, {
+      covered,
+      signers,
+      stored,
+      issuers,
+      supplied,
+      revoked: revoked?.certificates,
+      delegated: issuer.delegated ? issuer.path[0]?.caId : undefined,
+      horizon: record.horizon,
+    });
 
     const gap = lacking.find(({ inUse }) => inUse);
-    published = gap ? [] : lists;
-    everPublished ||= !gap;
-    if (gap) throw new CoverageGap(describeGap(gap, revoked !== undefined));
-    if (lacking[0]) throw new Error(`before the move to it, ${describeGap(lacking[0], revoked !== undefined)}`);
-    if (revoked && revoked.length > MAX_ENTRIES) {
-      throw new Error(`more than ${MAX_ENTRIES} unexpired certificates are revoked, and a list names only so many`);
+    if (gap) {
+      publish([]);
+      throw failures[0] ?? new CoverageGap(describeGap(gap));
     }
-    const expired = lists.find(({ nextUpdate = Infinity }) => nextUpdate < clock());
-    if (expired) {
-      throw new Error(
-        `the revocation list of "${expired.subject}" expired at ${formatTime(expired.nextUpdate ?? 0)}; supply a new one`,
-      );
+    enabled = true;
+    const all = assemble(crls, covered, supplied, current?.crls ?? []);
+    const until = heldBackUntil(all);
+    started = until <= clock();
+    publish(started ? all : []);
+    if (!started) {
+      return [
+        `CRLs are held back until ${formatTime(until)}, when the last leaf expires of an earlier issuer that has no CRL; peers would refuse those leaves`,
+      ];
     }
+    const coming = lacking.map((item) => `before the move to it, ${describeGap(item)}`);
+    return [...failures.map(explain), ...coming, ...alarms(all, revoked)];
   }
 
   return {
-    lists: () => published,
-    text: () => (everPublished ? published.map(({ pem }) => pem).join('') : undefined),
-    async refresh(view) {
-      let unreadable: unknown;
-      try {
-        const lists = await sources.relayed();
-        // A file is blank for a moment while it is rewritten, so that counts only when it is seen twice.
-        if (lists.length > 0 || wasBlank) relayed = lists;
-        wasBlank = lists.length === 0;
-      } catch (error) {
-        unreadable = error;
-      }
-      if (relayed.length === 0 && unreadable)
-        throw new CoverageGap('revocation lists cannot be handed out', { cause: unreadable });
-      if (relayed.length > 0 || sources.revoked) await publish(view);
-      else published = [];
-      if (unreadable) throw unreadable;
+    current: () => current,
+    text: () => (current?.enabled ? current.pem : undefined),
+    async refresh({ record, issuer }) {
+      const { crls, unusable, skipped } = await sources.supplied();
+      const wrong = [unusable, skipped].flatMap((error) => (error ? explain(error) : []));
+      if (unusable && !current) throw new CoverageGap(wrong[0]);
+      if (crls.length === 0 && !sources.revoked) publish([]);
+      else if (issuer) wrong.push(...(await update(record, issuer, inForce(crls, context)).catch(beside(wrong))));
+      if (wrong.length > 0) throw new Error(wrong.join('; also, '));
     },
   };
 }
 
-function unmatched({ pem, thisUpdate, nextUpdate }: Crl, index: number): StoredCrl {
-  return { subject: `upstream CA ${index + 1}`, pem, thisUpdate, nextUpdate };
-}
-
-function describeGap({ ca, signer }: Covered, signing: boolean): string {
-  const remedy =
-    signing && signer
-      ? 'its key usage lacks cRLSign, so rotate to a CA that has it'
-      : `add its current list to ca-crl.pem or crl.file${signer ? ', or set crl.sign' : ''}`;
-  return `"${ca.name}" needs a revocation list, since peers refuse a chain in which only some CAs have one; ${remedy}`;
+/** A file that cannot be used is the likely cause of a gap, and must not be hidden by it. */
+function beside(wrong: readonly string[]): (error: unknown) => never {
+  return (error) => {
+    throw error instanceof CoverageGap ? new CoverageGap([...wrong, error.message].join('; also, ')) : error;
+  };
 }

@@ -8,9 +8,10 @@ import { dataOf, secretPath } from '../../../src/kubernetes/secrets.js';
 import { readCertificates } from '../../../src/pki/certificate.js';
 import { DAY, HOUR } from '../../../src/runtime/time.js';
 import { startServer, WEB, writeConfig } from '../../support/castellan.js';
+import { opensslCrl } from '../../support/crl.js';
 import { scratch, writeFiles } from '../../support/directory.js';
 import { movableClock, openTestCore, startEmbedded } from '../../support/embedded.js';
-import { cacerts, makeCa, openssl, opensslKey, opensslVerify } from '../../support/openssl.js';
+import { cacerts, makeCa, opensslKey, opensslVerify } from '../../support/openssl.js';
 import { waitFor } from '../../support/process.js';
 import { ROOTS, useMeshes } from './mesh.js';
 
@@ -74,18 +75,15 @@ describe('the root ConfigMap', () => {
   });
 });
 
-test('revocation lists go where the roots go once there are any, and are emptied when withdrawn', async () => {
+test('the CRL ConfigMap is there before the first CRL, and is emptied when they are withdrawn', async () => {
   const root = makeCa();
   const directory = scratch(cacerts(root));
   const { settings, istio } = await install({ authority: { mode: 'intermediate', directory } });
   const ca = await startEmbedded(settings);
   const published = async () => (await configMap(istio, 'istio-ca-crl'))?.data;
-  await changed(istio, 'istiod-tls', 'tls.crt');
-  expect(await published()).toBeUndefined();
+  await expect.poll(published).toEqual({ 'ca-crl.pem': '' });
 
-  const config = '[ca]\ndefault_ca=ca\ndatabase=index\ndefault_md=sha256\ndefault_crl_days=30\n';
-  const cwd = scratch({ key: root.key, cert: root.cert, config, index: '' });
-  const crl = openssl(['ca', '-gencrl', '-config', 'config', '-keyfile', 'key', '-cert', 'cert'], { cwd });
+  const crl = opensslCrl(root);
   writeFiles(directory, { 'ca-crl.pem': crl });
   await expect.poll(published).toEqual({ 'ca-crl.pem': crl });
   expect(await ca.text('/crl.pem')).toBe(crl);

@@ -3,6 +3,7 @@
 {{- $own := dig "kubernetes" "namespace" .Release.Namespace $config -}}
 {{- $istio := dig "controllers" "istioNamespace" "istio-system" $config -}}
 {{- $rootName := dig "controllers" "rootConfigMap" "name" "istio-ca-root-cert" $config -}}
+{{- $crlName := dig "controllers" "rootConfigMap" "crlName" "istio-ca-crl" $config -}}
 {{- $roots := dig "controllers" "rootConfigMap" "enabled" false $config -}}
 {{- $istiodTls := dig "controllers" "istiodTls" "enabled" false $config -}}
 {{- $citadel := dig "controllers" "citadelSecrets" "enabled" false $config -}}
@@ -45,7 +46,7 @@
 {{- end -}}
 {{- if $roots -}}
   {{- $grants = append $grants (list "" "" "configmaps" (list "create") nil) -}}
-  {{- $grants = append $grants (list "" "" "configmaps" (append $read "update") (list $rootName "istio-ca-crl")) -}}
+  {{- $grants = append $grants (list "" "" "configmaps" (append $read "update") (list $rootName $crlName)) -}}
 {{- end -}}
 {{- if $istiodTls -}}
   {{- $grants = append $grants (list $istio "" "secrets" (list "create") nil) -}}
