@@ -1,6 +1,8 @@
 import { resolve } from 'node:path';
 import { requireRecord } from '../ca/continuity/creation.js';
 import { AUTHORITY_NAME, authorityCodec, generationsOf, rootsOf } from '../ca/record.js';
+import { proveSigns } from '../ca/rotation/successor.js';
+import { explain } from '../runtime/errors.js';
 import { formatTime } from '../runtime/time.js';
 import { audited } from './audited.js';
 import { type Backup, writeBackup } from './backup/backup-file.js';
@@ -54,8 +56,13 @@ export async function restoreBackup(target: StoredCa, backup: Backup, { ledger }
     countsOf,
   );
   const record = await requireRecord(target);
-  const roots = rootsOf(...generationsOf(record)).map(summarise);
-  return { changed: restored !== undefined, takenAt, ...restored, phase: record.phase, roots };
+  const listed = rootsOf(...generationsOf(record));
+  // Not a refusal: a CA that has expired must be restored before it can be renewed.
+  const warnings = await proveSigns(target, record.current, listed).catch((error: unknown) => [
+    `the server will not start with this CA as it is: ${explain(error)}`,
+  ]);
+  const roots = listed.map(summarise);
+  return { changed: restored !== undefined, takenAt, ...restored, phase: record.phase, roots, warnings };
 }
 
 /** `from` names the source in the audit log. If the CA has been migrated here already, `changed` is false and there are no counts. */

@@ -70,7 +70,7 @@ export function addBackup(program: Command): void {
         report(
           options,
           await restoreBackup(core, backup, options),
-          ({ changed, takenAt, phase, roots, ...restored }) => {
+          ({ changed, takenAt, phase, roots, warnings, ...restored }) => {
             if (!changed) return ['This backup has been restored here already. Nothing was changed.'];
             return [
               ...table([
@@ -81,6 +81,7 @@ export function addBackup(program: Command): void {
                 ['Join tokens', `${restored.revokedTokens} revoked, since they may have been used`],
                 ['Rotation', phase],
                 ...roots.map(({ subject, sha256 }) => ['Root', `${subject}; SHA-256 ${sha256}`]),
+                ...warnings.map((warning) => ['Warning', warning]),
               ]),
               '',
               `Nothing after ${takenAt} is in the backup. Before you start the server:`,

@@ -3,9 +3,18 @@ import { NeedsOperator, UsageError } from '../../runtime/errors.js';
 import { formatTime } from '../../runtime/time.js';
 import { type CaContext, openHeld, sourcesOf } from '../context.js';
 import { requireSoundClock } from '../continuity/clock.js';
-import { type AuthorityRecord, anchorsOf, expiryOf, type Generation, generationsOf, shareAnchor } from '../record.js';
+import {
+  type AuthorityRecord,
+  anchorsOf,
+  expiryOf,
+  type Generation,
+  generationsOf,
+  rootsOf,
+  shareAnchor,
+} from '../record.js';
 import type { Source, SourceSnapshot } from '../sources/source.js';
 import { offer } from '../transitions.js';
+import { tryAsServer } from '../trial.js';
 import type { Issuer } from './issuer.js';
 
 /** Finds the issuer for a generation, in the key store or among what the sources supply. */
@@ -42,6 +51,13 @@ export function issuersOf(
     return listed || !(context.next && provides(context.next, record.current));
   }
 
+  /** A source knows only its own roots. The trust bundle may hold those of a rotation too, or an upstream's new ones. */
+  async function tryAgainst(record: AuthorityRecord, issuer: Issuer): Promise<void> {
+    const roots = rootsOf(...generationsOf(record));
+    const own = roots.filter(({ caId }) => caId === issuer.path.at(-1)?.caId);
+    if (own.length > 0 && context.clock() < issuer.notAfter) await tryAsServer(issuer, roots, own, context);
+  }
+
   async function accept(source: Source, snapshot: SourceSnapshot): Promise<void> {
     await update(async (record) => {
       try {
@@ -49,6 +65,7 @@ export function issuersOf(
         const next = offer(record, snapshot.generation, context.timing());
         // A move to another root counts on a wait being over, as a rotation step does.
         if (next.generations !== record.generations) await requireSoundClock(context);
+        if (next !== record) await tryAgainst(next, snapshot.issuer);
         return next;
       } catch (error) {
         if (!(error instanceof NeedsOperator)) throw error;

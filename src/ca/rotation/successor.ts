@@ -98,11 +98,17 @@ export async function proven(context: CaContext, record: AuthorityRecord): Promi
   return record;
 }
 
-async function proveSigns(context: CaContext, generation: Generation, roots: readonly Certificate[]): Promise<void> {
+/** Puts a new issuer for `generation` through the trial against `roots`, and gives its warnings. */
+export async function proveSigns(
+  context: CaContext,
+  generation: Generation,
+  roots: readonly Certificate[],
+): Promise<readonly string[]> {
   const sources = sourcesOf(context);
   if (sources.some((source) => holds(source, generation))) {
     const issuer = await context.issuerFor(await openHeld(context, generation));
-    return tryAsServer(issuer, roots, anchorsOf(generation), context);
+    await tryAsServer(issuer, roots, anchorsOf(generation), context);
+    return issuer.warnings;
   }
   // The other source may be broken, which is often the reason for an abort.
   let failure: unknown;
@@ -110,7 +116,7 @@ async function proveSigns(context: CaContext, generation: Generation, roots: rea
     const snapshot = await source.snapshot?.().catch((error: unknown) => {
       failure ??= error;
     });
-    if (snapshot && shareAnchor(snapshot.generation, generation)) return void (await source.check?.(roots));
+    if (snapshot && shareAnchor(snapshot.generation, generation)) return (await source.check?.(roots)) ?? [];
   }
   if (failure) throw failure;
   const names = anchorsOf(generation).map(({ name }) => `"${name}"`);

@@ -1,11 +1,12 @@
 import { createBundle, type KeyCertBundle } from '../../pki/bundle.js';
-import { type Certificate, isSelfSigned, writeCertificates } from '../../pki/certificate.js';
+import { type Certificate, distinct, isSelfSigned, writeCertificates } from '../../pki/certificate.js';
 import { PkiError } from '../../pki/error.js';
 import { rootOf } from '../../pki/path.js';
 import { NeedsOperator, UsageError } from '../../runtime/errors.js';
 import { type CaContext, readRecord } from '../context.js';
 import { createRecord, refuseSecondCa } from '../continuity/creation.js';
 import { updateRecord } from '../continuity/following.js';
+import type { Issuer } from '../issuers/issuer.js';
 import { candidateKeys, type KeyChoice } from '../keys/pending-keys.js';
 import {
   type AuthorityRecord,
@@ -16,6 +17,7 @@ import {
   shareAnchor,
 } from '../record.js';
 import { offer } from '../transitions.js';
+import { tryAsServer } from '../trial.js';
 
 /** What an offline root sent back. */
 export interface SignedChain {
@@ -48,9 +50,7 @@ export async function prepareIntermediate(
     const under = (roots: readonly Certificate[]): KeyCertBundle =>
       usable(() => createBundle({ signer, certificate, chain, roots, trustDomain, now: clock() }));
     const bundle = under(signed.roots ?? impliedRoots(under, chain, known));
-    const { warnings } = await context.issuerFor(bundle).catch((error: unknown) => {
-      throw error instanceof PkiError ? new UsageError(`the intermediate cannot be used: ${error.message}`) : error;
-    });
+    const { warnings } = await tried(context, bundle, known);
     const held = { key, chain: writeCertificates(bundle.path) };
     return {
       generation: newGeneration('intermediate', bundle.roots, [rootOf(bundle.path)], held),
@@ -62,6 +62,22 @@ export async function prepareIntermediate(
     `none of ${names} is for a key of this CA; have the output of \`castellan intermediate csr\` signed, with this configuration`,
     { cause: failure },
   );
+}
+
+/** The trial, against the bundle's roots and those that stay beside them through a rotation that is under way. */
+async function tried(context: CaContext, bundle: KeyCertBundle, known: readonly Generation[]): Promise<Issuer> {
+  const root = rootOf(bundle.path);
+  const isReplaced = ({ anchors }: Generation): boolean => anchors.includes(root.caId);
+  try {
+    const issuer = await context.issuerFor(bundle);
+    if (known.length > 1 && known.some(isReplaced)) {
+      const roots = known.flatMap((generation) => (isReplaced(generation) ? bundle.roots : rootsOf(generation)));
+      await tryAsServer(issuer, distinct(roots), [root], context);
+    }
+    return issuer;
+  } catch (error) {
+    throw error instanceof PkiError ? new UsageError(`the intermediate cannot be used: ${error.message}`) : error;
+  }
 }
 
 /** The chain's own root and, if that is in use here, the roots that are handed out with it. */
