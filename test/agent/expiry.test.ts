@@ -4,13 +4,13 @@ import { expect, test } from 'vitest';
 import { writeCertificates } from '../../src/pki/certificate.js';
 import { writePrivateKey } from '../../src/pki/signer.js';
 import { DAY, HOUR, MINUTE } from '../../src/runtime/time.js';
-import { openSds, openWorkloadApi, startAgentCa, startTestAgent } from '../support/agent.js';
+import { openSds, openWorkloadApi, startAgentCa, startSteppedAgent } from '../support/agent.js';
 import { scratch } from '../support/directory.js';
 
 async function serving(settings) {
   const [sds, api] = [join(scratch(), 'sds'), join(scratch(), 'api')];
   const sockets = { sds: { socket: sds }, workloadApi: { socket: api }, http: { listen: '127.0.0.1:0' } };
-  const agent = await startTestAgent({ ...sockets, ...settings });
+  const agent = await startSteppedAgent({ ...sockets, ...settings });
   return { agent, sds, api, first: await agent.svid() };
 }
 

@@ -7,7 +7,7 @@ import { status } from '@grpc/grpc-js';
 import { beforeAll, describe, expect, test } from 'vitest';
 import { writeCertificates } from '../../src/pki/certificate.js';
 import { writePrivateKey } from '../../src/pki/signer.js';
-import { openSds, openWorkloadApi, readIdentity, startAgentCa, startTestAgent } from '../support/agent.js';
+import { openSds, openWorkloadApi, readIdentity, startAgentCa, startSteppedAgent } from '../support/agent.js';
 import { WEB } from '../support/castellan.js';
 import { scratch, writeFiles } from '../support/directory.js';
 import { makeCa } from '../support/openssl.js';
@@ -21,7 +21,7 @@ async function serving(settings) {
   const directory = scratch();
   const [sds, api] = [join(directory, 'sds'), join(directory, 'run', 'api')];
   const sockets = { sds: { socket: sds }, workloadApi: { socket: api }, http: { listen: '127.0.0.1:0' } };
-  const agent = await startTestAgent({ ...sockets, ...settings });
+  const agent = await startSteppedAgent({ ...sockets, ...settings });
   const debug = async (scope: string) => (await agent.get(`/debug/sds/${scope}`)).json();
   return { agent, sds, api, debug };
 }

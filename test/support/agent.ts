@@ -45,11 +45,14 @@ export async function startAgentCa(settings: Record<string, unknown> = {}, clock
 }
 
 /** An agent in this process, until the test ends. */
-export async function startTestAgent(settings: Record<string, unknown>, clock = movableClock()) {
+export async function startTestAgent(
+  settings: Record<string, unknown>,
+  clock = movableClock(),
+  scheduler = testScheduler(),
+) {
   const log: { msg: string }[] = [];
   const note = (fields, msg?: string) => void log.push(msg === undefined ? { msg: fields } : { ...fields, msg });
   const parsed = parseSettings(agentSettings, settings, 'the settings');
-  const scheduler = testScheduler();
   const agent = await startAgent(parsed, { debug: note, info: note, warn: note, error: note }, clock, scheduler);
   onTestFinished(agent.stop);
   const until = (probe) => waitFor(async () => probe() || (await scheduler.tick().then(probe)));
@@ -71,6 +74,10 @@ export async function startTestAgent(settings: Record<string, unknown>, clock = 
     get: (path: string) => fetch(`http://${agent.httpAddress}${path}`),
   };
 }
+
+/** One that works only when the test waits for it, so that it cannot act between two moves of the clocks. */
+export const startSteppedAgent = (settings: Record<string, unknown>, clock = movableClock()) =>
+  startTestAgent(settings, clock, testScheduler({ timers: false }));
 
 /** The built `castellan agent`. */
 export function launchAgent(args: string[], options?: Parameters<typeof launch>[2]) {
@@ -139,7 +146,7 @@ export function openWorkloadApi(
 /** Enrols an agent and has it renew twice. */
 export async function enrolAndRenew(ca, root: string) {
   const settings = await ca.enrolling();
-  const agent = await startTestAgent(settings);
+  const agent = await startSteppedAgent(settings);
   let held = await agent.svid();
   for (let renewals = 0; renewals < 2; renewals++) {
     await agent.whenDue();

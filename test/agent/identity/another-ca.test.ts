@@ -3,7 +3,7 @@ import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { enroll } from '../../../src/agent/identity/enroll.js';
 import { MINUTE } from '../../../src/runtime/time.js';
-import { readIdentity, startAgentCa, startTestAgent } from '../../support/agent.js';
+import { readIdentity, startAgentCa, startSteppedAgent } from '../../support/agent.js';
 import { API, WEB } from '../../support/castellan.js';
 import { scratch } from '../../support/directory.js';
 
@@ -20,7 +20,7 @@ test("a token of another trust domain changes nothing, and is still good for the
   const { out } = await enrolled('P-384');
   const other = await startAgentCa({ trustDomain: 'other.example', verifiers: [{ type: 'join-token' }] });
   const [before, token] = [readIdentity(out).chain, await other.token(FOREIGN)];
-  const agent = await startTestAgent({ servers: [other.address], token, out });
+  const agent = await startSteppedAgent({ servers: [other.address], token, out });
   await agent.logged(
     /credential is for spiffe:\/\/other.example\/vm\/web, but this machine is in trust domain cluster.local/,
   );
@@ -36,7 +36,7 @@ test("a token of another trust domain changes nothing, and is still good for the
 test('a token of another CA in the same trust domain is a new enrolment, with a warning that names both roots', async () => {
   const { out, first } = await enrolled();
   const other = await startAgentCa();
-  const agent = await startTestAgent({ servers: [other.address], token: await other.token(), out });
+  const agent = await startSteppedAgent({ servers: [other.address], token: await other.token(), out });
   expect(await agent.logged(/^enrolled again, under a root that is new to this machine/)).toMatchObject({
     previousRoot: first.roots[0].fingerprint,
     root: (await other.server.request()).roots[0].fingerprint,
@@ -48,7 +48,7 @@ test('a fall back to a token for another ID is not called a renewal', async () =
   const ca = await startAgentCa({ verifiers: [{ type: 'join-token' }] });
   const path = join(scratch({ token: await ca.token() }), 'token');
   const credential = { type: 'token-file', path };
-  const agent = await startTestAgent({ servers: [ca.address], credential, out: scratch() });
+  const agent = await startSteppedAgent({ servers: [ca.address], credential, out: scratch() });
   await agent.svid();
   writeFileSync(path, await ca.token(API));
   await agent.whenDue();

@@ -5,7 +5,7 @@ import { enroll } from '../../../src/agent/identity/enroll.js';
 import { createJoinToken } from '../../../src/enrolment/join-tokens.js';
 import { writeCertificates } from '../../../src/pki/certificate.js';
 import { DAY, HOUR, MINUTE } from '../../../src/runtime/time.js';
-import { readIdentity, startAgentCa, startTestAgent } from '../../support/agent.js';
+import { readIdentity, startAgentCa, startSteppedAgent } from '../../support/agent.js';
 import { WEB } from '../../support/castellan.js';
 import { scratch } from '../../support/directory.js';
 import { movableClock } from '../../support/embedded.js';
@@ -22,7 +22,7 @@ async function start(settings = {}) {
   const all = { ...(await ca.enrolling()), ttl: '2h', http: { listen: '127.0.0.1:0' }, ...settings };
   const clock = movableClock();
   const onDisk = () => readIdentity(all.out).chain;
-  return { ca, clock, all, onDisk, run: (more = {}) => startTestAgent({ ...all, ...more }, clock) };
+  return { ca, clock, all, onDisk, run: (more = {}) => startSteppedAgent({ ...all, ...more }, clock) };
 }
 
 /** Whether the agent has a new certificate that is valid by `clock`. */

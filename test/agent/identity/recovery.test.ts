@@ -5,7 +5,7 @@ import { describe, expect, onTestFinished, test } from 'vitest';
 import { requireRecord } from '../../../src/ca/continuity/creation.js';
 import { TrustService } from '../../../src/generated/castellan/v1/trust.js';
 import { writeCertificates } from '../../../src/pki/certificate.js';
-import { startAgentCa, startTestAgent } from '../../support/agent.js';
+import { startAgentCa, startSteppedAgent } from '../../support/agent.js';
 import { WEB } from '../../support/castellan.js';
 import { scratch } from '../../support/directory.js';
 import { makeCa } from '../../support/openssl.js';
@@ -21,18 +21,18 @@ describe('after an emergency rotation, an agent does not wait for its next renew
   test('when it is started with a new join token', async () => {
     const ca = await startAgentCa();
     const settings = await ca.enrolling();
-    const before = await startTestAgent(settings);
+    const before = await startSteppedAgent(settings);
     await before.svid();
     await before.stop();
     await emergency(ca);
-    const agent = await startTestAgent({ ...settings, token: await ca.token() });
+    const agent = await startSteppedAgent({ ...settings, token: await ca.token() });
     expect(writeCertificates((await agent.after(0)).roots)).toBe(ca.server.roots());
   });
 
   test('when its CA file gets the new root', async () => {
     const ca = await startAgentCa();
     const caFile = join(scratch({ roots: ca.server.roots() }), 'roots');
-    const agent = await startTestAgent({ ...(await ca.enrolling()), token: 'web-token', caFile });
+    const agent = await startSteppedAgent({ ...(await ca.enrolling()), token: 'web-token', caFile });
     await agent.svid();
     await emergency(ca);
     writeFileSync(caFile, ca.server.roots());
@@ -51,17 +51,17 @@ test('a server that is not the CA cannot end an enrolment by refusing to show it
   onTestFinished(() => stranger.forceShutdown());
 
   const ca = await startAgentCa();
-  const agent = await startTestAgent({ ...(await ca.enrolling()), servers: [`127.0.0.1:${port}`, ca.address] });
+  const agent = await startSteppedAgent({ ...(await ca.enrolling()), servers: [`127.0.0.1:${port}`, ca.address] });
   expect(await Promise.race([agent.refused, agent.svid()])).toMatchObject({ id: WEB });
 });
 
 test('a stricter mode leaves no copy of the key under the old one', async () => {
   const ca = await startAgentCa();
   const settings = await ca.enrolling();
-  const open = await startTestAgent({ ...settings, files: { mode: '0644' } });
+  const open = await startSteppedAgent({ ...settings, files: { mode: '0644' } });
   await open.svid();
   await open.stop();
-  await startTestAgent(settings);
+  await startSteppedAgent(settings);
   const copies = readdirSync(settings.out, { recursive: true }).filter((name) => name.endsWith('key.pem'));
   expect(new Set(copies.map((name) => statSync(join(settings.out, name)).mode & 0o777))).toEqual(new Set([0o600]));
 });

@@ -6,7 +6,7 @@ import { requireRecord } from '../../../src/ca/continuity/creation.js';
 import { writeCertificates } from '../../../src/pki/certificate.js';
 import { revoke, undoRevocation } from '../../../src/revocation/revocations.js';
 import { HOUR, MINUTE } from '../../../src/runtime/time.js';
-import { openWorkloadApi, readIdentity, startAgentCa, startTestAgent } from '../../support/agent.js';
+import { openWorkloadApi, readIdentity, startAgentCa, startSteppedAgent } from '../../support/agent.js';
 import { AWS_INSTANCE_ID, AWS_ROLE_ID, startImds, startSts } from '../../support/aws-identity.js';
 import { API, WEB } from '../../support/castellan.js';
 import { scratch } from '../../support/directory.js';
@@ -23,7 +23,7 @@ const rootFile = (ca) => join(scratch({ roots: ca.server.roots() }), 'roots');
 async function enrolled(ca, settings = {}) {
   const all = { ...(await ca.enrolling()), ...settings };
   const clock = movableClock();
-  const agent = await startTestAgent(all, clock);
+  const agent = await startSteppedAgent(all, clock);
   async function renewal() {
     const before = agent.identity.get();
     await agent.whenDue();
@@ -68,7 +68,7 @@ test('it keeps its certificate while the CA is down, through a restart too, and 
   await ca.server.stop();
   await agent.stop();
   clock.advance(14 * HOUR);
-  const again = await startTestAgent(settings, clock);
+  const again = await startSteppedAgent(settings, clock);
   await again.logged(/cannot be reached/);
   const held = again.identity.get();
   expect(held.chain[0].serial).toBe(first.chain[0].serial);
@@ -80,7 +80,7 @@ test('it keeps its certificate while the CA is down, through a restart too, and 
 test('it waits for a CA that is not up yet', async () => {
   const ca = await startAgentCa();
   await ca.server.stop();
-  const agent = await startTestAgent(await ca.enrolling());
+  const agent = await startSteppedAgent(await ca.enrolling());
   await agent.logged(/cannot be reached/);
   await ca.restart();
   expect((await agent.after(MINUTE)).id).toBe(WEB);
@@ -98,7 +98,7 @@ test('a first enrolment that is refused ends the agent, and leaves no certificat
   const ca = await startAgentCa();
   const { settings } = await enrolled(ca);
   const out = scratch();
-  const second = await startTestAgent({ ...settings, out });
+  const second = await startSteppedAgent({ ...settings, out });
   await second.after(0);
   expect(await second.refused).toMatchObject({ reason: 'token_spent' });
   expect(existsSync(join(out, 'cert-chain.pem'))).toBe(false);
@@ -108,7 +108,7 @@ test('one directory takes one agent at a time, and no enroll beside it', async (
   const ca = await startAgentCa();
   const { agent, settings } = await enrolled(ca);
   const busy = { cause: { message: expect.stringContaining('another castellan agent') } };
-  await expect(startTestAgent(settings)).rejects.toMatchObject(busy);
+  await expect(startSteppedAgent(settings)).rejects.toMatchObject(busy);
   const again = { server: ca.address, token: await ca.token(API), directory: settings.out };
   await expect(enroll(again)).rejects.toMatchObject(busy);
   await agent.stop();
@@ -120,7 +120,9 @@ test('damaged files are named, and replaced only if there is a token', async () 
   const { agent, settings } = await enrolled(ca);
   await agent.stop();
   writeFileSync(join(settings.out, 'key.pem'), 'cut sh');
-  await expect(startTestAgent({ ...settings, token: undefined })).rejects.toThrow(/no PEM private key.*give a token/);
+  await expect(startSteppedAgent({ ...settings, token: undefined })).rejects.toThrow(
+    /no PEM private key.*give a token/,
+  );
   expect(readFileSync(join(settings.out, 'key.pem'), 'utf8')).toBe('cut sh');
   await enrolled(ca, { out: settings.out });
   expect(readIdentity(settings.out).leaf.subjectAltName).toBe(`URI:${WEB}`);
@@ -134,7 +136,7 @@ test('a machine that was off past its expiry serves nothing stale, and renews wi
   const clock = movableClock();
   clock.advance(2 * HOUR);
   const socket = join(scratch(), 'api');
-  const agent = await startTestAgent({ servers: [ca.address], out, workloadApi: { socket } }, clock);
+  const agent = await startSteppedAgent({ servers: [ca.address], out, workloadApi: { socket } }, clock);
   const stale = openWorkloadApi(socket);
   await expect.poll(() => stale.error?.details).toContain('has expired');
   await ca.restart();
@@ -196,7 +198,7 @@ describe('after an emergency rotation', () => {
 
     const clock = movableClock();
     clock.advance(14 * HOUR);
-    const again = await startTestAgent(
+    const again = await startSteppedAgent(
       { servers: [frozen.address], out: settings.out, token: oldToken, caFile },
       clock,
     );
