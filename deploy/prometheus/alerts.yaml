@@ -15,8 +15,13 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.instance }} cannot sign. Its /readyz says why."
+      - alert: CastellanStateLost
+        expr: castellan_problem{topic=~"continuity[.].*"} == 1
+        labels: { severity: critical }
+        annotations:
+          summary: "{{ $labels.instance }} found the CA's state lost, old or forked ({{ $labels.topic }}). Follow the runbook before you restart it."
       - alert: CastellanProblem
-        expr: castellan_problem == 1
+        expr: castellan_problem{topic!~"continuity[.].*"} == 1
         for: 10m
         labels: { severity: warning }
         annotations:

@@ -103,9 +103,9 @@ export function openCore(config: Config, extensions: Extensions = {}, serving = 
       return source;
     }
 
-    async function findMesh(): Promise<string | undefined> {
+    async function findMesh(onlyOurs: boolean): Promise<string | undefined> {
       const { meshWitness } = await import('../istio/controllers/roots.js');
-      return meshWitness(await surroundings.kubernetes(), config.controllers);
+      return meshWitness(await surroundings.kubernetes(), config.controllers, onlyOurs);
     }
 
     const memory: RecordMemory = {};

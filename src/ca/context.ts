@@ -28,7 +28,7 @@ export interface CaContext extends Context, TrialContext {
   /** From `authority.create`. */
   readonly mayCreate: boolean;
   /** Names a root ConfigMap of the mesh that the controllers would publish to, if one has a root. */
-  meshWitness?(): Promise<string | undefined>;
+  meshWitness?(onlyOurs: boolean): Promise<string | undefined>;
   readonly steadyClock: Clock;
   leap(): Leap | undefined;
   /** From `authority`. */

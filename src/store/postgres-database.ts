@@ -30,6 +30,7 @@ const PATIENT_TIMEOUT = 5 * MINUTE;
 const GRACE = SECOND;
 /** Arbitrary, but the same in every release. */
 const MIGRATION_LOCK = 0x63617374;
+const UNDEFINED_TABLE = '42P01';
 
 async function prepareSession(client: pg.ClientBase): Promise<void> {
   // A commit must be on disk before it is reported. A stronger setting, for a standby's sake, is kept.
@@ -67,6 +68,9 @@ export async function openDatabase(url: Secret, schema: Schema): Promise<Databas
     Object.assign(pool.options, await findPrimary(hostsOf(url()), TIMEOUT, pool.options));
   });
 
+  /** Tables that were dropped under us, so that what replicas hold can be written back. Another may be first. */
+  const recreateTables = singleFlight(() => migrate(database, schema, true).catch(() => {}));
+
   async function connected<T>(timeout: number, work: (query: Query) => Promise<T>): Promise<T> {
     let client: pg.PoolClient | undefined;
     try {
@@ -83,6 +87,7 @@ export async function openDatabase(url: Secret, schema: Schema): Promise<Databas
       // Ending the connection also rolls back its transaction.
       client?.release(true);
       if (cause instanceof UsageError) throw cause;
+      if ((cause as pg.DatabaseError).code === UNDEFINED_TABLE) void recreateTables();
       throw new Error('cannot use the PostgreSQL database in store.url', { cause });
     }
   }
@@ -107,8 +112,9 @@ export async function openDatabase(url: Secret, schema: Schema): Promise<Databas
   }
 }
 
-async function migrate(database: Database, { name, migrations }: Schema): Promise<void> {
+async function migrate(database: Database, { name, migrations }: Schema, dropped = false): Promise<void> {
   async function version(query: Query): Promise<number> {
+    if (dropped) return 0;
     const tables = await query(
       `SELECT FROM pg_tables WHERE tablename = 'castellan_schema' AND schemaname = ANY (current_schemas(false))`,
     );

@@ -1,26 +1,12 @@
 import { readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { fileURLToPath, pathToFileURL } from 'node:url';
+import { pathToFileURL } from 'node:url';
 import { beforeAll, describe, expect, test } from 'vitest';
 import { jsonLines, WEB, writeConfig } from '../support/castellan.js';
 import { scratch, writeFiles } from '../support/directory.js';
 import { opensslVerify } from '../support/openssl.js';
 import { launch, mustRun } from '../support/process.js';
-
-const CHECKOUT = fileURLToPath(new URL('../..', import.meta.url));
-
-/**
- * better-sqlite3's installer takes a prebuilt binary where it can get one, and otherwise compiles for minutes. This
- * offers it the checkout's binary, so every install script still runs.
- */
-async function prebuiltSqlite() {
-  const module = join(CHECKOUT, 'node_modules/better-sqlite3');
-  const { version } = JSON.parse(readFileSync(join(module, 'package.json'), 'utf8'));
-  const name = `better-sqlite3-v${version}-node-v${process.versions.modules}-${process.platform}-${process.arch}.tar.gz`;
-  const directory = scratch();
-  await mustRun('tar', ['-czf', join(directory, name), '-C', module, 'build/Release/better_sqlite3.node']);
-  return { npm_config_better_sqlite3_local_prebuilds: directory };
-}
+import { CHECKOUT, prebuiltSqlite } from '../support/programs.js';
 
 async function tarball() {
   const directory = scratch();

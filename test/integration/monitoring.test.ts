@@ -1,20 +1,14 @@
 import { readFileSync } from 'node:fs';
-import { join, resolve } from 'node:path';
 import { expect, test } from 'vitest';
 import { parse, stringify } from 'yaml';
 import { chromium } from '../support/chromium.js';
 import { scratch } from '../support/directory.js';
 import { startEmbedded } from '../support/embedded.js';
-import { mustRun } from '../support/process.js';
-import { fromDebian } from '../support/programs.js';
+import { ALERTS, promtool, scenario, testAlerts } from '../support/prometheus.js';
 
-const ALERTS = resolve('deploy/prometheus/alerts.yaml');
 const rules = parse(readFileSync(ALERTS, 'utf8')).groups[0].rules;
 const { panels } = JSON.parse(readFileSync('deploy/grafana/dashboard.json', 'utf8'));
 const queries = panels.flatMap(({ targets }) => targets.map(({ expr }) => expr.replaceAll('$__rate_interval', '5m')));
-
-const promtool = async (args: string[], options = {}) =>
-  mustRun(await fromDebian(['prometheus'], 'usr/bin/promtool'), args, options);
 
 const DAY = 86_400;
 const steady = (value) => `${value}x200`;
@@ -34,6 +28,7 @@ const HEALTHY = {
 const FAULTS = {
   CastellanAbsent: { castellan_ready: '_x200' },
   CastellanCannotSign: { castellan_ready: steady(0) },
+  CastellanStateLost: { 'castellan_problem{topic="continuity.fork"}': steady(1) },
   CastellanProblem: { 'castellan_problem{topic="issuer"}': steady(1) },
   CastellanSigningEndsSoon: { castellan_signing_seconds_left: steady(3600) },
   CastellanCaExpiresSoon: { 'castellan_ca_certificate_expiry_timestamp_seconds{role="root"}': steady(20 * DAY) },
@@ -45,23 +40,11 @@ const FAULTS = {
 
 test('each alert fires for its own fault and no other, by promtool', async () => {
   expect(Object.keys(FAULTS)).toEqual(rules.map(({ alert }) => alert));
-  const scenario = (series, firing: string[]) => ({
-    interval: '1m',
-    input_series: Object.entries(series).map(([name, values]) => ({ series: name, values })),
-    promql_expr_test: [
-      {
-        expr: 'count by (alertname) (ALERTS{alertstate="firing"})',
-        eval_time: '3h',
-        exp_samples: firing.map((name) => ({ labels: `{alertname="${name}"}`, value: 1 })),
-      },
-    ],
-  });
   const tests = [
     scenario(HEALTHY, []),
     ...Object.entries(FAULTS).map(([name, fault]) => scenario({ ...HEALTHY, ...fault }, [name])),
   ];
-  const directory = scratch({ 'tests.yaml': stringify({ rule_files: [ALERTS], tests }) });
-  expect(await promtool(['test', 'rules', join(directory, 'tests.yaml')])).toContain('SUCCESS');
+  expect(await testAlerts(tests)).toContain('SUCCESS');
 });
 
 test("the dashboard's queries parse, and they and the alerts name only metrics that are served", async () => {

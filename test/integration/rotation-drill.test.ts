@@ -1,13 +1,10 @@
-import { once } from 'node:events';
 import { setTimeout as sleep } from 'node:timers/promises';
-import { connect, createServer } from 'node:tls';
 import { expect, test } from 'vitest';
-import { writeCertificates } from '../../src/pki/certificate.js';
-import { writePrivateKey } from '../../src/pki/signer.js';
 import { admin, adminJson, BIN, callerOf, startServer, writeConfig } from '../support/castellan.js';
 import { scratch } from '../support/directory.js';
 import { freePort, launch } from '../support/process.js';
 import { seeded } from '../support/random.js';
+import { handshake, startWorkload } from '../support/workloads.js';
 
 const CLIENTS = 20;
 const TTL = 8000;
@@ -15,43 +12,6 @@ const TTL = 8000;
 const LAST_MOMENT = 1500;
 
 const random = seeded(6);
-
-/** A workload that knows only what its latest reply told it, and listens for its peers. */
-async function startClient(replicas, roots: string, isLate: boolean) {
-  const self = { notAfter: 0, tls: {}, port: 0, root: '' };
-  const server = createServer({ requestCert: true }, (socket) => socket.on('error', () => {}).end('accepted'));
-
-  async function renew() {
-    const { key, chain, ...reply } = await random.pick(replicas).request({ token: 'web-token', roots, timeout: 2000 });
-    roots = writeCertificates(reply.roots);
-    const tls = { key: writePrivateKey(key), cert: writeCertificates(chain), ca: roots };
-    server.setSecureContext(tls);
-    Object.assign(self, { tls, notAfter: chain[0].notAfter, root: chain[0].issuerName });
-  }
-
-  await renew();
-  await once(server.listen(0, '127.0.0.1'), 'listening');
-  self.port = server.address().port;
-  return Object.assign(self, {
-    async keepRenewed(isOver: () => boolean) {
-      for (; !isOver(); await sleep(50)) {
-        // A replica that has just been killed refuses, and the next try may pick the other.
-        if (self.notAfter - Date.now() < (isLate ? LAST_MOMENT : TTL / 2)) await renew().catch(() => {});
-      }
-      server.close();
-    },
-  });
-}
-
-/** Gives what went wrong, if anything did. */
-async function handshake(from, to) {
-  const socket = connect({ ...from.tls, host: '127.0.0.1', port: to.port, checkServerIdentity: () => undefined });
-  try {
-    return (await socket.toArray()).join('') === 'accepted' ? undefined : 'refused by the server';
-  } catch (error) {
-    return String(error);
-  }
-}
 
 test('no handshake fails through two rotations and an abort, while replicas and the job are killed at random', async () => {
   const directory = scratch();
@@ -65,7 +25,7 @@ test('no handshake fails through two rotations and an abort, while replicas and 
   const replicas = addresses.map((address) => callerOf(address, ''));
   const firstRoot = await admin(config, 'bundle');
   const clients = await Promise.all(
-    Array.from({ length: CLIENTS }, (_, n) => startClient(replicas, firstRoot, n % 3 === 0)),
+    Array.from({ length: CLIENTS }, () => startWorkload(() => random.pick(replicas), firstRoot)),
   );
 
   let over = false;
@@ -126,8 +86,9 @@ test('no handshake fails through two rotations and an abort, while replicas and 
     rotating,
     shakeHands(),
     killReplicas(),
-    ...clients.map((client) => client.keepRenewed(() => over)),
+    ...clients.map((client, n) => client.keepRenewed(n % 3 === 0 ? LAST_MOMENT : TTL / 2, () => over)),
   ]);
+  for (const client of clients) client.close();
 
   expect(tally.failures).toEqual([]);
   expect(tally.roots.size).toBe(4);

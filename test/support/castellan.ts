@@ -102,8 +102,8 @@ export function callerOf(address: string, httpAddress: string) {
 export type Server = Awaited<ReturnType<typeof startServer>>;
 
 /** Runs `castellan serve` until it is ready. */
-export async function startServer(config = writeConfig(), options?: Parameters<typeof launch>[2]) {
-  const server = launch(process.execPath, [BIN, 'serve', '--config', config], options);
+export async function startServer(config = writeConfig(), options?: Parameters<typeof launch>[2], bin = BIN) {
+  const server = launch(process.execPath, [bin, 'serve', '--config', config], options);
   const log = () => jsonLines(server.output.stderr);
   const { address, http } = await server.until(() => log().find(({ msg }) => msg === 'serving'));
   return { ...server, ...callerOf(address, http), config, log, ...auditOf(() => server.output.stdout) };

@@ -1,6 +1,7 @@
-import { existsSync, mkdirSync, rmSync, writeFileSync } from 'node:fs';
+import { existsSync, mkdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
+import { scratch } from './directory.js';
 import { mustRun } from './process.js';
 
 // The integration suite installs the real programs that it runs against. One that cannot be had fails the run.
@@ -68,4 +69,31 @@ export async function fromCargo(name: string, program: string) {
   const cwd = fileURLToPath(new URL(`../${name}`, import.meta.url));
   await mustRun('cargo', ['build', '--quiet', '--locked', '--target-dir', target], { cwd });
   return join(target, 'debug', program);
+}
+
+export const CHECKOUT = fileURLToPath(new URL('../..', import.meta.url));
+
+/**
+ * better-sqlite3's installer takes a prebuilt binary where it can get one, and otherwise compiles for minutes. This
+ * offers it the checkout's binary, so every install script still runs.
+ */
+export async function prebuiltSqlite() {
+  const module = join(CHECKOUT, 'node_modules/better-sqlite3');
+  const { version } = JSON.parse(readFileSync(join(module, 'package.json'), 'utf8'));
+  const name = `better-sqlite3-v${version}-node-v${process.versions.modules}-${process.platform}-${process.arch}.tar.gz`;
+  const directory = scratch();
+  await mustRun('tar', ['-czf', join(directory, name), '-C', module, 'build/Release/better_sqlite3.node']);
+  return { npm_config_better_sqlite3_local_prebuilds: directory };
+}
+
+/** The path of the command as it was released at `commit`, built from this repository's history with its own lock file. */
+export async function fromRelease(commit: string) {
+  const prefix = await installed(`release-${commit}`, async (cwd) => {
+    mkdirSync(cwd);
+    await mustRun('git', ['archive', '--output', join(cwd, 'source.tar'), commit], { cwd: CHECKOUT });
+    await mustRun('tar', ['-xf', 'source.tar'], { cwd });
+    const env = { ...process.env, ...(await prebuiltSqlite()) };
+    await mustRun('npm', ['ci', '--no-audit', '--no-fund', '--prefer-offline'], { cwd, env });
+  });
+  return join(prefix, 'dist/src/cli/main.js');
 }

@@ -32,8 +32,8 @@ export async function witnessesOfEarlierCa(context: Searched, origin: Origin): P
     kinds.length > 0 && `the store holds other records (${kinds.join(', ')})`,
     entry && `the ledger has certificates, the last issued at ${formatTime(entry.issuedAt)}`,
     keys.length > 0 && `the key store holds ${keys.slice(0, MAX_NAMED_KEYS).join(', ')}`,
-    // Material that a person supplies may well be that of the mesh, as in a takeover.
-    origin === 'created' && (await meshWitness?.()),
+    // Material that a person supplies may well be istiod's, as in a takeover.
+    await meshWitness?.(origin !== 'created'),
   ].flatMap((witness) => witness || []);
 }
 

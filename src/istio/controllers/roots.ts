@@ -1,11 +1,12 @@
 import type { Authority } from '../../ca/authority.js';
 import type { Cluster } from '../../kubernetes/cluster.js';
-import type { ConfigMapObject } from '../../kubernetes/config-maps.js';
+import { type ConfigMapObject, configMapPath } from '../../kubernetes/config-maps.js';
 import { list } from '../../kubernetes/list.js';
 import type { KubernetesObject } from '../../kubernetes/objects.js';
+import { MANAGED_BY } from '../../kubernetes/secrets.js';
 import { type Certificate, writeCertificates } from '../../pki/certificate.js';
 import { NeedsOperator } from '../../runtime/errors.js';
-import { meshRoots, ROOT_KEY, rootsIn } from '../root-config-map.js';
+import { ROOT_KEY, rootsIn } from '../root-config-map.js';
 import type { Publication } from './config-maps.js';
 import type { ControllerSettings } from './settings.js';
 
@@ -36,26 +37,42 @@ export async function refuseForeignMesh(
   );
 }
 
-/** Names a ConfigMap that shows a running mesh, for a store with no CA in it. */
-export async function meshWitness(cluster: Cluster, settings: ControllerSettings): Promise<string | undefined> {
-  const found = (await meshCopies(cluster, settings)).find(({ roots }) => roots.length > 0);
-  return (
-    found &&
-    `ConfigMap ${found.namespace}/${settings.rootConfigMap.name} shows a mesh that trusts ${found.roots.map(({ name }) => `"${name}"`)} (if that is istiod's root, run \`castellan import istio\`)`
+/**
+ * Names a ConfigMap that shows a running mesh, for a store with no CA in it. With `onlyOurs`, it must be one that
+ * Castellan has written.
+ */
+export async function meshWitness(
+  cluster: Cluster,
+  settings: ControllerSettings,
+  onlyOurs: boolean,
+): Promise<string | undefined> {
+  const found = (await meshCopies(cluster, settings)).find(
+    ({ roots, ours }) => roots.length > 0 && (ours || !onlyOurs),
   );
+  if (!found) return undefined;
+  const name = `ConfigMap ${found.namespace}/${settings.rootConfigMap.name}`;
+  const roots = found.roots.map((root) => `"${root.name}"`);
+  return found.ours
+    ? `${name} has ${roots}, which Castellan published`
+    : `${name} shows a mesh that trusts ${roots} (to take it over from istiod, run \`castellan import istio\`)`;
 }
 
 interface Copy {
   readonly namespace: string;
   readonly roots: readonly Certificate[];
+  readonly ours: boolean;
+}
+
+function copyOf({ metadata, data }: ConfigMapObject): Copy {
+  const ours = Object.entries(MANAGED_BY).every(([label, value]) => metadata.labels?.[label] === value);
+  return { namespace: metadata.namespace ?? '', roots: rootsIn(data?.[ROOT_KEY] ?? ''), ours };
 }
 
 async function meshCopies(cluster: Cluster, { istioNamespace, rootConfigMap }: ControllerSettings): Promise<Copy[]> {
-  const roots = await meshRoots(cluster, istioNamespace, rootConfigMap.name);
+  const home = await cluster.get<ConfigMapObject>(configMapPath(istioNamespace, rootConfigMap.name));
+  const copies = home ? [copyOf(home)] : [];
   // With none there, istiod may be running in another namespace than we were told.
-  return roots.length === 0 && rootConfigMap.enabled
-    ? selectedCopies(cluster, rootConfigMap)
-    : [{ namespace: istioNamespace, roots }];
+  return !copies[0]?.roots.length && rootConfigMap.enabled ? selectedCopies(cluster, rootConfigMap) : copies;
 }
 
 /** The roots in the ConfigMaps that we would overwrite: each different text once, with a namespace that has it. */
@@ -66,10 +83,9 @@ async function selectedCopies(
   const namespaces = await list<KubernetesObject>(cluster, '/api/v1/namespaces', { query: { labelSelector } });
   const selected = new Set(namespaces.map(({ metadata }) => metadata.name));
   const query = { fieldSelector: `metadata.name=${name}` };
-  const places = new Map<string, string>();
-  for (const { metadata, data } of await list<ConfigMapObject>(cluster, '/api/v1/configmaps', { query })) {
-    const { namespace = '' } = metadata;
-    if (selected.has(namespace)) places.set(data?.[ROOT_KEY] ?? '', namespace);
+  const byText = new Map<string | undefined, ConfigMapObject>();
+  for (const configMap of await list<ConfigMapObject>(cluster, '/api/v1/configmaps', { query })) {
+    if (selected.has(configMap.metadata.namespace ?? '')) byText.set(configMap.data?.[ROOT_KEY], configMap);
   }
-  return [...places].map(([text, namespace]) => ({ namespace, roots: rootsIn(text) }));
+  return [...byText.values()].map(copyOf);
 }
