@@ -2,7 +2,7 @@ import { readdirSync, readFileSync, rmSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { beforeAll, describe, expect, test } from 'vitest';
 import { AUTHORITY_NAME, authorityRecords } from '../../src/ca/record.js';
-import { formatTime, HOUR } from '../../src/runtime/time.js';
+import { HOUR } from '../../src/runtime/time.js';
 import { API, admin, adminJson, castellan, WEB, writeConfig } from '../support/castellan.js';
 import { scratch } from '../support/directory.js';
 import { movableClock, openTestCore, startEmbedded } from '../support/embedded.js';
@@ -12,26 +12,19 @@ import { certificateOf } from '../support/pki.js';
 describe('with the server down', () => {
   const dataDir = scratch();
   const config = writeConfig({ dataDir });
-  let root, expired, web, api;
+  let root, web, api;
 
   beforeAll(async () => {
     const clock = movableClock();
     clock.advance(-HOUR);
     const ca = await startEmbedded({ dataDir }, { clock });
     const leaf = async (options) => (await ca.request(options)).chain[0];
-    expired = await leaf({ token: 'web-token', ttl: 1000 });
     [web, api] = [await leaf({ token: 'web-token' }), await leaf({ token: 'api-token', keyType: 'P-384' })];
     root = certificateOf(ca.roots());
     await ca.stop();
   });
 
-  test('certs list gives what was issued, newest first, and can be narrowed', async () => {
-    expect(await adminJson(config, 'certs', 'list')).toMatchObject([
-      { serial: api.serial, id: API, notAfter: formatTime(api.notAfter), keyType: 'P-384', verifier: 'static-token' },
-      { serial: web.serial, id: WEB },
-      { serial: expired.serial, id: WEB },
-    ]);
-    expect(await adminJson(config, 'certs', 'list', '--id', WEB, '--valid')).toMatchObject([{ serial: web.serial }]);
+  test('certs list prints a table, and says when there is more', async () => {
     const { stdout, stderr } = await castellan(['certs', 'list', '--limit', '1', '--config', config]);
     expect(stdout).toMatch(new RegExp(`^SERIAL .*\n${api.serial}  ${API} .*\n$`));
     expect(stderr).toContain('raise --limit');

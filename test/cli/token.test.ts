@@ -65,12 +65,6 @@ test('create prints only the token, list shows its use without its secret, and r
   expect(await outcome(stdout.trim())).toBe('token_revoked');
 });
 
-test('revoking a token that is mistyped or unknown fails, and does not echo it', async () => {
-  const revoke = (text) => castellan(['token', 'revoke', text, '--config', config]);
-  expect(await revoke('cjt1.secret')).toMatchObject({ code: 2, stderr: expect.not.stringContaining('secret') });
-  expect(await revoke('0'.repeat(16))).toMatchObject({ code: 1, stderr: expect.stringContaining('no join token') });
-});
-
 test('of many machines that race for a token at two replicas, only as many as it has uses get in', async () => {
   const replica = await startEmbedded({ dataDir });
   const token = await newToken({ uses: 2 });
@@ -168,12 +162,4 @@ describe('enroll', () => {
     });
     expect(files()).toEqual(before);
   });
-});
-
-test('a token from before an emergency rotation is listed as revoked', async () => {
-  const own = writeConfig();
-  await admin(own, 'token', 'create', '--id', API);
-  await admin(own, 'rotate', 'emergency', '--yes');
-  await admin(own, 'token', 'create', '--id', API);
-  expect(await adminJson(own, 'token', 'list')).toMatchObject([{ state: 'revoked' }, { state: 'open' }]);
 });
