@@ -14,9 +14,10 @@ import { readCertificates } from '../../src/pki/certificate.js';
 import { DAY } from '../../src/runtime/time.js';
 import { WEB } from '../support/castellan.js';
 import { scratch } from '../support/directory.js';
-import { openTestCore, startEmbedded } from '../support/embedded.js';
+import { movableClock, openTestCore, startEmbedded } from '../support/embedded.js';
 import { signOffline } from '../support/offline-root.js';
 import { cacerts, makeCa } from '../support/openssl.js';
+import { startSigner } from '../support/signer.js';
 
 const OPERATOR = { user: userInfo().username, host: hostname() };
 const INTERMEDIATE = { authority: { mode: 'intermediate' } };
@@ -100,6 +101,20 @@ test('a server audits its rotation step, its delegated issuer and its own certif
       { audit: 'serving-certificate', id: ca.config.server.id, hosts: ['localhost', '127.0.0.1'] },
     ].map((line) => ({ ...line, by: { server: hostname() } })),
   );
+});
+
+test('a server audits each intermediate that an upstream signs for it, and each certificate of its own', async () => {
+  const clock = movableClock();
+  const ca = await startEmbedded(
+    { authority: (await startSigner(clock, makeCa({}, makeCa()))).intermediate },
+    { clock },
+  );
+  const [, first] = (await ca.request()).chain;
+  clock.advance(3 * DAY);
+  await ca.tick();
+  const line = { upstream: expect.any(String), issuer: expect.stringContaining('Test Intermediate') };
+  expect(ca.audited('delegated-issuer')).toMatchObject([{ ...line, serial: first.serial }, line]);
+  expect(new Set(ca.audited('serving-certificate').map(({ serial }) => serial)).size).toBeGreaterThan(1);
 });
 
 test('a CSR that is made before there is a CA is audited, with its installation', async () => {

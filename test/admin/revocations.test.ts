@@ -17,3 +17,9 @@ test('revoking an ID says when no certificate, machine or token has it, and revo
   expect(await listRevoked(core)).toMatchObject([{ id: WEB }, { id: API }, { id }]);
   expect((await addRevocation({ ...core, ledger: undefined }, { id })).notes[0]).toContain('keeps no ledger');
 });
+
+test('revoking in a store with no CA is refused, since it is the wrong store', async () => {
+  const core = await openTestCore();
+  await expect(addRevocation(core, { id: WEB })).rejects.toThrow('there is no CA');
+  expect(await core.store.kinds()).toEqual([]);
+});

@@ -91,6 +91,7 @@ test('after two rotations to another algorithm, the first root and a token made 
   expect(roots.map(({ publicKey }) => publicKey.asymmetricKeyType)).toEqual(['rsa']);
   expect((await enroll({ server: ca.address, token, directory: scratch() })).id).toBe(WEB);
   expect(keysOf(settings)).toHaveLength(1);
+  expect(ca.audited('key-destroyed')).toHaveLength(2);
 });
 
 test('an emergency cuts off all that the old root could do', async () => {

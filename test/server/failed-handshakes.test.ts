@@ -54,13 +54,17 @@ test('a client that does not speak TLS leaves a trace', async () => {
 });
 
 test('a TCP probe, however it ends, and a request leave none', async () => {
-  const all = () => Promise.all(HANDSHAKE_FAILURES.map((reason) => counted(reason)));
+  const all = () =>
+    Promise.all(HANDSHAKE_FAILURES.flatMap((reason) => [counted(reason), counted(reason, 'federation')]));
   const before = await all();
   for (const ending of ['end', 'resetAndDestroy']) {
     const probe = connectTcp(parseAddress(ca.address)).resume();
     await once(probe, 'connect');
     await once(probe[ending](), 'close');
   }
+  const fetcher = connect({ ...parseAddress(endpoint), ca: ca.roots() }).resume();
+  fetcher.write('GET / HTTP/1.0\r\n\r\n');
+  await once(fetcher, 'close');
   await ca.request();
   await ca.request();
   expect(await all()).toEqual(before);
