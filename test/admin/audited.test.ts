@@ -61,6 +61,15 @@ test('what is done while the server is down is in its log once it runs, with no 
   expect(await served('admin')).toEqual([]);
 });
 
+test("a CA's creation is audited, whether a server or a command brings it about", async () => {
+  const ca = await startEmbedded();
+  const roots = [{ sha256: readCertificates(ca.roots())[0].fingerprint }];
+  expect(ca.audited('ca-created')).toMatchObject([{ mode: 'self-signed', roots, by: { server: hostname() } }]);
+  const { core, served } = await place();
+  await createToken(core, { id: WEB });
+  expect(await served('ca-created')).toMatchObject([{ by: OPERATOR }]);
+});
+
 test('two running replicas write one line between them', async () => {
   const { core, settings } = await place();
   const replicas = [await startEmbedded(settings), await startEmbedded(settings)];

@@ -3,7 +3,10 @@ import { join } from 'node:path';
 import { beforeAll, describe, expect, test } from 'vitest';
 import { fileKeyStore } from '../../keystores/file.js';
 import { enroll } from '../../src/agent/identity/enroll.js';
+import { createClient } from '../../src/client/client.js';
+import { requestSvid } from '../../src/client/svid.js';
 import { createJoinToken } from '../../src/enrolment/join-tokens.js';
+import { readPrivateKey } from '../../src/pki/signer.js';
 import { HOUR } from '../../src/runtime/time.js';
 import { API, admin, adminJson, castellan, WEB, writeConfig } from '../support/castellan.js';
 import { scratch } from '../support/directory.js';
@@ -143,6 +146,10 @@ describe('enroll', () => {
     const flaky = await startEmbedded({ dataDir }, { keystore: { ...keys, open } });
     const options = { server: flaky.address, token: await newToken(), directory: scratch() };
     await expect(enroll(options)).rejects.toMatchObject({ kind: 'unavailable' });
+    // What a lost reply leaves: the token is spent on the key that waits in the directory.
+    const key = readPrivateKey(readFileSync(join(options.directory, '.pending-key.pem'), 'utf8'));
+    const client = createClient({ server: ca.address, roots: ca.roots() });
+    await requestSvid(client, key, { token: options.token }).finally(() => client.close());
     expect(await outcome(options.token)).toBe('token_spent');
     lose = false;
     expect((await enroll(options)).id).toBe(WEB);

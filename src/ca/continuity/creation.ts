@@ -1,4 +1,5 @@
 import { setTimeout as sleep } from 'node:timers/promises';
+import { auditedCertificate } from '../../audit/certificate.js';
 import { NeedsOperator, UsageError } from '../../runtime/errors.js';
 import { SECOND } from '../../runtime/time.js';
 import { type CaContext, readRecord } from '../context.js';
@@ -70,7 +71,7 @@ export async function refuseSecondCa(context: CaContext, origin: Origin): Promis
 
 /** Writes the first record, once {@link refuseSecondCa} has let it. Gives undefined if there is one already. */
 export async function createRecord(
-  { store, trustDomain, clock, log }: CaContext,
+  { store, trustDomain, clock, log, audit }: CaContext,
   generation: Generation,
   horizon: number,
 ): Promise<AuthorityRecord | undefined> {
@@ -78,6 +79,11 @@ export async function createRecord(
   if (!(await authorityRecords(store).put(AUTHORITY_NAME, record))) return undefined;
   await setMarker(store, 'in-use');
   log.info({ roots: rootsOf(generation).map(({ name }) => name) }, 'set up a new CA');
+  await audit.record({
+    audit: 'ca-created',
+    mode: generation.mode,
+    roots: rootsOf(generation).map(auditedCertificate),
+  });
   return record;
 }
 

@@ -121,7 +121,7 @@ test('a restore that is cut off at any write cannot be served, and can be run ag
     const another = { ...backup, snapshot: { ...backup.snapshot, takenAt: 1 } };
     await expect(restore(target, another)).rejects.toThrow('holds part of another CA');
 
-    expect(await restore(target, backup)).toEqual({ records: 2, keys: 0, certificates: 1500, revokedTokens: 1 });
+    expect(await restore(target, backup)).toEqual({ records: 3, keys: 0, certificates: 1500, revokedTokens: 1 });
     expect(await wholeLedger(target.ledger)).toEqual(ledgerEntries(1500));
     expect(await restore(target, backup)).toBeUndefined();
   }
