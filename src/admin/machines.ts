@@ -27,10 +27,15 @@ export async function listMachines({ store }: Using<'store'>) {
 const MAX_AUDITED = 1000;
 
 /** Forgets one machine, by its name or cloud instance ID, or all that have been idle for so long. */
-export function forgetMachines(context: Using<'store' | 'clock' | 'audit'>, which: { name?: string; idle?: number }) {
+export async function forgetMachines(
+  context: Using<'store' | 'clock' | 'audit'>,
+  which: { name?: string; idle?: number },
+) {
+  // Looked up first, so that text which was pasted by mistake stays out of the audit log.
+  const name = which.idle ? undefined : named(await enrolments(context.store).list(), which.name ?? '').name;
   return audited(
     context,
-    { command: 'machines forget', name: which.name, idle: which.idle && formatDuration(which.idle) },
+    { command: 'machines forget', name, idle: which.idle && formatDuration(which.idle) },
     () => forget(context, which),
     (machines) => machines.length > 0 && { count: machines.length, machines: machines.slice(0, MAX_AUDITED) },
   );

@@ -40,6 +40,7 @@ test('what is done while the server is down is in its log once it runs, with no 
   const { core, served } = await place();
   const { token, name } = await createToken(core, { id: WEB });
   await revokeToken(core, token);
+  await expect(forgetMachines(core, { name: token })).rejects.toThrow('no machine');
   await addRevocation(core, { id: WEB, reason: 'stolen\n{"audit":"admin"}' });
   await liftRevocation(core, { id: WEB });
   const [file, directory] = [join(scratch(), 'backup'), scratch()];
