@@ -4,9 +4,15 @@ import { loadConfig } from './config/load.js';
 import type { Settings } from './config/schema.js';
 
 export type { KeyStore } from '../keystores/keystore.js';
+export { checkMesh, type Finding } from './access/check.js';
+export { type ConversionResult, convertMesh } from './access/convert.js';
+export { type Change, type Difference, diffMeshes } from './access/diff.js';
 export { type Call, type Explanation, explainCall } from './access/explain.js';
 export { parseMesh } from './access/load.js';
+export { accessMatrix, type Matrix } from './access/matrix.js';
 export type { Mesh } from './access/model/mesh.js';
+export { matrixPage } from './access/render/matrix-page.js';
+export { sarifOf } from './access/render/sarif.js';
 export { type ReadOptions, readMesh } from './admin/access/read.js';
 export { type EnrollOptions, enroll } from './agent/identity/enroll.js';
 export {

@@ -1,6 +1,7 @@
 import { Command, CommanderError } from 'commander';
 import { explain, NeedsOperator, UsageError } from '../runtime/errors.js';
 import { VERSION } from '../runtime/package.js';
+import { addAccess } from './access/commands.js';
 import { addAgent } from './agent.js';
 import { addBackup } from './backup.js';
 import { addBundle } from './bundle.js';
@@ -38,6 +39,7 @@ const COMMANDS = [
   addExport,
   addBackup,
   addMigrate,
+  addAccess,
   addRecover,
 ];
 

@@ -114,9 +114,13 @@ function toEndpoints(question: Question, client: Workload, via: Via): Outcome {
 
   const ways = servers.flatMap((server) => {
     const port = targetPortOf(servicePort, server);
-    return port === undefined
-      ? []
-      : [[`the endpoint ${server.id}`, judgeHop(question, { client, server, port, via })] as const];
+    if (port === undefined) return [];
+    // ztunnel sees only the pod's address, so it is the pod's waypoint that counts.
+    const isDirect = service.passthrough && service.resource.kind === 'Service' && client.dataplane === 'ambient';
+    const outcome = isDirect
+      ? judgeCall(question, client, { workload: server, port })
+      : judgeHop(question, { client, server, port, via });
+    return [[`the endpoint ${server.id}`, outcome] as const];
   });
   if (ways.length > 0) return eitherOf(ways);
   return failure({

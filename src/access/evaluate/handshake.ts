@@ -47,7 +47,11 @@ function accept(sent: Sent, inbound: Inbound): Handshake {
     text: `${setting}, ${consequence}`,
     place: setBy,
   });
+  if (sent.innerTls && proxy === 'sidecar')
+    return as('unknown', 'but TLS inside a tunnel to a sidecar is not modelled');
   if (transport === 'hbone') return as('mtls', 'and the tunnel is accepted');
+  if (transport === 'mtls' && proxy === 'ambient')
+    return as('takes no mtls', 'but ztunnel takes mTLS only as a tunnel');
   if (transport === 'mtls')
     return mode === 'DISABLE' ? as('takes no mtls', 'so the mTLS handshake fails') : as('mtls', 'and accepts mTLS');
   if (mode === 'STRICT') {

@@ -75,6 +75,7 @@ function judgeUnder(question: Question, hop: Hop, peers: PeerPolicies): Outcome 
     identity: result === 'mtls' ? client.identity : undefined,
     sni: sent.tls?.sni ?? (sent.transport === 'mtls' ? meshSni : undefined),
     destinations: server.addresses,
+    tunnelled: sent.transport === 'hbone',
   };
   return after([sending, accepting], authorize(question, chains, connection));
 }
@@ -98,6 +99,7 @@ export function judgeAtWaypoint(
     port,
     identity: client.identity,
     destinations: service?.addresses ?? [],
+    tunnelled: true,
   };
   const step: Step = { stage: 'client', text: `${client.id} sends mTLS (HBONE) to the waypoint ${waypoint.id}.` };
   const doubts = [...doubtsAbout(mesh, client, 'client'), ...doubtsAbout(mesh, waypoint, 'server')];

@@ -31,6 +31,8 @@ export interface Sent {
   readonly because: string;
   readonly place?: Place;
   readonly tls?: ClientTls;
+  /** The tunnel carries ordinary TLS. */
+  readonly innerTls?: boolean;
 }
 
 const inMesh = ({ dataplane }: Workload): boolean => dataplane === 'sidecar' || dataplane === 'ambient';
@@ -44,6 +46,13 @@ export function sentOn(mesh: Mesh, hop: Hop, peers: PeerPolicies): Sent {
     return isTunnelled
       ? { transport: 'hbone', because: 'ztunnel tunnels to every workload in the mesh' }
       : plaintext('ztunnel has no tunnel to the server');
+  }
+  if (client.dataplane === 'waypoint' && inMesh(server)) {
+    const { tls } = via
+      ? clientPolicyOf(destinationRulesOf(mesh, client, via.service), via.servicePort.number, via.subset)
+      : {};
+    const innerTls = tls?.mode === 'SIMPLE' || tls?.mode === 'MUTUAL';
+    return { transport: 'hbone', because: 'a waypoint tunnels to every workload in the mesh', innerTls };
   }
   const own = client.resource && { resource: client.resource };
   if (!capturesOutbound(client, hop)) return plaintext('an annotation keeps this call from its sidecar', own);
@@ -109,8 +118,9 @@ function sentToService(mesh: Mesh, { client, server, port }: Hop, via: Via, peer
     servicePort.number,
     subset,
   );
-  if (server.dataplane === 'ambient')
-    return { transport: 'hbone', because: 'Envoy always tunnels to an ambient workload' };
+  const choosesEndpoint = service.passthrough || passthrough;
+  if (server.dataplane === 'ambient' && !choosesEndpoint)
+    return { transport: 'hbone', because: 'Envoy tunnels to an ambient endpoint, whatever else is set' };
   if (tls) {
     const transport = ({ DISABLE: 'plaintext', ISTIO_MUTUAL: 'mtls', SIMPLE: 'tls', MUTUAL: 'tls' } as const)[tls.mode];
     return { transport, because: `${place?.resource.id} sets the TLS mode ${tls.mode}`, place, tls };
@@ -131,12 +141,14 @@ function sentToService(mesh: Mesh, { client, server, port }: Hop, via: Via, peer
       `${inNamespace.setBy?.resource.id} is DISABLE, which turns auto mTLS off for the whole namespace`,
       inNamespace.setBy,
     );
+  if (server.dataplane === 'ambient')
+    return plaintext(`clients of ${service.resource.id} choose the endpoint, and Envoy then does not tunnel`, own);
   if (!hasLabel(server)) {
     const why =
       server.dataplane === 'sidecar' ? `is labelled ${TLS_MODE}=${server.labels[TLS_MODE]}` : 'has no sidecar';
     return plaintext(`the server ${why}`, server.resource && { resource: server.resource });
   }
-  if (service.passthrough || passthrough) {
+  if (choosesEndpoint) {
     const unmeshed = service.workloads.find((workload) => !hasLabel(workload));
     if (unmeshed)
       return plaintext(`clients of ${service.resource.id} choose the endpoint, and ${unmeshed.id} has no sidecar`, own);

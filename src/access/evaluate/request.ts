@@ -34,6 +34,8 @@ export interface Connection {
   /** Undefined if the application may send one of its own. */
   readonly sni?: string;
   readonly destinations: readonly string[];
+  /** It came through HBONE. */
+  readonly tunnelled: boolean;
 }
 
 const known = (value: string | undefined): string[] | undefined => (value === undefined ? undefined : [value]);
@@ -43,6 +45,8 @@ export function factsOf({ config }: Mesh, chain: Chain, connection: Connection, 
   const { identity, client, server } = connection;
   const { headers = {} } = request;
   const sourceIp = request.sourceIp ?? onlyOne(client.addresses);
+  // Envoy unwraps HBONE onto an internal listener, whose socket has neither a peer address nor an SNI.
+  const isInternal = connection.tunnelled && chain.enforcer !== 'ztunnel';
   const header = (name: string): string[] | undefined =>
     Object.hasOwn(headers, name) ? known(headers[name]) : request.onlyHeaders ? [] : undefined;
 
@@ -61,7 +65,7 @@ export function factsOf({ config }: Mesh, chain: Chain, connection: Connection, 
       case 'source.namespace':
         return identity ? [client.namespace] : [];
       case 'source.ip':
-        return known(sourceIp);
+        return isInternal ? [] : known(sourceIp);
       case 'remote.ip':
         return known(request.remoteIp ?? remoteIp());
       case 'destination.ip':
@@ -69,7 +73,7 @@ export function factsOf({ config }: Mesh, chain: Chain, connection: Connection, 
       case 'destination.port':
         return [String(connection.port)];
       case 'connection.sni':
-        return known(request.sni ?? connection.sni);
+        return isInternal ? [] : known(request.sni ?? connection.sni);
       case 'request.host':
         return known(headers.host ?? headers[':authority']);
       case 'request.method':

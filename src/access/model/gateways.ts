@@ -134,6 +134,8 @@ export function waypointOf(mesh: Mesh, user: Service | Workload): WaypointUse | 
   if (!wanted || wanted === 'none' || own['gateway.istio.io/managed'] === 'istio.io-mesh-controller') return undefined;
 
   const name = `${labels['istio.io/use-waypoint-namespace'] ?? user.namespace}/${wanted}`;
+  if ('host' in user && user.passthrough && user.resource.kind === 'Service')
+    return { name, status: 'refused', reason: "the Service is headless, so its clients call each pod's own address" };
   const found = waypoints(mesh).get(name);
   // Waypoints serve Services unless they say otherwise, so a Namespace's label is seldom meant for its pods.
   const isMeant = traffic === 'service' || labels === own;

@@ -98,7 +98,7 @@ function serviceAccount(value: string, policyNamespace: string): Pattern {
   return {
     type: 'regex',
     value: `${SCHEME}.+/ns/${escapeRegex(namespace)}/(.+/|)sa/${escapeRegex(account)}(/.+)?`,
-    example: `${SCHEME}cluster.local/ns/${namespace}/sa/${account}`,
+    like: `${SCHEME}*/ns/${namespace}/sa/${account}`,
   };
 }
 
@@ -108,7 +108,7 @@ function trustDomain(value: string): Pattern {
   return {
     type: 'regex',
     value: `${SCHEME}${value.split('*').map(escapeRegex).join('[^/]*')}/.*`,
-    example: `${SCHEME}${value.replace('*', 'x')}/ns/x/sa/x`,
+    like: `${SCHEME}${value}/*`,
   };
 }
 

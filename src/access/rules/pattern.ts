@@ -8,8 +8,8 @@ export type Pattern =
   | { readonly type: 'nonEmpty' }
   /** The parts in order, with anything between them. It is not a regex, so that no policy can make matching slow. */
   | { readonly type: 'wildcard'; readonly parts: readonly string[] }
-  /** Matches the whole value, in the syntax that RE2 and JavaScript share. `example` is one such value. */
-  | { readonly type: 'regex'; readonly value: string; readonly example: string }
+  /** Matches the whole value, in the syntax that RE2 and JavaScript share. `like` is the nearest glob. */
+  | { readonly type: 'regex'; readonly value: string; readonly like: string }
   /** A path with `{*}` or `{**}`. */
   | { readonly type: 'template'; readonly value: string }
   | ({ readonly type: 'cidr' } & Cidr);
@@ -69,4 +69,12 @@ function fitsWildcard(parts: readonly string[], value: string): boolean {
     position = found + part.length;
   }
   return value.length - last.length >= position && value.endsWith(last);
+}
+
+/** The nearest glob to an identity's pattern. */
+export function asGlob(pattern: Pattern): string {
+  if (pattern.type === 'exact') return pattern.value;
+  if (pattern.type === 'prefix') return `${pattern.value}*`;
+  if (pattern.type === 'regex') return pattern.like;
+  return pattern.type === 'wildcard' ? pattern.parts.join('*') : '*';
 }

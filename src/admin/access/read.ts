@@ -9,7 +9,7 @@ import { fromKubeconfigFile } from '../../kubernetes/kubeconfig.js';
 import { UsageError } from '../../runtime/errors.js';
 import { MINUTE } from '../../runtime/time.js';
 import { readCluster } from './cluster.js';
-import { fullAllowance, readSources } from './files.js';
+import { fullAllowance, readSources, STANDARD_INPUT } from './files.js';
 
 export interface ReadOptions extends MeshOptions {
   /** For a `cluster:` input. By default the first file in `$KUBECONFIG`, or else `~/.kube/config`. */
@@ -28,7 +28,18 @@ export async function readMesh(inputs: readonly string[], options: ReadOptions =
   return buildMesh(await readManifests(inputs, options), options);
 }
 
-export async function readManifests(inputs: readonly string[], { kubeconfig }: ReadOptions): Promise<Manifest[]> {
+/** The two meshes of a diff. With `onTop`, the second is the first with `change` applied to it. */
+export async function readBeforeAndAfter(
+  old: string,
+  change: string,
+  options: ReadOptions & { onTop?: boolean },
+): Promise<[Mesh, Mesh]> {
+  if (old === STANDARD_INPUT && change === STANDARD_INPUT) throw new UsageError('only one side can be standard input');
+  const [before, after] = [await readManifests([old], options), await readManifests([change], options)];
+  return [buildMesh(before, options), buildMesh(options.onTop ? [...before, ...after] : after, options)];
+}
+
+async function readManifests(inputs: readonly string[], { kubeconfig }: ReadOptions): Promise<Manifest[]> {
   if (inputs.length === 0)
     throw new UsageError('name an input: a file, a directory, - for standard input, or cluster:');
   const allowance = fullAllowance();

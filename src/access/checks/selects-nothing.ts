@@ -1,0 +1,93 @@
+import { workloadsByNamespace } from '../evaluate/callers.js';
+import { formatLabels, GATEWAY_NAME, isEmpty, selects } from '../model/labels.js';
+import type { Attached, Mesh, Workload } from '../model/mesh.js';
+import { OUTSIDE } from '../model/workloads.js';
+import { editDistance } from '../nearest.js';
+import { addressOf } from '../survey/calls.js';
+import { portsByWorkload } from '../survey/ports.js';
+import { workloadsUnder } from '../survey/reach.js';
+import { type Check, type Observation, some } from './check.js';
+
+export const selectsNothing: Check = {
+  code: 'selects-nothing',
+  title: 'A policy reaches no workload that could enforce it',
+  *run(mesh) {
+    const kinds: (readonly Attached[])[] = [
+      mesh.authorizationPolicies,
+      mesh.peerAuthentications,
+      mesh.requestAuthentications,
+    ];
+    for (const policies of kinds)
+      for (const policy of policies.filter(({ targets }) => targets.length === 0)) {
+        const reached = workloadsUnder(mesh, policies, policy);
+        if (reached.some(({ dataplane }) => dataplane !== 'none')) continue;
+        // A default for the whole mesh is sound with nothing under it yet.
+        if (policy.namespace === mesh.config.rootNamespace && isEmpty(policy.selector)) continue;
+        yield reached.length > 0 ? onlyUnmeshed(mesh, policy, reached) : noWorkload(mesh, policy);
+      }
+  },
+};
+
+function onlyUnmeshed(mesh: Mesh, { resource }: Attached, reached: readonly Workload[]): Observation {
+  const service = mesh.services.find(
+    ({ workloads, ports }) => ports.length > 0 && workloads.some((each) => reached.includes(each)),
+  );
+  return {
+    severity: 'warning',
+    place: { resource },
+    message: `${resource.id} applies only to ${some(reached.map(({ id }) => id))}, outside the mesh, so nothing enforces it`,
+    remedy: 'Label the namespace for sidecar injection or ambient mode.',
+    related: reached.map((workload) => workload.resource),
+    call: () => service && { from: OUTSIDE.id, to: `${service.id}:${service.ports[0]?.number}` },
+  };
+}
+
+function noWorkload(mesh: Mesh, policy: Attached): Observation {
+  const { resource, namespace, selector } = policy;
+  const isRoot = namespace === mesh.config.rootNamespace;
+  const own = isRoot ? mesh.workloads : (workloadsByNamespace(mesh).get(namespace) ?? []);
+  const matching = isEmpty(selector) ? undefined : mesh.workloads.find(({ labels }) => selects(selector, labels));
+  const nearest = matching ?? nearestTo(policy, own);
+  // Gateways are mostly installed apart from the applications, and so are often missing from the input.
+  const isForAbsentGateway =
+    Object.entries(selector).some(([key, value]) => key === 'istio' || key === GATEWAY_NAME || /gateway/.test(value)) &&
+    (isRoot || own.length === 0) &&
+    !mesh.workloads.some(({ dataplane }) => dataplane === 'gateway');
+  const isProven = !isEmpty(selector) && !isForAbsentGateway && (own.length > 0 || matching !== undefined);
+
+  let [hint, remedy] = ['', "Select the pods' own labels, which need not be the Service's name."];
+  if (matching?.dataplane === 'waypoint')
+    [hint, remedy] = [`; ${matching.id} is a waypoint, which ignores selectors`, 'Attach it with `targetRefs`.'];
+  else if (matching)
+    [hint, remedy] = [`; ${matching.id} has those labels`, `Move it to the namespace ${matching.namespace}.`];
+  else if (nearest) hint = `; the nearest is ${nearest.id}, with ${formatLabels(ownLabels(nearest))}`;
+  if (!isProven) remedy = 'Add its workloads to the input, to have it checked.';
+  return {
+    severity: isProven ? 'warning' : 'info',
+    place: { resource, path: ['spec', 'selector'] },
+    message: `${resource.id} selects ${formatLabels(selector) || 'every workload'}, but the input has none ${isRoot ? 'such' : `in the namespace ${namespace}`}${hint}`,
+    remedy,
+    call() {
+      const [port] = (nearest && portsByWorkload(mesh).get(nearest)) ?? [];
+      return port && { from: OUTSIDE.id, to: addressOf(port.target) };
+    },
+  };
+}
+
+function ownLabels({ labels }: Workload): Workload['labels'] {
+  return Object.fromEntries(Object.entries(labels).filter(([key]) => !/^(service|security)\.istio\.io\//.test(key)));
+}
+
+/** Comparing costs time for each policy and each workload, so only so many workloads are tried. */
+const MAX_COMPARED = 200;
+
+function nearestTo({ selector }: Attached, workloads: readonly Workload[]): Workload | undefined {
+  const gap = (wanted: string, given: string): number => editDistance(wanted.slice(0, 63), given.slice(0, 63));
+  const distance = ({ labels }: Workload): number =>
+    Object.entries(selector).reduce((sum, [key, value]) => {
+      const underOtherKey = Object.values(labels).includes(value) ? 1 : value.length + 1;
+      return sum + (labels[key] === undefined ? underOtherKey : gap(value, labels[key]));
+    }, 0);
+  const scored = workloads.slice(0, MAX_COMPARED).map((workload) => ({ workload, distance: distance(workload) }));
+  return scored.sort((a, b) => a.distance - b.distance)[0]?.workload;
+}

@@ -1,0 +1,71 @@
+import { memoize, unique } from '../collections.js';
+import { workloadsByNamespace } from '../evaluate/callers.js';
+import { waypointOf } from '../model/gateways.js';
+import type { Mesh } from '../model/mesh.js';
+import { isIdentity } from '../model/policies.js';
+import { nearest } from '../nearest.js';
+import { ownTrustDomains } from '../rules/trust-domains.js';
+import { callMeantBy } from '../survey/calls.js';
+import { allValues, type WrittenValue } from '../survey/reach.js';
+import { type Check, type Observation, placeOf, some } from './check.js';
+
+/** A waypoint that is asked for but not in the input will have an account of its own name. */
+const accountsInUse = memoize(
+  (mesh: Mesh) =>
+    new Set([
+      ...mesh.workloads.map(({ namespace, serviceAccount }) => `${namespace}/${serviceAccount}`),
+      ...mesh.services.flatMap((service) => waypointOf(mesh, service)?.name ?? []),
+    ]),
+);
+
+export const unknownCaller: Check = {
+  code: 'unknown-caller',
+  title: 'A rule names a service account or namespace that no workload has',
+  *run(mesh) {
+    // A controller that could not be read may be the very caller.
+    const unread = new Set(
+      mesh.problems
+        .filter(({ type, resource }) => type !== 'duplicate' && !resource.group.endsWith('security.istio.io'))
+        .map(({ resource }) => resource.namespace),
+    );
+    for (const written of allValues(mesh, isIdentity)) {
+      const { policy, rule, term, value } = written;
+      const { namespace, account } = callerOf(mesh, written);
+      const fault = namespace && !unread.has(namespace) && faultOf(mesh, namespace, account);
+      if (!fault) continue;
+      const message = `${term.field} in ${policy.resource.id} has ${value}, but ${fault.message}`;
+      yield { ...fault, place: placeOf(written), message, call: () => callMeantBy(mesh, policy, rule) };
+    }
+  },
+};
+
+function callerOf({ config }: Mesh, { policy, term, value }: WrittenValue): { namespace?: string; account?: string } {
+  if (term.key === 'source.namespace') return value.includes('*') ? {} : { namespace: value };
+  if (term.key === 'source.serviceAccount') {
+    const [account, namespace = policy.namespace] = value.split('/').reverse();
+    return { namespace, account };
+  }
+  const [, domain = '', namespace, rest = ''] = /^([^/]+)\/ns\/([^/*]+)(.*)$/.exec(value) ?? [];
+  if (![...ownTrustDomains(config), 'cluster.local', '*'].includes(domain) || rest.startsWith('*')) return {};
+  // A path that is not /sa/ACCOUNT is no account's either.
+  return { namespace, account: rest.includes('*') ? undefined : rest.replace(/^\/sa\//, '') };
+}
+
+function faultOf(mesh: Mesh, namespace: string, account: string | undefined): Omit<Observation, 'place'> | undefined {
+  const workloads = workloadsByNamespace(mesh).get(namespace);
+  if (!workloads) {
+    const meant = mesh.namespaces.has(namespace) ? undefined : nearest(namespace, workloadsByNamespace(mesh).keys());
+    return meant
+      ? { severity: 'info', message: `the input has no namespace ${namespace}`, remedy: `Did you mean ${meant}?` }
+      : undefined;
+  }
+  if (account === undefined || accountsInUse(mesh).has(`${namespace}/${account}`)) return undefined;
+  const accounts = unique(workloads.map(({ serviceAccount }) => serviceAccount));
+  const namesake = workloads.find(({ id }) => id === `${namespace}/${account}`);
+  const meant = namesake?.serviceAccount ?? nearest(account.split('/').at(-1) ?? '', accounts);
+  return {
+    severity: 'warning',
+    message: `no workload in the namespace ${namespace} runs as that; ${namesake ? `${namesake.id} runs as ${meant}` : meant ? `the nearest service account is ${meant}` : `they run as ${some(accounts, 5)}`}`,
+    remedy: 'Name the service account that the caller runs as, or add the caller to the input.',
+  };
+}

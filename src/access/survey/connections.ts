@@ -1,0 +1,105 @@
+import { groupBy, memoize, unique } from '../collections.js';
+import { workloadsByNamespace } from '../evaluate/callers.js';
+import { destinationRulesFor, destinationRulesOf, subsetOf, virtualServiceOf } from '../evaluate/destination-rules.js';
+import { type Handshake, handshakeOf } from '../evaluate/handshake.js';
+import { type Hop, hiddenBecause, type Sent, sentOn, type Via } from '../evaluate/outbound.js';
+import { selects } from '../model/labels.js';
+import type { Mesh, Service, Workload } from '../model/mesh.js';
+import { targetPortOf } from '../model/services.js';
+import { identityOf, supposedCaller } from '../model/workloads.js';
+import { type Inbound, inboundOf } from '../rules/inbound.js';
+import { peerPoliciesOf } from '../rules/peer.js';
+import type { Labels } from '../schemas/common.js';
+
+export interface Connection extends Hop {
+  readonly via: Via;
+  readonly sent: Sent;
+  readonly inbound: Inbound;
+  readonly handshake: Handshake;
+}
+
+/** The workloads that follow DestinationRules for every call, by namespace. */
+const envoyClients = memoize(({ workloads }: Mesh) => {
+  const isPlain = ({ annotations }: Workload): boolean =>
+    !Object.keys(annotations).some((key) => /^traffic\.sidecar\..*Outbound/.test(key));
+  const clients = workloads.filter(
+    (each) => (each.dataplane === 'sidecar' || each.dataplane === 'gateway') && isPlain(each),
+  );
+  return groupBy(clients, ({ namespace }) => namespace);
+});
+
+/**
+ * One client for each way in which DestinationRules can treat a service: one in each namespace that has a rule for it
+ * or is exported one, one for each selector, and one for everywhere else. So the work does not grow with the clients.
+ */
+export function typicalClients(mesh: Mesh, service: Service): Workload[] {
+  const rules = destinationRulesFor(mesh, service);
+  const clients = envoyClients(mesh);
+  function clientIn(namespace: string, selector: Labels = {}): Workload[] {
+    const isGiven = workloadsByNamespace(mesh).has(namespace) || namespace === mesh.config.rootNamespace;
+    if (!isGiven) return [supposedCaller(identityOf(mesh.config.trustDomain, namespace, 'default'), selector)];
+    const candidates = clients.get(namespace) ?? [];
+    const fitting = ({ labels }: Workload): boolean => selects(selector, labels);
+    const found =
+      candidates.find((each) => fitting(each) && !service.workloads.includes(each)) ?? candidates.find(fitting);
+    return found ? [found] : [];
+  }
+  const named = rules.flatMap(({ resource, exportTo }) => [
+    resource.namespace,
+    ...exportTo.filter((to) => /^\w/.test(to)),
+  ]);
+  const special = new Set([service.namespace, ...named]);
+  let elsewhere: Workload[] = [];
+  for (const namespace of clients.keys()) {
+    if (special.has(namespace)) continue;
+    elsewhere = clientIn(namespace);
+    break;
+  }
+  return unique([
+    ...[...special].flatMap((namespace) => clientIn(namespace)),
+    ...rules.flatMap(({ resource, selector }) => (selector ? clientIn(resource.namespace, selector) : [])),
+    ...elsewhere,
+  ]);
+}
+
+/** Undefined where the client does not know the service, or competing PeerAuthentications leave the outcome open. */
+export function connect(mesh: Mesh, hop: Hop & { via: Via }): Connection | undefined {
+  if (hiddenBecause(mesh, hop.client, hop.via)) return undefined;
+  const possible = peerPoliciesOf(mesh, hop.server).map((peers) => {
+    const sent = sentOn(mesh, hop, peers);
+    const inbound = inboundOf(mesh, hop.server, hop.port, peers);
+    return { ...hop, sent, inbound, handshake: handshakeOf(mesh, hop, sent, inbound) };
+  });
+  return unique(possible.map(({ handshake }) => handshake.result)).length === 1 ? possible[0] : undefined;
+}
+
+/** Those that routes lead to, and those that set a policy of their own, since a route to them may not be in the input. */
+function subsetsFor(mesh: Mesh, client: Workload, service: Service): (string | undefined)[] {
+  const routed = virtualServiceOf(mesh, client, service)?.destinations.filter(({ host }) => host === service.host);
+  const defined = destinationRulesOf(mesh, client, service).flatMap(({ subsets }) =>
+    subsets.filter(({ trafficPolicy }) => trafficPolicy),
+  );
+  return unique([...(routed?.map(({ subset }) => subset) ?? [undefined]), ...defined.map(({ name }) => name)]);
+}
+
+/** The connections that typical clients make to each Service's endpoints, by server. */
+export const connectionsByServer = memoize((mesh: Mesh) => {
+  const connections: Connection[] = [];
+  for (const service of mesh.services)
+    for (const client of service.workloads.length > 0 ? typicalClients(mesh, service) : [])
+      for (const subset of subsetsFor(mesh, client, service)) {
+        const labels = subsetOf(destinationRulesOf(mesh, client, service), subset)?.labels ?? {};
+        for (const server of service.workloads.filter((workload) => selects(labels, workload.labels)))
+          for (const servicePort of service.ports) {
+            const port = targetPortOf(servicePort, server);
+            const connection = port && connect(mesh, { client, server, port, via: { service, servicePort, subset } });
+            if (connection) connections.push(connection);
+          }
+      }
+  return groupBy(connections, ({ server }) => server);
+});
+
+export function* connectionsEnding(mesh: Mesh, ...results: Handshake['result'][]): Generator<Connection> {
+  for (const connections of connectionsByServer(mesh).values())
+    yield* connections.filter(({ handshake }) => results.includes(handshake.result));
+}
