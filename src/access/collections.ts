@@ -42,3 +42,8 @@ export function memoizeIn<O extends object, K, T>(compute: (owner: O, key: K) =>
     return results.get(key) as T;
   };
 }
+
+export function find<T>(items: Iterable<T>, wanted: (item: T) => boolean = () => true): T | undefined {
+  for (const item of items) if (wanted(item)) return item;
+  return undefined;
+}

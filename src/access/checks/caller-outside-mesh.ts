@@ -1,3 +1,4 @@
+import { find, unique } from '../collections.js';
 import { judgeCall } from '../evaluate/call.js';
 import { callersNamedIn } from '../evaluate/callers.js';
 import { describeRule } from '../evaluate/describe.js';
@@ -20,9 +21,11 @@ export const callerOutsideMesh: Check = {
     for (const written of allValues(mesh, (term) => isIdentity(term) && term.key !== 'source.trustDomain')) {
       const { policy, rule, term, single, value } = written;
       if (!admits(policy, term) || value === '*') continue;
-      const callers = callersNamedIn(mesh, envoyValues(single, policy.namespace, ownTrustDomains(mesh.config)));
+      const naming = envoyValues(single, policy.namespace, ownTrustDomains(mesh.config));
+      if (find(callersNamedIn(mesh, naming), ({ dataplane }) => dataplane !== 'none')) continue;
+      const callers = unique(callersNamedIn(mesh, naming));
       const [caller] = callers;
-      if (!caller || callers.some(({ dataplane }) => dataplane !== 'none')) continue;
+      if (!caller) continue;
       const namesOneAccount = term.key !== 'source.namespace' && !value.endsWith('*');
       if (!namesOneAccount && !callers.every(({ namespace }) => isLeftOut(mesh, namespace))) continue;
       const call = refusedCall(mesh, written, caller);

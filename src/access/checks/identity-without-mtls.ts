@@ -78,7 +78,7 @@ function causeAt(mesh: Mesh, { policy }: WrittenRule, port: EnforcedPort, condit
     return { text: `clients send no mTLS, because ${plain.sent.because}`, place: plain.sent.place };
 
   const admitted = replaceTerms(condition, (term) => (isIdentity(term) && admits(policy, term) ? undefined : ALWAYS));
-  const named = callersNamedIn(mesh, admitted).filter(
+  const named = [...callersNamedIn(mesh, admitted)].filter(
     ({ dataplane }) => dataplane === 'sidecar' || dataplane === 'gateway',
   );
   const own = uniqueBy(named, (client) => destinationRulesOf(mesh, client, plain.via.service)[0])

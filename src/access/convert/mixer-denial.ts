@@ -1,5 +1,7 @@
 import { unique } from '../collections.js';
+import { selects } from '../model/labels.js';
 import type { Workload } from '../model/mesh.js';
+import { targetPortOf } from '../model/services.js';
 import { fits, glob } from '../rules/pattern.js';
 import type { Labels } from '../schemas/common.js';
 import { type Context, entryOf, ifAny, selectingServices } from './context.js';
@@ -64,7 +66,7 @@ export function scopesOf(
 }
 
 /** The DENY rule for the calls that all the comparisons hold for, or why there is none. */
-export function denyRuleOf(context: Context, comparisons: readonly Comparison[]): object | string {
+export function denyRuleOf(context: Context, scope: Scope, comparisons: readonly Comparison[]): object | string {
   const operation: Record<string, readonly string[]> = {};
   const when: object[] = [];
   const onCallers: Comparison[] = [];
@@ -79,10 +81,27 @@ export function denyRuleOf(context: Context, comparisons: readonly Comparison[])
     else if (field && (negated || !operation[field])) operation[field] = [...(operation[field] ?? []), ...values];
     else return `an AuthorizationPolicy cannot express its test of ${attribute}`;
   }
+  // A test of the request never held on TCP, where a DENY would now drop it and close the port.
+  if (comparisons.some(({ attribute }) => attribute.startsWith('request.')))
+    operation.notPorts = tcpPortsIn(context, scope);
   const source = onCallers.length > 0 ? sourceOf(context.workloads, onCallers) : {};
   return typeof source === 'string'
     ? source
     : { from: entryOf('source', source), to: entryOf('operation', operation), when: ifAny(when) };
+}
+
+function tcpPortsIn({ services, config }: Context, { namespace, selector }: Scope): string[] {
+  const ports = services
+    .filter((service) => namespace === config.rootNamespace || service.namespace === namespace)
+    .flatMap(({ workloads, ports }) =>
+      workloads
+        .filter(({ labels }) => selects(selector, labels))
+        .flatMap((workload) =>
+          ports.map((port) => ({ number: targetPortOf(port, workload), isTcp: port.protocol === 'tcp' })),
+        ),
+    );
+  const others = new Set(ports.filter(({ isTcp }) => !isTcp).map(({ number }) => number));
+  return unique(ports.filter(({ number }) => number && !others.has(number)).map(({ number }) => String(number)));
 }
 
 /** A proxy never sees a caller's labels, so the identities of the workloads that have them stand in. */

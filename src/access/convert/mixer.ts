@@ -1,5 +1,5 @@
 import { isFields } from '../manifests/manifest.js';
-import type { Converted, Resource } from '../model/mesh.js';
+import type { Converted, Place, Resource } from '../model/mesh.js';
 import { parseAll } from '../model/resources.js';
 import { listChecker, mixerRule } from '../schemas/old-kinds.js';
 import { type Context, selectorOf } from './context.js';
@@ -22,54 +22,62 @@ function replacementOf(adapter: string): { replacement: string; checks: boolean 
 
 /** `denier` and static lists become DENY policies. Every other adapter is named with its replacement. */
 export function convertMixer(context: Context): Converted[] {
-  return parseAll(context.input, GROUP, ['rule'], mixerRule).flatMap(([resource, { spec }]) =>
-    spec.actions.flatMap(({ handler: handlerName, instances }, index): Converted[] => {
+  return parseAll(context.input, GROUP, ['rule'], mixerRule).flatMap(([resource, { spec }]) => {
+    const alternatives = parseMatch(spec.match);
+    const reach = alternatives?.map((comparisons) => scopesOf(context, resource.namespace, comparisons));
+    const scope = reach?.every((each) => typeof each !== 'string') ? reach.flat() : undefined;
+    return spec.actions.flatMap((action, index) => {
       const from = { resource, path: ['spec', 'actions', index] };
-      const alternatives = parseMatch(spec.match);
-      const reach = alternatives?.map((comparisons) => scopesOf(context, resource.namespace, comparisons));
-      const scope = reach?.every((each) => typeof each !== 'string') ? reach.flat() : undefined;
-      const lose = (message: string, checks = true): Converted[] => {
-        context.notes.push({ type: checks ? 'lost' : 'changed', ...from, message, scope });
-        return [];
-      };
+      const results = convertAction(context, from, action, alternatives);
+      for (const message of results.filter((result) => typeof result === 'string'))
+        context.notes.push({ type: 'lost', ...from, message, scope });
+      return results.filter((result) => typeof result !== 'string');
+    });
+  });
+}
 
-      const handler = find(context, resource, handlerName, 'handler', 'compiledAdapter');
-      if (!handler) return lose(`the handler ${handlerName} is not in the input; add it`);
-      if (handler.type !== 'denier' && handler.type !== 'listchecker') {
-        const { replacement, checks } = replacementOf(handler.type);
-        return lose(`the adapter ${handler.type} is not converted; its replacement is ${replacement}`, checks);
-      }
-      if (!alternatives)
-        return lose('its match is more than comparisons joined by && and ||, so it must be rewritten by hand');
-      const tests =
-        handler.type === 'denier' ? [[]] : instances.map((name) => listTest(context, resource, handler.params, name));
-
-      return alternatives.flatMap((comparisons) =>
-        tests.flatMap((test) => {
-          if (typeof test === 'string') return lose(test);
-          const scopes = scopesOf(context, resource.namespace, [...comparisons, ...test]);
-          const rule = denyRuleOf(context, [...comparisons, ...test]);
-          if (typeof scopes === 'string' || typeof rule === 'string')
-            return lose(String(typeof scopes === 'string' ? scopes : rule));
-          if ([...comparisons, ...test].some(({ attribute }) => /^source\.(labels|namespace)/.test(attribute)))
-            context.notes.push({
-              type: 'changed',
-              ...from,
-              message: 'callers are now known by their identity, which they have only over mTLS',
-            });
-          return scopes.map(({ namespace, selector }): Converted => {
-            return {
-              from,
-              kind: 'AuthorizationPolicy',
-              namespace,
-              name: resource.name,
-              spec: { selector: selectorOf(selector), action: 'DENY', rules: [rule] },
-            };
-          });
-        }),
-      );
-    }),
+/** A policy for each part of an action that can be converted, and the reason for each that cannot. */
+function convertAction(
+  context: Context,
+  from: Place,
+  action: { handler: string; instances: string[] },
+  alternatives: Comparison[][] | undefined,
+): (Converted | string)[] {
+  const handler = find(context, from.resource, action.handler, 'handler', 'compiledAdapter');
+  if (!handler) return [`the handler ${action.handler} is not in the input; add it`];
+  if (handler.type !== 'denier' && handler.type !== 'listchecker') {
+    const { replacement, checks } = replacementOf(handler.type);
+    const message = `the adapter ${handler.type} is not converted; its replacement is ${replacement}`;
+    if (!checks) context.notes.push({ type: 'changed', ...from, message });
+    return checks ? [message] : [];
+  }
+  if (!alternatives) return ['its match is more than comparisons joined by && and ||, so it must be rewritten by hand'];
+  const tests =
+    handler.type === 'denier'
+      ? [[]]
+      : action.instances.map((name) => listTest(context, from.resource, handler.params, name));
+  return tests.flatMap((test) =>
+    typeof test === 'string'
+      ? test
+      : alternatives.flatMap((comparisons) => denialsOf(context, from, [...comparisons, ...test])),
   );
+}
+
+function denialsOf(context: Context, from: Place, comparisons: readonly Comparison[]): (Converted | string)[] {
+  const scopes = scopesOf(context, from.resource.namespace, comparisons);
+  if (typeof scopes === 'string') return [scopes];
+  return scopes.map((scope) => {
+    const rule = denyRuleOf(context, scope, comparisons);
+    if (typeof rule === 'string') return rule;
+    if (comparisons.some(({ attribute }) => /^source\.(labels|namespace)/.test(attribute)))
+      context.notes.push({
+        type: 'changed',
+        ...from,
+        message: 'callers are now known by their identity, which they have only over mTLS',
+      });
+    const spec = { selector: selectorOf(scope.selector), action: 'DENY', rules: [rule] };
+    return { from, kind: 'AuthorizationPolicy', namespace: scope.namespace, name: from.resource.name, spec };
+  });
 }
 
 /** Finds `NAME`, `NAME.KIND` or `NAME.KIND.NAMESPACE`. Before Istio 1.1, each adapter and template was a kind of its own. */

@@ -1,4 +1,4 @@
-import { groupBy, memoize, memoizeIn, unique } from '../collections.js';
+import { groupBy, memoize, memoizeIn } from '../collections.js';
 import type { Mesh, Workload } from '../model/mesh.js';
 import { type Condition, type Match, matchesIn } from '../rules/condition.js';
 import { asGlob, fits, type Pattern } from '../rules/pattern.js';
@@ -30,14 +30,9 @@ function candidates(mesh: Mesh, pattern: Pattern): readonly Workload[] {
   return byAccount.length < byNamespace.length ? byAccount : byNamespace;
 }
 
-/** The workloads that a condition's identity patterns name. */
-export function callersNamedIn(mesh: Mesh, condition: Condition): Workload[] {
-  const identities = matchesIn(condition).filter(
-    ({ attribute }) => attribute === 'source.principal' || attribute === 'source.namespace',
-  );
-  return unique(
-    identities.flatMap(({ attribute, patterns }) =>
-      patterns.flatMap((pattern) => callersFitting(mesh, attribute, pattern)),
-    ),
-  );
+/** The workloads that a condition's identity patterns name. They may be a whole mesh, so ask only for as many as needed. */
+export function* callersNamedIn(mesh: Mesh, condition: Condition): Generator<Workload> {
+  for (const { attribute, patterns } of matchesIn(condition))
+    if (attribute === 'source.principal' || attribute === 'source.namespace')
+      for (const pattern of patterns) yield* callersFitting(mesh, attribute, pattern);
 }

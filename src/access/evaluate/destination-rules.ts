@@ -2,17 +2,20 @@ import { groupBy, memoize, memoizeIn } from '../collections.js';
 import type { Path } from '../manifests/manifest.js';
 import { formatLabels, selects } from '../model/labels.js';
 import type { DestinationRule, Mesh, Place, Service, VirtualService, Workload } from '../model/mesh.js';
-import { isExportedTo } from '../model/services.js';
+import { coversHost, isExportedTo } from '../model/services.js';
 import type { Labels } from '../schemas/common.js';
 import type { ClientTls, TrafficPolicy } from '../schemas/networking.js';
 
 const byHost = memoize((rules: readonly { host: string }[]) => groupBy(rules, ({ host }) => host));
 
+const wildcardHosts = memoize((rules: readonly { host: string }[]) =>
+  [...byHost(rules).keys()].filter((host) => host.startsWith('*')).sort((a, b) => b.length - a.length),
+);
+
 /** Those whose host covers a service's, the most specific first and then the oldest. */
 function covering<T extends { host: string }>(rules: readonly T[], host: string): T[] {
-  if (rules.length === 0) return [];
-  const wildcards = Array.from({ length: host.length + 1 }, (_, start) => `*${host.slice(start)}`);
-  return [...new Set([host, ...wildcards])].flatMap((pattern) => byHost(rules).get(pattern) ?? []) as T[];
+  const wildcards = wildcardHosts(rules).filter((pattern) => pattern !== host && coversHost(pattern, host));
+  return [host, ...wildcards].flatMap((pattern) => byHost(rules).get(pattern) ?? []) as T[];
 }
 
 export const destinationRulesFor = memoizeIn((mesh: Mesh, { host }: Service) => covering(mesh.destinationRules, host));

@@ -1,5 +1,15 @@
 import { uniqueBy } from '../collections.js';
-import { ALWAYS, type Attribute, all, any, type Condition, matchesIn, NEVER } from '../rules/condition.js';
+import {
+  ALWAYS,
+  type Attribute,
+  all,
+  any,
+  type Condition,
+  isSettled,
+  matchesIn,
+  NEVER,
+  not,
+} from '../rules/condition.js';
 import { NO_TOKEN } from './authorize.js';
 import { examplesOf } from './examples.js';
 import { reduce } from './reduce.js';
@@ -31,6 +41,15 @@ export function satisfy(condition: Condition): Witness | 'none' | 'gave up' {
   }
   if (condition === NEVER) return 'none';
   return search(condition) ?? (steps > MAX_STEPS ? 'gave up' : 'none');
+}
+
+/** `NEVER` or `ALWAYS` for a condition that only looks open, as when a DENY and an ALLOW name the same method. */
+export function settle(condition: Condition): Condition {
+  // The search can miss a path that two templates share.
+  const hasTemplate = matchesIn(condition).some(({ patterns }) => patterns.some(({ type }) => type === 'template'));
+  if (isSettled(condition) || hasTemplate) return condition;
+  if (satisfy(condition) === 'none') return NEVER;
+  return satisfy(not(condition)) === 'none' ? ALWAYS : condition;
 }
 
 export function readsToken(condition: Condition): boolean {

@@ -2,6 +2,7 @@ import type { Document } from 'yaml';
 import { isRelevantKind } from '../schemas/kinds.js';
 import { LIMITS, pastLimit } from './limits.js';
 import { isFields, type Manifest, type Origin, type Path, type Source } from './manifest.js';
+import { parseSimpleYaml } from './simple-yaml.js';
 import { type Fragment, split } from './split.js';
 import { offsetOf, parseYaml, repeatedKey } from './yaml.js';
 
@@ -32,8 +33,8 @@ function parseFragment(fragment: Fragment): Manifest[] {
   const place = `${file}:${firstLine}`;
   if (text.length > LIMITS.documentBytes) throw pastLimit('documentBytes', place);
   const isIstio = /apiVersion"?:.*istio\.io/.test(text);
-  const json = text.startsWith('{') && !isIstio ? parseJson(text) : undefined;
-  if (json !== undefined) return objectsIn(json, [], fragment);
+  const quick = text.startsWith('{') ? parseJson(text, isIstio) : parseSimpleYaml(text);
+  if (quick !== undefined) return objectsIn(quick, [], fragment);
 
   const document = parseYaml(text, place);
   const [error] = document.errors;
@@ -54,9 +55,11 @@ function parseFragment(fragment: Fragment): Manifest[] {
   return objectsIn(value, [], fragment);
 }
 
-function parseJson(text: string): unknown {
+function parseJson(text: string, keysMustDiffer: boolean): unknown {
   try {
-    return JSON.parse(text);
+    const value: unknown = JSON.parse(text);
+    const keysIn = (json: string): number | undefined => json.match(/"\s*:/g)?.length;
+    return keysMustDiffer && keysIn(text) !== keysIn(JSON.stringify(value)) ? undefined : value;
   } catch {
     // The YAML parser says where the fault is, or finds that this is YAML's flow style.
     return undefined;

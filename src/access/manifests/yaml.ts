@@ -10,7 +10,7 @@ export function parseYaml(text: string, place: string): Document.Parsed {
   for (const lexeme of new Lexer().lex(text)) {
     for (const token of parser.next(lexeme)) tokens.push(token);
     if (parser.stack.length > LIMITS.depth + 2) throw pastLimit('depth', place);
-    if (/^\*\w/.test(lexeme) && ++aliases > LIMITS.aliases) throw pastLimit('aliases', place);
+    if (/^\*[\w-]+$/.test(lexeme) && ++aliases > LIMITS.aliases) throw pastLimit('aliases', place);
   }
   tokens.push(...parser.end());
   // The parser's own search for repeated keys takes quadratic time.

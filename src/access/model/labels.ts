@@ -28,15 +28,21 @@ export function indexSelectors<T extends { namespace: string; selector: Labels }
   const popularity = new Map<string, number>();
   for (const { selector } of items)
     for (const pair of pairsOf(selector)) popularity.set(pair, (popularity.get(pair) ?? 0) + 1);
-  const byRarestLabel = new Map<string, [order: number, item: T][]>();
-  for (const [order, item] of items.entries()) {
+  const index = new Map<string, Map<string, T[]>>();
+  for (const item of items) {
     const [rarest = ''] = pairsOf(item.selector).sort((a, b) => (popularity.get(a) ?? 0) - (popularity.get(b) ?? 0));
-    addTo(byRarestLabel, `${item.namespace} ${rarest}`, [order, item]);
+    const byRarestLabel = index.get(item.namespace) ?? new Map<string, T[]>();
+    index.set(item.namespace, byRarestLabel);
+    addTo(byRarestLabel, rarest, item);
   }
-  return (namespace, labels) =>
-    (items.length === 0 ? [] : ['', ...pairsOf(labels)])
-      .flatMap((pair) => byRarestLabel.get(`${namespace} ${pair}`) ?? [])
-      .filter(([, { selector }]) => selects(selector, labels))
-      .sort(([a], [b]) => a - b)
-      .map(([, item]) => item);
+  const order = new Map(items.map((item, position) => [item, position]));
+  return (namespace, labels) => {
+    const byRarestLabel = index.get(namespace);
+    if (!byRarestLabel) return [];
+    const found = [...(byRarestLabel.get('') ?? [])];
+    for (const key in labels)
+      for (const item of byRarestLabel.get(`${key}=${labels[key]}`) ?? [])
+        if (selects(item.selector, labels)) found.push(item);
+    return found.sort((a, b) => (order.get(a) ?? 0) - (order.get(b) ?? 0));
+  };
 }

@@ -1,4 +1,5 @@
 import type { z } from 'zod';
+import { memoize } from '../collections.js';
 import { isFields, type Path } from '../manifests/manifest.js';
 import { type MtlsMode, peerAuthentication, requestAuthentication } from '../schemas/authentication.js';
 import { type AuthorizationRule, authorizationPolicy, authorizationRule } from '../schemas/authorization-policy.js';
@@ -111,9 +112,7 @@ function entryOf(fields: Record<string, string[] | undefined>, path: Path): Term
   });
 }
 
-export function termsOf({ from, to, when }: Rule): Term[] {
-  return [...from.flat(), ...to.flat(), ...when];
-}
+export const termsOf = memoize(({ from, to, when }: Rule): readonly Term[] => [...from.flat(), ...to.flat(), ...when]);
 
 export const isHttpOnly = ({ key }: Term): boolean => key.startsWith('request.');
 export const isToken = ({ key }: Term): boolean => key.startsWith('request.auth.');

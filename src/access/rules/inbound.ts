@@ -32,11 +32,13 @@ export function inboundOf(mesh: Mesh, workload: Workload, port: number, peers: P
   const protocols = unique(declaring.map(({ protocol }) => protocol));
   const proxy = dataplane === 'sidecar' && !capturesInbound(workload, port) ? 'none' : dataplane;
 
-  let doubt: string | undefined;
-  if (own.some(({ terminatesTls }) => terminatesTls))
-    doubt = 'its Sidecar terminates TLS itself, which is not modelled';
+  const doubt = own.some(({ terminatesTls }) => terminatesTls)
+    ? `the Sidecar of ${workload.id} terminates TLS itself, which is not modelled`
+    : undefined;
+  const { mode, setBy } = dataplane === 'ambient' ? ztunnelMode(peers, port) : sidecarMode(peers, port);
   return {
-    ...(dataplane === 'ambient' ? ztunnelMode(peers, port) : sidecarMode(peers, port)),
+    mode,
+    setBy,
     workload,
     port,
     proxy,

@@ -28,7 +28,9 @@ function plainMessage(issue: z.core.$ZodRawIssue): string | undefined {
 }
 
 export function validate<T>(schema: z.ZodType<T>, value: unknown): { data?: T; issues: Issue[] } {
-  const result = schema.safeParse(value, { error: plainMessage });
+  // Passing options makes zod much slower, so only what is wrong is parsed with them.
+  const plain = schema.safeParse(value);
+  const result = plain.success ? plain : schema.safeParse(value, { error: plainMessage });
   return result.success ? { data: result.data, issues: [] } : { issues: result.error.issues.flatMap(issuesOf) };
 }
 
@@ -50,8 +52,13 @@ function issuesOf(issue: z.core.$ZodIssue): Issue[] {
 
 /** The API server takes a field whose value is null to be absent. */
 export function withoutNulls(value: unknown): unknown {
+  if (!hasNull(value)) return value;
   if (Array.isArray(value)) return value.map(withoutNulls);
   if (!isFields(value)) return value;
   const fields = Object.entries(value).filter(([, child]) => child !== null);
   return Object.fromEntries(fields.map(([key, child]) => [key, withoutNulls(child)]));
+}
+
+function hasNull(value: unknown): boolean {
+  return typeof value === 'object' && (value === null || Object.values(value).some(hasNull));
 }

@@ -1,5 +1,6 @@
 import { describe } from '../evaluate/describe.js';
 import { type Outcome, type Verdict, verdictOf } from '../evaluate/outcome.js';
+import { settle } from '../evaluate/satisfy.js';
 import { matchesIn } from '../rules/condition.js';
 
 /** What a caller can do with a port, over all the requests that it might send. */
@@ -13,8 +14,9 @@ export interface Access {
 }
 
 export function accessOf(outcome: Outcome): Access {
-  const { allowedWhen, doubts, mtls = null } = outcome;
-  const verdict = verdictOf(outcome);
+  const { doubts, mtls = null } = outcome;
+  const allowedWhen = settle(outcome.allowedWhen);
+  const verdict = verdictOf({ ...outcome, allowedWhen });
   if (verdict !== 'unknown') return { verdict, mtls: verdict === 'allow' ? mtls : null };
   if (doubts[0]) return { verdict, mtls, when: doubts[0].text };
   const isUpToOthers = matchesIn(allowedWhen).some(({ attribute }) =>

@@ -1,4 +1,4 @@
-import { memoize } from '../collections.js';
+import { find, memoize } from '../collections.js';
 import { tokenValidity } from '../evaluate/authorize.js';
 import { nameOf, type Target } from '../evaluate/call.js';
 import { callersNamedIn, workloadsByNamespace } from '../evaluate/callers.js';
@@ -45,7 +45,7 @@ export function likelyCaller(mesh: Mesh, { workload, target }: EnforcedPort, con
     !servers.includes(each) &&
     (each.dataplane === 'ambient' || (each.dataplane !== 'none' && each.dataplane !== 'waypoint' && !isAtWaypoint));
   return (
-    callersNamedIn(mesh, condition).find(canCall) ??
+    find(callersNamedIn(mesh, condition), canCall) ??
     workloadsByNamespace(mesh).get(workload.namespace)?.find(canCall) ??
     (isAtWaypoint ? firstAmbient(mesh) : undefined) ??
     supposedCaller(identityOf(mesh.config.trustDomain, workload.namespace, 'default'))

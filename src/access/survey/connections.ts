@@ -68,7 +68,8 @@ export function connect(mesh: Mesh, hop: Hop & { via: Via }): Connection | undef
   const possible = peerPoliciesOf(mesh, hop.server).map((peers) => {
     const sent = sentOn(mesh, hop, peers);
     const inbound = inboundOf(mesh, hop.server, hop.port, peers);
-    return { ...hop, sent, inbound, handshake: handshakeOf(mesh, hop, sent, inbound) };
+    const { client, server, port, via } = hop;
+    return { client, server, port, via, sent, inbound, handshake: handshakeOf(mesh, hop, sent, inbound) };
   });
   return unique(possible.map(({ handshake }) => handshake.result)).length === 1 ? possible[0] : undefined;
 }

@@ -1,4 +1,4 @@
-import { groupBy, memoize, unique } from '../collections.js';
+import { find, groupBy, memoize, unique } from '../collections.js';
 import type { Target } from '../evaluate/call.js';
 import { callersNamedIn } from '../evaluate/callers.js';
 import { selects } from '../model/labels.js';
@@ -59,7 +59,7 @@ export function absentCallers(meshes: readonly Mesh[]): string[] {
       [...allValues(mesh, isIdentity)].flatMap(({ policy, single }) => {
         const { config } = mesh;
         const condition = envoyValues(single, policy.namespace, ownTrustDomains(config));
-        const isOnBothSides = meshes.every((each) => callersNamedIn(each, condition).length > 0);
+        const isOnBothSides = meshes.every((each) => find(callersNamedIn(each, condition)));
         const [pattern] = condition.type === 'match' && !isOnBothSides ? condition.patterns : [];
         if (pattern?.type === 'exact') return /^spiffe:\/\/[\w.-]+\/[^*]+$/.test(pattern.value) ? pattern.value : [];
         const [, namespace, account = 'any'] =
