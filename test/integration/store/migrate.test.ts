@@ -1,6 +1,7 @@
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { migrate } from '../../../src/admin/backup/migrate.js';
 import { takeSnapshot } from '../../../src/admin/backup/snapshot.js';
+import { OUTBOX_KIND } from '../../../src/audit/outbox.js';
 import { readRecord } from '../../../src/ca/context.js';
 import { ensureRecord } from '../../../src/ca/continuity/creation.js';
 import { admin, adminJson, BIN, castellan, WEB, writeConfig } from '../../support/castellan.js';
@@ -42,13 +43,16 @@ test('a move from SQLite that is killed half way and run again loses nothing', a
   await expect(startEmbedded(settings)).rejects.toThrow('has not finished');
 
   expect(await adminJson(config, 'migrate', '--from', old)).toMatchObject({ changed: true, certificates: 20_001 });
-  expect(await takeSnapshot(target)).toMatchObject({ authority, records });
+  // The outbox has gained the migration's own line.
+  const expected = records.map((record) => (record.kind === OUTBOX_KIND ? { kind: OUTBOX_KIND } : record));
+  expect(await takeSnapshot(target)).toMatchObject({ authority, records: expected });
   expect(await wholeLedger(target.ledger)).toEqual(entries);
 
   const moved = await startEmbedded(settings);
   expect((await moved.request({ token })).roots).toHaveLength(2);
   await expect(moved.request({ token })).rejects.toMatchObject({ reason: 'token_spent' });
   await moved.stop();
+  expect(moved.audited('rotation', 'admin')).toMatchObject([{ step: 'start' }, { command: 'migrate' }]);
   expect(await adminJson(config, 'migrate', '--from', old)).toEqual({ changed: false });
 });
 
