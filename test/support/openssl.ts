@@ -1,5 +1,5 @@
 import { execFileSync, spawnSync } from 'node:child_process';
-import { randomBytes } from 'node:crypto';
+import { createPublicKey, generateKeyPairSync, randomBytes } from 'node:crypto';
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { scratch } from './directory.js';
@@ -32,12 +32,15 @@ export const CA_EXTENSIONS = ['basicConstraints=critical,CA:TRUE', 'keyUsage=cri
 export const openssl = (args: string[], options: { cwd?: string; input?: string | Buffer } = {}) =>
   execFileSync('openssl', args, { ...options, encoding: 'utf8', stdio: 'pipe' });
 
+/** A new key as `openssl genpkey` writes it. Node's own OpenSSL makes it, which saves starting a process. */
 export function opensslKey(keyType = 'P-256') {
-  if (keyType === 'Ed25519') return openssl(['genpkey', '-algorithm', 'ed25519']);
-  const [algorithm, option] = keyType.startsWith('RSA-')
-    ? ['RSA', `rsa_keygen_bits:${keyType.slice(4)}`]
-    : ['EC', `ec_paramgen_curve:${keyType}`];
-  return openssl(['genpkey', '-algorithm', algorithm, '-pkeyopt', option]);
+  const { privateKey } =
+    keyType === 'Ed25519'
+      ? generateKeyPairSync('ed25519')
+      : keyType.startsWith('RSA-')
+        ? generateKeyPairSync('rsa', { modulusLength: Number(keyType.slice(4)) })
+        : generateKeyPairSync('ec', { namedCurve: keyType });
+  return privateKey.export({ type: 'pkcs8', format: 'pem' }).toString();
 }
 
 /** A root or, beneath `parent`, an intermediate. */
@@ -46,8 +49,9 @@ export function makeCa(options: CaOptions = {}, parent?: TestCa): TestCa {
   const key = options.key ?? opensslKey(options.keyType);
   const identifiers = ['subjectKeyIdentifier=hash', ...(parent ? ['authorityKeyIdentifier=keyid'] : [])];
   const extensions = [...identifiers, ...(options.extensions ?? CA_EXTENSIONS)].join('\n');
-  const cwd = scratch({ key, extensions, 'parent.key': parent?.key ?? '', 'parent.crt': parent?.cert ?? '' });
-  openssl(['req', '-new', '-utf8', '-key', 'key', '-subj', `/O=Example/CN=${name}`, '-out', 'csr'], { cwd });
+  const spki = createPublicKey(key).export({ type: 'spki', format: 'pem' });
+  const cwd = scratch({ key, spki, extensions, 'parent.key': parent?.key ?? '', 'parent.crt': parent?.cert ?? '' });
+  const subject = ['-subj', `/O=Example/CN=${name}`, '-force_pubkey', 'spki'];
   const signer = parent ? ['-CA', 'parent.crt', '-CAkey', 'parent.key'] : ['-key', 'key'];
   const terms = [
     '-days',
@@ -57,7 +61,7 @@ export function makeCa(options: CaOptions = {}, parent?: TestCa): TestCa {
     '-extfile',
     'extensions',
   ];
-  openssl(['x509', '-req', '-in', 'csr', ...signer, ...terms, ...(options.args ?? []), '-out', 'crt'], { cwd });
+  openssl(['x509', '-new', ...subject, ...signer, ...terms, ...(options.args ?? []), '-out', 'crt'], { cwd });
   const cert = readFileSync(join(cwd, 'crt'), 'utf8');
   return { key, cert, chain: parent ? cert + parent.chain : '', root: parent?.root ?? cert };
 }

@@ -21,6 +21,12 @@ const start = (directory, extensions = {}, more = {}) =>
 const signerOf = async (ca) => (await ca.request()).chain[1].pem;
 const problem = (ca) => ca.metric('castellan_problem{topic="authority.source"}');
 
+/** The files reach the record in one tick, and the record reaches the signer in the next. */
+async function reload(ca) {
+  await ca.tick();
+  await ca.tick();
+}
+
 /** Updates `directory` as the kubelet updates a Secret volume. */
 function project(directory, version, files) {
   writeFiles(join(directory, version), files);
@@ -40,7 +46,8 @@ test.each([
 
   for (const [i, next] of [second, third].entries()) {
     project(directory, `..${i}`, layout(next));
-    await expect.poll(() => signerOf(ca)).toBe(next.cert);
+    await reload(ca);
+    expect(await signerOf(ca)).toBe(next.cert);
     expect(await ca.metric('citadel_server_cert_chain_expiry_timestamp')).toBe(
       certificateOf(next.cert).notAfter / 1000,
     );
@@ -54,11 +61,13 @@ test('a key that arrives before its certificate keeps the old pair, until the re
   const directory = scratch(cacerts(first));
   const ca = await start(directory);
   writeFiles(directory, { 'ca-key.pem': second.key });
-  await expect.poll(() => problem(ca)).toBe(1);
+  await reload(ca);
+  expect(await problem(ca)).toBe(1);
   expect(await signerOf(ca)).toBe(first.cert);
   expect((await ca.get('/readyz')).status).toBe(200);
   writeFiles(directory, cacerts(second));
-  await expect.poll(() => signerOf(ca)).toBe(second.cert);
+  await reload(ca);
+  expect(await signerOf(ca)).toBe(second.cert);
   expect(await problem(ca)).toBeUndefined();
 });
 
@@ -66,10 +75,12 @@ test('an emptied root file is never handed out, and a change to that file alone 
   const directory = scratch(cacerts(first));
   const ca = await start(directory);
   writeFiles(directory, { 'root-cert.pem': '' });
-  await expect.poll(() => problem(ca)).toBe(1);
+  await reload(ca);
+  expect(await problem(ca)).toBe(1);
   expect((await ca.request()).roots.map(({ pem }) => pem)).toEqual([root.cert]);
   writeFiles(directory, { 'root-cert.pem': root.cert + otherRoot });
-  await expect.poll(() => ca.text('/bundle.pem')).toBe(root.cert + otherRoot);
+  await reload(ca);
+  expect(await ca.text('/bundle.pem')).toBe(root.cert + otherRoot);
   expect((await ca.request()).roots).toHaveLength(2);
 });
 
@@ -89,7 +100,8 @@ test('a directory that disappears leaves the CA signing', async () => {
   const directory = scratch(cacerts(first));
   const ca = await start(directory);
   rmSync(directory, { recursive: true });
-  await expect.poll(() => problem(ca)).toBe(1);
+  await reload(ca);
+  expect(await problem(ca)).toBe(1);
   expect(await signerOf(ca)).toBe(first.cert);
 });
 
@@ -130,9 +142,11 @@ test('leaves shorten to the first expiry in the chain; after it the CA refuses a
   const unready = await ca.get('/readyz');
   expect([unready.status, await unready.text()]).toEqual([503, 'the CA certificate has expired\n']);
   expect((await ca.get('/healthz')).status).toBe(200);
-  await expect.poll(() => health(session)).toBe('NOT_SERVING');
+  await reload(ca);
+  expect(await health(session)).toBe('NOT_SERVING');
 
   writeFiles(directory, cacerts(first));
-  await expect.poll(() => health(session)).toBe('SERVING');
+  await reload(ca);
+  expect(await health(session)).toBe('SERVING');
   expect((await createCertificate(session)).certChain[1]).toBe(first.cert);
 });

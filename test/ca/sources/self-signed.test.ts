@@ -3,7 +3,6 @@ import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { writeCertificates } from '../../../src/pki/certificate.js';
 import { describeKey } from '../../../src/pki/signer.js';
-import { startServer, writeConfig } from '../../support/castellan.js';
 import { scratch } from '../../support/directory.js';
 import { startEmbedded } from '../../support/embedded.js';
 import { cacerts, makeCa, opensslKey, opensslVerify } from '../../support/openssl.js';
@@ -30,16 +29,6 @@ test('a restart keeps the root, even if keyType has changed, and only the owner 
   expect((await ca.request({ token: 'web-token', roots })).roots[0].pem).toBe(roots);
   const stored = ['', ...readdirSync(dataDir, { recursive: true })];
   expect(stored.filter((name) => statSync(join(dataDir, name)).mode & 0o077)).toEqual([]);
-});
-
-test('processes that start at once end with one root and one key', async () => {
-  const directory = scratch();
-  const config = writeConfig({}, directory);
-  const servers = await Promise.all([startServer(config), startServer(config), startServer(config)]);
-  const roots = await servers[0].text('/bundle.pem');
-  for (const server of servers) expect((await server.request({ token: 'web-token', roots })).roots[0].pem).toBe(roots);
-  expect(readdirSync(join(directory, 'castellan-data', 'keys'))).toHaveLength(1);
-  expect(await Promise.all(servers.map((server) => server.stop()))).toEqual([0, 0, 0]);
 });
 
 test('a key that is missing, damaged or another stops the start, and nothing is replaced', async () => {

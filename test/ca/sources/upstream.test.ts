@@ -1,5 +1,7 @@
 import { writeFileSync } from 'node:fs';
 import { describe, expect, test } from 'vitest';
+import { caStatus } from '../../../src/admin/status.js';
+import { createToken } from '../../../src/admin/tokens.js';
 import { check } from '../../../src/app/check.js';
 import { openAuthority } from '../../../src/ca/authority.js';
 import { readCertificates } from '../../../src/pki/certificate.js';
@@ -9,7 +11,7 @@ import { buildPath, rootOf } from '../../../src/pki/path.js';
 import { generateKey, localSigner, spkiOf } from '../../../src/pki/signer.js';
 import { explain } from '../../../src/runtime/errors.js';
 import { DAY, HOUR, MINUTE } from '../../../src/runtime/time.js';
-import { admin, adminJson, WEB, writeConfig } from '../../support/castellan.js';
+import { WEB } from '../../support/castellan.js';
 import { scratch } from '../../support/directory.js';
 import { movableClock, openTestCore } from '../../support/embedded.js';
 import { makeCa } from '../../support/openssl.js';
@@ -129,9 +131,9 @@ describe.each(['ra', 'intermediate'])('in %s mode', (mode) => {
   test('admin commands work while the upstream is down, and ask it for nothing', async () => {
     const [old, next] = [await startSigner(Date.now, OLD), await startSigner(Date.now, NEW)];
     old.status = next.status = 503;
-    const config = writeConfig({ authority: { ...old[mode], next: next[mode] } });
-    expect(await admin(config, 'token', 'create', '--id', WEB)).toMatch(/^cjt1\./);
-    expect(await adminJson(config, 'status')).toMatchObject({ mode, problems: [] });
+    const core = await openTestCore({ authority: { ...old[mode], next: next[mode] } });
+    expect((await createToken(core, { id: WEB })).token).toMatch(/^cjt1\./);
+    expect(await caStatus(core)).toMatchObject({ mode, problems: [] });
     expect([...old.requests, ...next.requests]).toEqual([]);
   });
 });
