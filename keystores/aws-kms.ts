@@ -27,7 +27,7 @@ const DESCRIBED_AT_ONCE = 8;
 /** The longest that AWS offers. Until it is over, the deletion can be cancelled. */
 const DELETION_WAIT_DAYS = 30;
 
-const descriptionOf = (name: string): string => `Castellan CA key ${name}`;
+const DESCRIPTION = 'Castellan CA key ';
 const isPendingDeletion = ({ KeyState }: KeyMetadata): boolean => /^Pending(Replica)?Deletion$/.test(KeyState ?? '');
 
 /** Keys in AWS KMS. A reference is a key's ARN; an ID, an alias or an alias's ARN opens one too. */
@@ -54,15 +54,15 @@ export function awsKmsKeyStore({ claims, warn, ...options }: AwsKmsOptions): Key
     kms.send('ListKeys', '*', (api, http) => api.listKeys({ Marker, Limit: 1000 }, http));
 
   /** KMS has no search, so this reads every key in the region that we may read. It runs only when a key is made. */
-  async function find(name: string): Promise<string[]> {
-    async function ifNamed(arn: string): Promise<string[]> {
+  async function namedKeys(): Promise<{ name: string; arn: string }[]> {
+    async function ifNamed(arn: string): Promise<{ name: string; arn: string }[]> {
       const key = await describe(arn).catch((error: unknown) => {
         if (!isKmsError(error, 'AccessDeniedException')) throw error;
       });
-      const named = key?.Description === descriptionOf(name) && key.Origin === 'AWS_KMS';
-      return named && key.KeyState === 'Enabled' ? [arn] : [];
+      const name = key?.Description?.startsWith(DESCRIPTION) && key.Description.slice(DESCRIPTION.length);
+      return name && key?.Origin === 'AWS_KMS' && key.KeyState === 'Enabled' ? [{ name, arn }] : [];
     }
-    const found: string[] = [];
+    const found: { name: string; arn: string }[] = [];
     let marker: string | undefined;
     do {
       const { Keys = [], NextMarker } = await listKeys(marker);
@@ -79,7 +79,7 @@ export function awsKmsKeyStore({ claims, warn, ...options }: AwsKmsOptions): Key
         {
           KeySpec: KEY_SPECS[keyType],
           KeyUsage: 'SIGN_VERIFY',
-          Description: descriptionOf(name),
+          Description: DESCRIPTION + name,
           Tags: [{ TagKey: NAME_TAG, TagValue: name }],
         },
         http,
@@ -132,12 +132,20 @@ export function awsKmsKeyStore({ claims, warn, ...options }: AwsKmsOptions): Key
   return {
     type: 'aws-kms',
     async create(name, keyType) {
-      const keys = { find: () => find(name), make: () => make(name, keyType), exists, destroy };
+      const find = async () => (await namedKeys()).flatMap((key) => (key.name === name ? key.arn : []));
+      const keys = { find, make: () => make(name, keyType), exists, destroy };
       const arn = await createOnce(name, keys, claims, warn);
       // The alias is granted by the same tag, and is not worth a wait of its own.
       await getPublicKey(arn);
       await addAlias(`alias/${name}`, arn);
       return arn;
+    },
+    async list() {
+      // A role that only uses a key of its owner's making need not be allowed to list.
+      const keys = await namedKeys().catch((error: unknown) => {
+        if (!isKmsError(error, 'AccessDeniedException')) throw error;
+      });
+      return keys?.map(({ name }) => name) ?? [];
     },
     pin: usableArn,
     async open(reference) {

@@ -42,7 +42,7 @@ const CKK_RSA = 0;
 const CKK_EC = 3;
 const CKM_RSA_PKCS_KEY_PAIR_GEN = 0x0;
 const CKM_EC_KEY_PAIR_GEN = 0x1040;
-const MOST_FOUND = 100;
+const FOUND_AT_ONCE = 100;
 const ID_ATTEMPTS = 8;
 
 const CURVES = [
@@ -62,13 +62,21 @@ async function read(session: Session, handle: Buffer, name: Attribute): Promise<
 
 export const idOf = (session: Session, handle: Buffer): Promise<Buffer> => read(session, handle, 'id');
 
+export const labelOf = async (session: Session, handle: Buffer): Promise<string> =>
+  (await read(session, handle, 'label')).toString();
+
 export async function findKeys(
   session: Session,
   kind: keyof typeof CLASSES,
   name: Partial<KeyName>,
 ): Promise<Buffer[]> {
   await session('C_FindObjectsInit', template({ class: CLASSES[kind], ...name }));
-  const handles = await session<Buffer[]>('C_FindObjects', MOST_FOUND);
+  const handles: Buffer[] = [];
+  for (let more = true; more; ) {
+    const batch = await session<Buffer[]>('C_FindObjects', FOUND_AT_ONCE);
+    handles.push(...batch);
+    more = batch.length === FOUND_AT_ONCE;
+  }
   await session('C_FindObjectsFinal');
   return handles;
 }

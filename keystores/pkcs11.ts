@@ -3,7 +3,7 @@ import { hex } from '../src/pki/der.js';
 import { ecdsaToDer, type KeyType, signatureScheme } from '../src/pki/signer.js';
 import { type Claims, createOnce } from './create-once.js';
 import type { KeyStore, Warn } from './keystore.js';
-import { findKeys, generateKeyPair, idOf, type KeyName, publicKeyOf } from './pkcs11-objects.js';
+import { findKeys, generateKeyPair, idOf, type KeyName, labelOf, publicKeyOf } from './pkcs11-objects.js';
 import { connectToken, type Session, type TokenOptions } from './pkcs11-session.js';
 
 export interface Pkcs11Options extends TokenOptions {
@@ -97,6 +97,12 @@ export function pkcs11KeyStore({ claims, warn, ...options }: Pkcs11Options): Key
         claims,
         warn,
       ),
+    list: () =>
+      token.useAfresh(async (session) => {
+        const labels: string[] = [];
+        for (const handle of await findKeys(session, 'private', {})) labels.push(await labelOf(session, handle));
+        return labels;
+      }),
     pin: (reference) =>
       withKey(reference, async (session, key) =>
         referenceOf(parseReference(reference).label, await idOf(session, key)),

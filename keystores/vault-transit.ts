@@ -32,6 +32,7 @@ const LOOKS_FOR_NEW_KEY = 20;
 const PAUSE = 500;
 
 const transitKey = z.object({ type: z.string(), latest_version: z.int(), keys: z.record(z.string(), z.unknown()) });
+const keyList = z.object({ keys: z.array(z.string()) });
 const keyVersion = z.object({ public_key: z.string() });
 const signed = z.object({ signature: z.string() });
 
@@ -67,6 +68,13 @@ export function vaultTransitKeyStore({ vault, mount, warn }: VaultTransitOptions
       // If another replica made it, our write changed nothing, and so gave us no index for a standby to wait for.
       for (let looks = 0; looks < LOOKS_FOR_NEW_KEY && !(await read(name)); looks++) await sleep(PAUSE);
       return reference;
+    },
+    async list() {
+      // A policy may leave out `list`, which nothing else here needs.
+      const listed = await vault.read(`${mount}/keys?list=true`).catch((error: unknown) => {
+        if ((error as { status?: number }).status !== 403) throw error;
+      });
+      return keyList.optional().parse(listed)?.keys ?? [];
     },
     async pin(reference) {
       const { name, version } = await locate(reference);

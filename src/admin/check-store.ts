@@ -7,8 +7,8 @@ import { type Finding, runCheck } from '../runtime/health.js';
 import { PROBE_KIND } from '../store/bookkeeping.js';
 import type { AdminContext } from './context.js';
 
-/** The first finding says whether the store can be read and written at all. */
-export async function checkStore(context: AdminContext): Promise<{ record?: AuthorityRecord; findings: Finding[] }> {
+/** Whether the store is whole, and can be read and written. */
+export async function checkStore(context: AdminContext): Promise<{ record?: AuthorityRecord; finding: Finding }> {
   const { config, store, ledger } = context;
   let record: AuthorityRecord | undefined;
 
@@ -22,12 +22,11 @@ export async function checkStore(context: AdminContext): Promise<{ record?: Auth
     return `${config.store.type}: ${record ? `the CA is ${record.phase}` : 'there is no CA in it yet'}`;
   }
 
-  async function continuous(): Promise<string> {
-    await (record ? refuseOldRecord(context) : mayCreateFirst(context));
-    return record ? 'nothing shows a later CA record' : 'nothing shows an earlier CA';
-  }
+  const finding = await runCheck({ name: 'store', run: usable });
+  return { record, finding };
+}
 
-  const findings = [await runCheck({ name: 'store', run: usable })];
-  if (findings[0]?.result === 'ok') findings.push(await runCheck({ name: 'continuity', run: continuous }));
-  return { record, findings };
+export async function checkContinuity(context: AdminContext, record: AuthorityRecord | undefined): Promise<string> {
+  await (record ? refuseOldRecord(context) : mayCreateFirst(context));
+  return record ? 'nothing shows a later CA record' : 'nothing shows an earlier CA';
 }

@@ -1,5 +1,5 @@
 import { checkAuthority } from '../admin/check-authority.js';
-import { checkStore } from '../admin/check-store.js';
+import { checkContinuity, checkStore } from '../admin/check-store.js';
 import { sourcesOf } from '../ca/context.js';
 import { trustOf } from '../ca/trust.js';
 import { anyController } from '../istio/controllers/settings.js';
@@ -16,13 +16,16 @@ import { checkFederation } from './federation.js';
 /** Tries whatever would stop `serve` or its first request. It creates no root and leaves every record as it was. */
 export async function check(core: Core): Promise<Finding[]> {
   const { config, ledger, clock } = core;
-  const { record, findings } = await checkStore(core);
-  if (findings[0]?.result === 'failed') return findings;
+  const { record, finding } = await checkStore(core);
+  const findings = [finding];
+  if (finding.result === 'failed') return findings;
   const attempt = async (name: string, run: HealthCheck['run']) => void findings.push(await runCheck({ name, run }));
 
   if (sourcesOf(core).some(({ snapshot }) => !snapshot)) {
     await attempt('key store', () => checkKeyStore(core, record !== undefined));
   }
+  // It asks the key store too, and one fault is enough to report.
+  if (findings.every(({ result }) => result === 'ok')) await attempt('continuity', () => checkContinuity(core, record));
   findings.push(...(await checkAuthority(core, record)));
   await attempt('crl', () => checkCrls(core));
   const renews = config.verifiers.some(({ type }) => type === 'client-certificate');

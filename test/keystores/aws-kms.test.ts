@@ -209,8 +209,9 @@ describe('an existing key', () => {
 
   it('is recorded by its ARN, since an alias can be pointed elsewhere', async () => {
     const { kms, Arn, core } = await withAlias();
+    kms.fail('ListKeys', 'AccessDeniedException');
     expect((await ensureRecord(core)).current.held?.key).toEqual({ store: 'aws-kms', reference: Arn });
-    expect(new Set(kms.calls)).toEqual(new Set(['DescribeKey', 'GetPublicKey', 'Sign']));
+    expect(new Set(kms.calls)).toEqual(new Set(['ListKeys', 'DescribeKey', 'GetPublicKey', 'Sign']));
   });
 
   it.each(['DescribeKey', 'GetPublicKey', 'Sign'])('fails the check by name without kms:%s', async (action) => {

@@ -46,6 +46,12 @@ export function keyStoreContract(
       expect(opensslVerify(root.pem, root.pem, '-check_ss_sig')).toBe('OK');
     });
 
+    it('lists the keys that another replica has made, by name', async () => {
+      const name = newKeyName();
+      await (await replica()).create(name, 'P-256');
+      expect(await (await replica()).list()).toContain(name);
+    });
+
     it('keeps apart signatures that are asked for at once', async () => {
       const keystore = await replica();
       const signer = await keystore.open(await keystore.create(newKeyName(), 'P-256'));

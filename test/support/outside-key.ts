@@ -1,6 +1,7 @@
 import { existsSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, it } from 'vitest';
+import { startOver } from '../../src/admin/recovery.js';
 import { check } from '../../src/app/check.js';
 import { ensureRecord } from '../../src/ca/continuity/creation.js';
 import { DAY } from '../../src/runtime/time.js';
@@ -8,6 +9,13 @@ import { scratch } from './directory.js';
 import { movableClock, openTestCore, startEmbedded } from './embedded.js';
 import { checkWithGo } from './interop.js';
 import { filesWithKeys } from './keystores.js';
+
+/** A CA that is told that the keys of earlier tests, in the same key store, are not its own. */
+export async function besideOtherCas(settings: Record<string, unknown>) {
+  const core = await openTestCore(settings);
+  await startOver(core);
+  return core;
+}
 
 /** What a CA does with its key in a store outside the process. */
 export function servesWithKeyIn(keystore: () => object) {
@@ -17,10 +25,19 @@ export function servesWithKeyIn(keystore: () => object) {
     ['P-384', 'direct', 2],
     ['RSA-2048', 'direct', 2],
   ])('issues leaves that Go accepts from a %s root with signing: %s', async (keyType, signing, length) => {
-    const ca = await startEmbedded({ keystore: keystore(), authority: { keyType, signing } });
+    const settings = { dataDir: scratch(), keystore: keystore(), authority: { keyType, signing } };
+    await besideOtherCas(settings);
+    const ca = await startEmbedded(settings);
     for (const { certChain } of await checkWithGo(ca)) expect(certChain).toHaveLength(length);
     expect(filesWithKeys(ca.config.dataDir)).toEqual([]);
     await ca.stop();
+  });
+
+  it('makes no second root beside its key when the whole data directory is lost', async () => {
+    await ensureRecord(await besideOtherCas({ keystore: keystore() }));
+    await expect(startEmbedded({ keystore: keystore() })).rejects.toThrow(
+      /not a first start: the key store holds castellan-/,
+    );
   });
 
   it('takes over from a file by a rotation, and destroys each old key only when asked', async () => {

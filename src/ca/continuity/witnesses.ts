@@ -14,6 +14,8 @@ export type Origin = 'created' | 'installed' | 'supplied';
 type Searched = Pick<CaContext, 'store' | 'ledger' | 'keys' | 'meshWitness'>;
 
 const MAX_NAMED_KEYS = 3;
+/** At every start and every run of the rotation job. To list a KMS is to describe each key in the region. */
+const CHEAP_TO_LIST = ['file', 'kubernetes'];
 
 /** The signs that a store with no CA record has had one, or that a CA is on its way into it. */
 export async function witnessesOfEarlierCa(context: Searched, origin: Origin): Promise<string[]> {
@@ -57,7 +59,7 @@ export async function witnessesOfLaterRecord(
   // What was issued before the record last changed may be from a CA that was given up on purpose.
   const laterEntry = entry && entry.epoch > record.epoch && entry.issuedAt >= (record.history.at(-1)?.at ?? 0);
   const prefix = await readKeyPrefix(store);
-  const laterKey = (await keys.list().catch(() => [])).find((name) => {
+  const laterKey = (await keys.list(CHEAP_TO_LIST).catch(() => [])).find((name) => {
     const key = parseKeyName(name);
     const [, generation, emergency] = (key && key.prefix === prefix && /^(\d+)(-emergency)?$/.exec(key.suffix)) || [];
     // A planned start that crashed leaves the next key behind, and does no harm.

@@ -13,8 +13,8 @@ export interface Keyring {
   /** Checks the preferred store, and that the `existing` keys in it can sign. */
   check(needs: KeyStoreNeeds, existing: readonly string[]): Promise<void>;
   open(key: KeyReference): Promise<Signer>;
-  /** The names of the keys in those key stores that can list them. */
-  list(): Promise<string[]>;
+  /** The names of the keys in those key stores that can list them, or only in those of these `types`. */
+  list(types?: readonly string[]): Promise<string[]>;
   /** Writes a key that has gone missing back under its name. False if it is there, or its store takes in no keys. */
   putBack(key: KeyReference, privateKey: KeyObject): Promise<boolean>;
   destroy(key: KeyReference): Promise<void>;
@@ -72,8 +72,9 @@ export function keyring(preferred: KeyStoreChoice, others: readonly KeyStoreChoi
       const { signer } = await find(key);
       return signer.privateKey ? signer : verifying(signer);
     },
-    async list() {
-      const lists = await Promise.all([preferred, ...others].map(async (choice) => (await use(choice)).list?.() ?? []));
+    async list(types) {
+      const choices = [preferred, ...others].filter(({ type }) => types?.includes(type) ?? true);
+      const lists = await Promise.all(choices.map(async (choice) => (await use(choice)).list?.() ?? []));
       return [...new Set(lists.flat())].sort();
     },
     async putBack(key, privateKey) {

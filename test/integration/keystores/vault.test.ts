@@ -13,7 +13,7 @@ import { scratch, writeFiles } from '../../support/directory.js';
 import { movableClock, openTestCore, testContext } from '../../support/embedded.js';
 import { keyStoreContract, newKeyName } from '../../support/keystore-contract.js';
 import { replicasOf } from '../../support/keystores.js';
-import { servesWithKeyIn } from '../../support/outside-key.js';
+import { besideOtherCas, servesWithKeyIn } from '../../support/outside-key.js';
 import { startVault, type TestVault } from '../../support/vault.js';
 
 const manual = readFileSync(new URL('../../../docs/reference/key-stores.md', import.meta.url), 'utf8');
@@ -37,7 +37,7 @@ keyStoreContract('Vault', replicasOf(settings));
 servesWithKeyIn(settings);
 
 async function failures(config: Record<string, unknown>) {
-  return (await check(await openTestCore(config))).flatMap(({ result, detail }) => (result === 'ok' ? [] : detail));
+  return (await check(await besideOtherCas(config))).flatMap(({ result, detail }) => (result === 'ok' ? [] : detail));
 }
 
 function connect(changes: object, clock = Date.now) {
@@ -49,7 +49,7 @@ function connect(changes: object, clock = Date.now) {
 
 describe("the manual's policy", () => {
   it('is enough to set up a CA, and not to export or delete its key', async () => {
-    const core = await openTestCore({ keystore: transit(tokens.plain) });
+    const core = await besideOtherCas({ keystore: transit(tokens.plain) });
     expect(await failures({ keystore: transit(tokens.plain) })).toEqual([]);
     const key = (await ensureRecord(core)).current.held?.key ?? expect.unreachable();
     await expect(core.keys.destroy(key)).rejects.toThrow('the Vault token lacks');
