@@ -22,6 +22,10 @@ export function describeIssues(issues: readonly z.core.$ZodIssue[], schema: z.Zo
 
 /** Words for the commonest mistakes, where zod's own speak of JavaScript. Undefined keeps zod's. */
 export function plainMessage(issue: z.core.$ZodRawIssue): string | undefined {
+  if (issue.code === 'invalid_union' && Array.isArray(issue.options)) {
+    // A choice that has a default lists `undefined` among its options.
+    return `must be one of ${issue.options.filter((option) => option !== undefined).join(', ')}`;
+  }
   if (issue.code !== 'invalid_type') return undefined;
   const { expected, input } = issue;
   if (input === undefined) return 'is missing';

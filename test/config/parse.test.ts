@@ -79,6 +79,7 @@ test('defaultTtl follows a lower maxTtl', () => {
 test.each([
   ['trust_domain: a', 'trust_domain: unknown key; did you mean trustDomain?'],
   ['certificates: { maxTTL: 1h }', 'certificates.maxTTL: unknown key; did you mean maxTtl?'],
+  ['authority: { mode: Intermediate }', 'authority.mode: must be one of self-signed, intermediate, ra'],
   ['maxTtl: 1h', 'did you mean certificates.maxTtl?'],
   ['verifiers: [{ type: static-token, token: [] }]', 'verifiers[0].token: unknown key; did you mean tokens?'],
   ['authority: { directory: ./cacerts }', 'authority.directory: unknown key here; it goes with another mode or type'],
