@@ -1,4 +1,5 @@
 import { type Enrolment, enrolments } from '../enrolment/enrolments.js';
+import { renewalRecords, renewalsOf } from '../enrolment/renewals.js';
 import { listRevocations } from '../revocation/revocations.js';
 import { UsageError } from '../runtime/errors.js';
 import { formatDuration, formatTime } from '../runtime/time.js';
@@ -12,15 +13,21 @@ type Machine = Versioned<Enrolment>;
 export async function listMachines({ store }: Using<'store'>) {
   const revoked = new Set((await listRevocations(store)).map(({ target, lineage }) => lineage ?? target));
   const stored = (await enrolments(store).list()).sort((a, b) => a.value.enrolledAt - b.value.enrolledAt);
-  return stored.map(({ name, value: { id, principal, attributes, enrolledAt, seenAt } }) => ({
-    name,
-    id,
-    state: revoked.has(name) || revoked.has(id) ? 'revoked' : 'enrolled',
-    principal,
-    attributes,
-    enrolledAt: formatTime(enrolledAt),
-    seenAt: formatTime(seenAt),
-  }));
+  const histories = new Map((await renewalRecords(store).list()).map(({ name, value }) => [name, value]));
+  return stored.map(({ name, value }) => {
+    const { id, principal, attributes, enrolledAt, seenAt } = value;
+    const { superseded } = renewalsOf(value, histories.get(name));
+    return {
+      name,
+      id,
+      state: revoked.has(name) || revoked.has(id) ? 'revoked' : 'enrolled',
+      principal,
+      attributes,
+      enrolledAt: formatTime(enrolledAt),
+      seenAt: formatTime(seenAt),
+      superseded: superseded && { ...superseded, at: formatTime(superseded.at) },
+    };
+  });
 }
 
 /** So many are named in an audit line, which must fit in the outbox. */
@@ -43,13 +50,16 @@ export async function forgetMachines(
 
 async function forget({ store, clock }: Using<'store' | 'clock'>, which: { name?: string; idle?: number }) {
   const { name, idle } = which;
-  const records = enrolments(store);
+  const [records, renewals] = [enrolments(store), renewalRecords(store)];
   const all = await records.list();
   const chosen = idle ? all.filter(({ value }) => value.seenAt < clock() - idle) : [named(all, name ?? '')];
   const forgotten: { name: string; id: string }[] = [];
   for (const machine of chosen) {
-    if (await records.delete(machine)) forgotten.push({ name: machine.name, id: machine.value.id });
-    else if (!idle) throw new Error(`${machine.name} renewed just now; run the command again`);
+    const history = await renewals.get(machine.name);
+    if (await records.delete(machine)) {
+      forgotten.push({ name: machine.name, id: machine.value.id });
+      if (history) await renewals.delete(history);
+    } else if (!idle) throw new Error(`${machine.name} renewed just now; run the command again`);
   }
   return forgotten;
 }

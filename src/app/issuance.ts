@@ -1,4 +1,6 @@
 import type { Authority } from '../ca/authority.js';
+import { ownCasOf } from '../ca/own-cas.js';
+import { type OwnCas, signerRecorder } from '../enrolment/signers.js';
 import { auditDecision, type Decision } from '../issuance/decision.js';
 import { createPipeline, type Pipeline } from '../issuance/pipeline.js';
 import { createPolicy } from '../issuance/policy.js';
@@ -6,6 +8,7 @@ import { rateLimit } from '../issuance/rate-limit.js';
 import { followRevocations } from '../revocation/follow.js';
 import type { Cleanup } from '../runtime/cleanup.js';
 import { fairQueue } from '../runtime/queue.js';
+import { SECOND } from '../runtime/time.js';
 import type { Metrics } from '../server/metrics.js';
 import { groupCommit } from '../store/group-commit.js';
 import { verifyCaller } from '../verifiers/chain.js';
@@ -15,9 +18,9 @@ import type { Verifier, VerifierContext } from '../verifiers/verifier.js';
 import type { Core } from './core.js';
 import { followReservedNames } from './reserved-names.js';
 
-export async function openVerifiers(
+async function openVerifiers(
   core: Core,
-  trust: VerifierContext['trust'],
+  cas: Pick<VerifierContext, 'trust' | 'ownCas'>,
   cleanup: Cleanup,
 ): Promise<Verifier[]> {
   const verifiers: Verifier[] = [];
@@ -25,11 +28,24 @@ export async function openVerifiers(
   // shows only once the CSR is read, when no other verifier can be asked.
   const rank = ({ type }: { type: string }): number => Number(type !== 'client-certificate');
   for (const settings of core.config.verifiers.toSorted((a, b) => rank(a) - rank(b))) {
-    const verifier = await openVerifier(settings, { ...core, trust });
+    const verifier = await openVerifier(settings, { ...core, ...cas });
     cleanup.add(() => verifier.close?.());
     verifiers.push(verifier);
   }
   return verifiers;
+}
+
+/** So that other replicas, and later ones, know our leaves. No request waits for it: signing outlasts a store outage. */
+async function keepSignersOnRecord(
+  { store, problems, repeat }: Core,
+  ownCas: () => OwnCas,
+  cleanup: Cleanup,
+): Promise<() => Promise<void>> {
+  const write = signerRecorder(store);
+  const record = () => problems.watch('signers', () => write(ownCas().signers));
+  await record();
+  cleanup.add(repeat(SECOND, record));
+  return record;
 }
 
 export interface IssuanceParts {
@@ -44,7 +60,9 @@ export async function openPipeline(core: Core, parts: IssuanceParts, cleanup: Cl
   const { authority, metrics, ownVerifiers } = parts;
   const { limits, certificates, server } = config;
 
-  const verifiers = [...ownVerifiers, ...(await openVerifiers(core, () => authority.view().trust, cleanup))];
+  const cas = { trust: () => authority.view().trust, ownCas: ownCasOf(authority) };
+  const recordSigners = await keepSignersOnRecord(core, cas.ownCas, cleanup);
+  const verifiers = [...ownVerifiers, ...(await openVerifiers(core, cas, cleanup))];
   const revocations = await followRevocations(core, certificates.maxTtl);
   cleanup.add(revocations.stop);
   const audit = core.auditLog();
@@ -76,6 +94,7 @@ export async function openPipeline(core: Core, parts: IssuanceParts, cleanup: Cl
     report(decision: Decision) {
       auditDecision(audit, decision);
       metrics.count(decision);
+      if (decision.grant) void recordSigners();
     },
   });
 }

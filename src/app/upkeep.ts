@@ -1,5 +1,6 @@
 import { setImmediate as yieldToRequests } from 'node:timers/promises';
 import { pruneJoinTokens } from '../enrolment/join-tokens.js';
+import { pruneSigners } from '../enrolment/signers.js';
 import { NeedsOperator } from '../runtime/errors.js';
 import type { Core } from './core.js';
 
@@ -14,10 +15,11 @@ export async function rotateIfDue({ rotation, log }: Core): Promise<void> {
   if (alarm) throw new NeedsOperator(alarm);
 }
 
-/** Deletes ledger entries and join tokens that expired longer ago than the retention, a little at a time. */
+/** Deletes ledger entries, join tokens and signers that expired longer ago than the retention, a little at a time. */
 export async function prune({ config, store, ledger }: Core, now: number): Promise<void> {
   const before = now - config.ledger.retention;
   await pruneJoinTokens(store, before);
+  await pruneSigners(store, before);
   for (let batch = 0; batch < MAX_BATCHES && (await ledger?.prune(before, PRUNE_BATCH)) === PRUNE_BATCH; batch++) {
     await yieldToRequests();
   }

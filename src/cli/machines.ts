@@ -15,12 +15,17 @@ export function addMachines(program: Command): void {
     .action((options: JsonOption, command: Command) =>
       withCore(command, async (core) => {
         const rows = await listMachines(core);
-        report(options, rows, () =>
-          table([
+        report(options, rows, () => [
+          ...table([
             ['NAME', 'ID', 'STATE', 'LAST SEEN', 'CREDENTIAL'],
             ...rows.map(({ name, id, state, seenAt, principal }) => [name, id, state, seenAt, principal]),
           ]),
-        );
+          ...rows.flatMap(({ name, superseded }) =>
+            superseded
+              ? `${name} may have been cloned: its superseded certificate ${superseded.serial} was presented from ${superseded.address} at ${superseded.at}.`
+              : [],
+          ),
+        ]);
       }),
     );
 

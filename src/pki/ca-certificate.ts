@@ -33,6 +33,11 @@ export async function createIssuingCa(parent: KeyCertBundle, key: KeyObject, opt
   return certify(subject, parent.certificate, parent.signer, { ...options, ttl }, 0, crl);
 }
 
+/** Whether `ca` is as {@link createIssuingCa} makes them. Only its issuer's signature makes that mean anything. */
+export function isDelegatedIssuer({ name, spki, maxPathLength }: Certificate): boolean {
+  return maxPathLength === 0 && name.endsWith(`, CN=${commonNameOf('Issuer', spki)}`);
+}
+
 /** `root`'s name and key, certified by `parent` for as long as both last. */
 export function crossSign(
   parent: KeyCertBundle,
@@ -43,12 +48,14 @@ export function crossSign(
   return certify(root, parent.certificate, parent.signer, { ...options, ttl });
 }
 
+const commonNameOf = (role: string, spki: Buffer): string =>
+  `Castellan ${role} ${keyIdOf({ spki }).toString('hex', 0, 6)}`;
+
 /** Each key gets a subject of its own: verifiers try every root that has the right name, and give up after a few. */
 async function newParty(role: string, key: KeyObject, trustDomain: string): Promise<Party> {
   const { Name } = await loadX509();
   const spki = spkiOf(key);
-  const commonName = `Castellan ${role} ${keyIdOf({ spki }).toString('hex', 0, 6)}`;
-  const name = new Name([{ O: [{ utf8String: trustDomain.slice(0, 64) }] }, { CN: [commonName] }]);
+  const name = new Name([{ O: [{ utf8String: trustDomain.slice(0, 64) }] }, { CN: [commonNameOf(role, spki)] }]);
   return { subject: Buffer.from(name.toArrayBuffer()), spki };
 }
 

@@ -44,6 +44,11 @@ export function lineageOfSerial(serial: string): Lineage {
   return SERIAL.exec(serial)?.[1] ?? lineageFrom('serial', serial);
 }
 
+/** To the second. Undefined for a serial that some other CA chose. */
+export function issueTimeOfSerial(serial: string): number | undefined {
+  return SERIAL.test(serial) ? Number.parseInt(serial.slice(2, 10), 16) * 1000 : undefined;
+}
+
 /** RFC 5280 allows 20, but some CAs go over. */
 export const MAX_SERIAL_OCTETS = 32;
 

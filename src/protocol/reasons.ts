@@ -8,6 +8,7 @@ export const REASONS = {
     'ca_unknown',
     'certificate_expired',
     'certificate_invalid',
+    'certificate_superseded',
     'cluster_unknown',
     'credential_missing',
     'credential_too_large',

@@ -1,15 +1,21 @@
-import { createHash } from 'node:crypto';
 import { z } from 'zod';
-import { enrolments } from '../enrolment/enrolments.js';
-import { type Certificate, parseCertificate } from '../pki/certificate.js';
-import { buildPath } from '../pki/path.js';
-import { lineageOfSerial } from '../pki/serial.js';
-import { parseSpiffeId, type SpiffeId } from '../pki/spiffe-id.js';
+import { type Enrolment, enrolments } from '../enrolment/enrolments.js';
+import {
+  isSuperseded,
+  type Presented,
+  renewalRecords,
+  renewalsOf,
+  withPresented,
+  withSuperseded,
+} from '../enrolment/renewals.js';
+import type { OwnCas } from '../enrolment/signers.js';
 import { idPattern } from '../protocol/id-pattern.js';
 import { orUnavailable, refusal } from '../protocol/reasons.js';
-import { UsageError } from '../runtime/errors.js';
+import { type Refusal, UsageError } from '../runtime/errors.js';
 import { duration } from '../runtime/settings.js';
 import { formatTime } from '../runtime/time.js';
+import type { Versioned } from '../store/records.js';
+import { type Identified, identify, type ValidatedChain, validateChain } from './presented-certificate.js';
 import type { Caller, Verifier, VerifierContext } from './verifier.js';
 
 export const clientCertificateSettings = z.strictObject({
@@ -19,78 +25,87 @@ export const clientCertificateSettings = z.strictObject({
   gracePeriod: duration(0).prefault('7d'),
 });
 
-interface Presented {
-  readonly leaf: Certificate;
-  readonly id: SpiffeId;
-  /** It was valid in its day, but it has expired or its root has been retired. */
-  readonly lapsed: boolean;
-}
+const NO_CAS: OwnCas = { roots: [], formerRoots: [], signers: [] };
 
+const invalid = (cause: unknown): Refusal =>
+  refusal('certificate_invalid', 'the client certificate is not valid here', { cause });
 const fromStore = <T>(call: () => Promise<T>): Promise<T> =>
   orUnavailable('store_unavailable', 'the enrolment cannot be checked just now', call);
 
 /** Lets an enrolled machine, or a listed ID, renew with the certificate that it holds. It is checked on every call. */
 export function clientCertificateVerifier(
-  { store, ledger, clock, trust, trustDomain, log }: VerifierContext,
+  context: VerifierContext,
   { ids, gracePeriod }: z.output<typeof clientCertificateSettings>,
 ): Verifier {
+  const { store, clock, ownCas = () => NO_CAS, trustDomain, log } = context;
   const foreign = ids.find((pattern) => pattern.trustDomain !== trustDomain);
   if (foreign)
     throw new UsageError(`${foreign.text} is outside trust domain ${trustDomain}; correct it or trustDomain`);
-  const machines = enrolments(store);
+  const [machines, renewals] = [enrolments(store), renewalRecords(store)];
 
-  function read(der: Buffer, rest: readonly Buffer[]): Presented {
-    const leaf = parseCertificate(der);
-    const [uri, another] = leaf.uris;
-    if (leaf.isCa || uri === undefined || another !== undefined) throw new Error('it is not a leaf with one SPIFFE ID');
-    const id = parseSpiffeId(uri);
-    const intermediates = rest.map(parseCertificate);
-    const { roots, formerRoots } = trust();
-    try {
-      buildPath(leaf, { intermediates, roots, at: clock() });
-      return { leaf, id, lapsed: false };
-    } catch (error) {
-      if (clock() < leaf.notBefore) throw error;
-      buildPath(leaf, { intermediates, roots: [...roots, ...formerRoots], at: (leaf.notBefore + leaf.notAfter) / 2 });
-      return { leaf, id, lapsed: true };
-    }
+  async function refuseIfSuperseded(
+    { name, value }: Versioned<Enrolment>,
+    presented: Presented,
+    address: string,
+  ): Promise<void> {
+    if (!isSuperseded(renewalsOf(value, (await renewals.get(name))?.value), presented, clock())) return;
+    const { serial } = presented;
+    await renewals.update(name, (stored) =>
+      withSuperseded(renewalsOf(value, stored), { serial, address, at: clock() }),
+    );
+    throw refusal(
+      'certificate_superseded',
+      'this machine has renewed with later certificates; if it is a clone or was restored from a snapshot, enrol it again',
+      {
+        cause: `${serial} is an earlier certificate of machine ${name} (${value.id})`,
+      },
+    );
   }
 
-  async function callerOf({ leaf, id, lapsed }: Presented): Promise<Caller> {
-    // In RA mode the upstream picks the serial, so only the ledger knows the lineage.
-    const [entry] = (await ledger?.find({ serial: leaf.serial, limit: 1 })) ?? [];
-    const lineage = entry?.lineage ?? lineageOfSerial(leaf.serial);
-    const record = await machines.get(lineage);
-    const machine = record?.value.id === id ? record.value : undefined;
-    const key = createHash('sha256').update(leaf.spki).digest('hex');
-    const holdsLatestKey = machine?.keys.includes(key) ?? false;
+  /** A stolen CA key can backdate any certificate, and an old workload key has a real one. Neither is the latest key. */
+  function checkGracePeriod({ leaf }: ValidatedChain, { holdsLatestKey }: Identified): void {
+    if (holdsLatestKey && gracePeriod > 0 && clock() <= leaf.notAfter + gracePeriod) return;
+    const why = holdsLatestKey ? 'the grace period is over' : "its key is not an enrolled machine's latest";
+    throw refusal('certificate_expired', 'the client certificate has lapsed; enrol again', {
+      cause: `${leaf.serial}: ${why}`,
+    });
+  }
 
-    // Whoever stole a retired CA key can backdate any certificate, and whoever found an old workload key has a real
-    // one. Neither has the machine's latest key.
-    if (lapsed && !(holdsLatestKey && gracePeriod > 0 && clock() <= leaf.notAfter + gracePeriod)) {
-      const why = holdsLatestKey ? 'the grace period is over' : "its key is not an enrolled machine's latest";
-      throw refusal('certificate_expired', 'the client certificate has lapsed; enrol again', {
-        cause: `${leaf.serial}: ${why}`,
-      });
+  async function recordRenewal(
+    { name, value, version }: Versioned<Enrolment>,
+    presented: Presented,
+    keys: string[],
+  ): Promise<void> {
+    // If another request of this machine came between, its keys stand. But the machine may have been forgotten.
+    const stored =
+      (await machines.put(name, { ...value, seenAt: clock(), keys }, version)) ?? (await machines.get(name));
+    if (stored?.value.enrolledAt !== value.enrolledAt) {
+      throw refusal('not_enrolled', 'the enrolment has ended', { cause: value.id });
     }
+    await renewals.update(name, (history) => withPresented(renewalsOf(value, history), presented, clock()));
+  }
+
+  async function callerOf(chain: ValidatedChain, address: string): Promise<Caller> {
+    const { leaf, id, lapsed } = chain;
+    const identified = await identify(chain, ownCas(), context);
+    const { issuedByUs, issuedAt, lineage, keyHash, machine } = identified;
+    const presented = { serial: leaf.serial, issuedAt };
+
+    // First, since a clone's certificate has often expired by the time it is superseded.
+    if (issuedByUs && machine) await refuseIfSuperseded(machine, presented, address);
+    if (lapsed) checkGracePeriod(chain, identified);
+    if (!issuedByUs) throw invalid(`this CA did not issue ${leaf.serial}, which is from "${leaf.issuerName}"`);
 
     const caller = { id, principal: `${lapsed ? 'lapsed-' : ''}certificate:${leaf.serial}`, lineageFor: () => lineage };
-    // A machine that was forgotten and enrolled anew has the same lineage, but not its earlier certificates.
-    if (!record || !machine || !(holdsLatestKey || (entry?.issuedAt ?? leaf.notBefore) >= machine.enrolledAt)) {
+    if (!machine) {
       if (ids.some((pattern) => pattern.match(id))) return { ...caller, attributes: {} };
       throw refusal('not_enrolled', 'only an enrolled machine or a listed ID may renew by certificate', { cause: id });
     }
     return {
       ...caller,
-      attributes: machine.attributes,
-      async admit({ keyHash }) {
-        const renewed = { ...machine, seenAt: clock(), keys: [...new Set([keyHash, key])] };
-        // If another request of this machine came between, its keys stand. But the machine may have been forgotten.
-        const stored = await fromStore(
-          async () => (await machines.put(lineage, renewed, record.version)) ?? machines.get(lineage),
-        );
-        if (stored?.value.enrolledAt !== machine.enrolledAt)
-          throw refusal('not_enrolled', 'the enrolment has ended', { cause: id });
+      attributes: machine.value.attributes,
+      async admit(csr) {
+        await fromStore(() => recordRenewal(machine, presented, [...new Set([csr.keyHash, keyHash])]));
         if (lapsed) {
           log.warn({ id, serial: leaf.serial, notAfter: formatTime(leaf.notAfter) }, 'renewing in the grace period');
         }
@@ -103,13 +118,13 @@ export function clientCertificateVerifier(
     async verify(credentials) {
       const [der, ...rest] = credentials.certificates();
       if (!der) return undefined;
-      let presented: Presented;
+      let chain: ValidatedChain;
       try {
-        presented = read(der, rest);
+        chain = validateChain(der, rest, ownCas(), clock());
       } catch (cause) {
-        throw refusal('certificate_invalid', 'the client certificate is not valid here', { cause });
+        throw invalid(cause);
       }
-      return fromStore(() => callerOf(presented));
+      return fromStore(() => callerOf(chain, credentials.address));
     },
   };
 }

@@ -1,5 +1,6 @@
 import type { KnownRoots } from '../enrolment/join-tokens.js';
 import type { Refund } from '../enrolment/redeem.js';
+import type { OwnCas } from '../enrolment/signers.js';
 import type { KubernetesContext } from '../kubernetes/context.js';
 import type { VerifiedCsr } from '../pki/csr.js';
 import type { Lineage } from '../pki/serial.js';
@@ -67,4 +68,6 @@ export interface VerifierContext extends Context, KubernetesContext {
   readonly store: Store;
   readonly ledger?: Ledger;
   trust(): KnownRoots;
+  /** Without it, as in `castellan check`, no client certificate is accepted. */
+  ownCas?(): OwnCas;
 }

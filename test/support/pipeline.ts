@@ -55,9 +55,12 @@ export async function openTestCa(
     cleanup,
   );
 
+  /** Runs the pipeline's background work once. Each request begins with it. */
+  const tick = () => Promise.all([...tasks].map((task) => task()));
+
   async function ask({ key, ttl = 0, impersonate, cancelled = () => false, ...presented }: Ask) {
     key ??= await generateKey('P-256');
-    await authority.followSources();
+    await Promise.all([authority.followSources(), tick()]);
     const { chain, trust } = await pipeline.request('test', {
       credentials: credentialsOf(presented),
       csr: await createCsr(localSigner(key)),
@@ -83,8 +86,7 @@ export async function openTestCa(
     authority,
     pipeline,
     ask,
-    /** Runs the pipeline's background work once. */
-    tick: () => Promise.all([...tasks].map((task) => task())),
+    tick,
     joinToken,
     enrol: async (id, more: Ask = {}) => ask({ token: await joinToken(id), ...more }),
     /** `issued`, or the kind and reason of the refusal. */

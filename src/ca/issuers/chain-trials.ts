@@ -12,13 +12,15 @@ export interface ChainTrials {
   admit(path: Path, reply: string, anchors: readonly Certificate[]): Promise<void>;
   /** Those of the latest chain. */
   warnings(): readonly string[];
+  /** The issuing CAs of the chains that have passed. */
+  signers(): Certificate[];
 }
 
 /** An upstream's replicas may each have a CA of their own. */
 const MAX_REMEMBERED = 64;
 
 export function chainTrials(clock: Clock): ChainTrials {
-  const passed = new Map<string, readonly string[]>();
+  const passed = new Map<string, { readonly signer?: Certificate; readonly warnings: readonly string[] }>();
   let latest: readonly string[] = [];
 
   async function trial(path: Path, reply: string, anchors: readonly Certificate[]): Promise<string[]> {
@@ -31,11 +33,12 @@ export function chainTrials(clock: Clock): ChainTrials {
   return {
     async admit(path, reply, anchors) {
       const key = [...path.slice(1), ...anchors].map(({ fingerprint }) => fingerprint).join();
-      const warnings = passed.get(key) ?? (await trial(path, reply, anchors));
+      const warnings = passed.get(key)?.warnings ?? (await trial(path, reply, anchors));
       if (passed.size >= MAX_REMEMBERED) passed.clear();
-      passed.set(key, warnings);
+      passed.set(key, { signer: path[1], warnings });
       latest = warnings;
     },
     warnings: () => latest,
+    signers: () => [...passed.values()].flatMap(({ signer }) => signer ?? []),
   };
 }

@@ -112,6 +112,9 @@ export function forwardingIssuer(upstream: Upstream, context: ForwardingContext)
   return {
     path: [],
     signers: [],
+    get upstreamSigners() {
+      return chains.signers();
+    },
     get warnings() {
       return chains.warnings();
     },

@@ -47,6 +47,8 @@ export interface Issuer {
   readonly path: readonly Certificate[];
   /** The CAs on `path` whose keys we can use, the leaves' own first. */
   readonly signers: readonly KeyCertBundle[];
+  /** The CAs that an upstream has lately signed our leaves with. */
+  readonly upstreamSigners?: readonly Certificate[];
   /** Whether the first of `path` is a short-lived CA whose key is only in this process's memory. */
   readonly delegated?: boolean;
   /** What some peers refuse in the chain, and what was supplied but is not sent. An upstream's come with its reply. */
