@@ -11,9 +11,8 @@ import { fairQueue } from '../runtime/queue.js';
 import { SECOND } from '../runtime/time.js';
 import type { Metrics } from '../server/metrics.js';
 import { groupCommit } from '../store/group-commit.js';
-import { verifyCaller } from '../verifiers/chain.js';
+import { type Authenticator, createVerification } from '../verifiers/authenticator.js';
 import { openVerifier } from '../verifiers/registry.js';
-import { throttled } from '../verifiers/throttle.js';
 import type { Verifier, VerifierContext } from '../verifiers/verifier.js';
 import type { Core } from './core.js';
 import { followReservedNames } from './reserved-names.js';
@@ -54,8 +53,12 @@ export interface IssuanceParts {
   readonly ownVerifiers: readonly Verifier[];
 }
 
-/** Wires the way from a request to a certificate. */
-export async function openPipeline(core: Core, parts: IssuanceParts, cleanup: Cleanup): Promise<Pipeline> {
+/** Wires the way from a request to a certificate. Other services share its verifiers through `authenticator`. */
+export async function openPipeline(
+  core: Core,
+  parts: IssuanceParts,
+  cleanup: Cleanup,
+): Promise<Pipeline & { readonly authenticator: Authenticator }> {
   const { config, ledger, trustDomain, clock } = core;
   const { authority, metrics, ownVerifiers } = parts;
   const { limits, certificates, server } = config;
@@ -67,18 +70,24 @@ export async function openPipeline(core: Core, parts: IssuanceParts, cleanup: Cl
   cleanup.add(revocations.stop);
   const audit = core.auditLog();
   const bounds = { concurrency: limits.concurrency, capacity: limits.queue };
-  const backEndOf: Verifier['backEndOf'] = (credentials) =>
-    verifiers.map((verifier) => verifier.backEndOf?.(credentials)).find(Boolean);
-  const throttle = throttled((credentials) => verifyCaller(verifiers, credentials), bounds, clock, backEndOf);
+  const { authenticator, verifyForIssuance, waiting } = createVerification(verifiers, {
+    trustDomain,
+    limits: bounds,
+    clock,
+    isRevoked(key) {
+      // Throws once this replica's copy of the list is too old to go by.
+      revocations.longestTtl();
+      return revocations.has(key);
+    },
+  });
   const queue = fairQueue(bounds);
   metrics.gauge('castellan_queue_length', 'Requests that are waiting for their turn.', () => [
-    [throttle.waiting() + queue.waiting()],
+    [waiting() + queue.waiting()],
   ]);
-
   const reservedNames = await followReservedNames(core, cleanup);
 
-  return createPipeline({
-    verify: throttle.verify,
+  const pipeline = createPipeline({
+    verify: verifyForIssuance,
     policy: createPolicy({
       trustDomain,
       ...certificates,
@@ -97,4 +106,5 @@ export async function openPipeline(core: Core, parts: IssuanceParts, cleanup: Cl
       if (decision.grant) void recordSigners();
     },
   });
+  return { ...pipeline, authenticator };
 }

@@ -63,7 +63,7 @@ export function createPipeline(parts: PipelineParts): Pipeline {
       const id = await policy.identityFor(caller, request.impersonate);
       facts.id = id;
       const csr = parseCsr(request.csr);
-      const lineage = caller.lineageFor?.(csr) ?? newLineage();
+      const lineage = caller.lineageFor?.(csr) ?? caller.lineage ?? newLineage();
       const approved = policy.approve({ caller, id, csr, lineage, ttl: request.ttl, certSigner: request.certSigner });
       await caller.admit?.(csr);
       const grant = await authority.issue(approved);

@@ -1,10 +1,10 @@
 import type { Approved, LeafRequest } from '../ca/issuers/issuer.js';
 import type { VerifiedCsr } from '../pki/csr.js';
 import { newLineage } from '../pki/serial.js';
-import { parseSpiffeId, type SpiffeId, trustDomainOf } from '../pki/spiffe-id.js';
+import type { SpiffeId } from '../pki/spiffe-id.js';
 import { refusal } from '../protocol/reasons.js';
 import type { Revocations } from '../revocation/follow.js';
-import { explain } from '../runtime/errors.js';
+import { idInTrustDomain } from '../verifiers/identity.js';
 import type { Caller } from '../verifiers/verifier.js';
 import { dnsNamesOf, type Rule } from './rules.js';
 
@@ -41,17 +41,7 @@ export function createPolicy(options: PolicyOptions): Policy {
 
   /** Checked for every caller, so that no verifier, ours or a library user's, can get a foreign ID signed. */
   function issuable(text: string): SpiffeId {
-    let id: SpiffeId;
-    try {
-      id = parseSpiffeId(text);
-    } catch (error) {
-      throw refusal('identity_invalid', 'the identity is not a valid SPIFFE ID', {
-        cause: explain(error),
-      });
-    }
-    if (trustDomainOf(id) !== trustDomain) {
-      throw refusal('foreign_trust_domain', `the identity is outside trust domain ${trustDomain}`);
-    }
+    const id = idInTrustDomain(text, trustDomain);
     if (id === serverId) throw refusal('identity_reserved', "that identity is the CA's own");
     if (revocations?.has(id)) throw refusal('revoked', 'the identity has been revoked');
     return id;

@@ -16,6 +16,7 @@ export const REASONS = {
     'digest_mistaken',
     'document_expired',
     'document_invalid',
+    'enrolment_only',
     'key_mismatch',
     'not_enrolled',
     'token_expired',

@@ -96,7 +96,7 @@ export function clientCertificateVerifier(
     if (lapsed) checkGracePeriod(chain, identified);
     if (!issuedByUs) throw invalid(`this CA did not issue ${leaf.serial}, which is from "${leaf.issuerName}"`);
 
-    const caller = { id, principal: `${lapsed ? 'lapsed-' : ''}certificate:${leaf.serial}`, lineageFor: () => lineage };
+    const caller = { id, principal: `${lapsed ? 'lapsed-' : ''}certificate:${leaf.serial}`, lineage };
     if (!machine) {
       if (ids.some((pattern) => pattern.match(id))) return { ...caller, attributes: {} };
       throw refusal('not_enrolled', 'only an enrolled machine or a listed ID may renew by certificate', { cause: id });
@@ -104,6 +104,8 @@ export function clientCertificateVerifier(
     return {
       ...caller,
       attributes: machine.value.attributes,
+      // The grace period is only for getting a new certificate.
+      admitOnlyRecords: !lapsed,
       async admit(csr) {
         await fromStore(() => recordRenewal(machine, presented, [...new Set([csr.keyHash, keyHash])]));
         if (lapsed) {

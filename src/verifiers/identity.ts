@@ -1,8 +1,8 @@
 import type { z } from 'zod';
-import { isPathSegment, parseSpiffeId, type SpiffeId } from '../pki/spiffe-id.js';
+import { isPathSegment, parseSpiffeId, type SpiffeId, trustDomainOf } from '../pki/spiffe-id.js';
 import { refusal } from '../protocol/reasons.js';
 import { parseTemplate, type Template } from '../protocol/template.js';
-import { type Refusal, UsageError } from '../runtime/errors.js';
+import { explain, type Refusal, UsageError } from '../runtime/errors.js';
 import { parsed } from '../runtime/settings.js';
 
 /** The subject of a Kubernetes service account's token. */
@@ -38,6 +38,18 @@ export function identityFrom(
       throw refusal('identity_invalid', 'no SPIFFE ID can be made from this credential', { cause });
     }
   };
+}
+
+/** Throws a `Refusal` unless `text` is a SPIFFE ID of ours. A custom verifier may have given anything. */
+export function idInTrustDomain(text: string, trustDomain: string): SpiffeId {
+  let id: SpiffeId;
+  try {
+    id = parseSpiffeId(text);
+  } catch (error) {
+    throw refusal('identity_invalid', 'the identity is not a valid SPIFFE ID', { cause: explain(error) });
+  }
+  if (trustDomainOf(id) === trustDomain) return id;
+  throw refusal('foreign_trust_domain', `the identity is outside trust domain ${trustDomain}`);
 }
 
 /** For a valid credential that the verifier's allowlist does not cover. */

@@ -18,7 +18,7 @@ const alreadyEnrolled = (): Refusal =>
 
 /** A caller whose lineage follows from its principal, so that coming back with a new token undoes no revocation. */
 export function withLineage(machine: Machine): Caller {
-  return { ...machine, lineageFor: () => lineageFrom(machine.principal) };
+  return { ...machine, lineage: lineageFrom(machine.principal) };
 }
 
 /** The record of `machine` once `csr` is certified. `current` is absent at first use. */

@@ -25,7 +25,7 @@ export interface Credentials {
   cancelled?(): boolean;
 }
 
-/** Who is calling. */
+/** Who a verifier says is calling. Revocation and the checks below are still to come: services use an `Authenticator`. */
 export interface Caller {
   readonly id: SpiffeId;
   /** Names the credential in the ledger and the audit log. Never a secret. */
@@ -34,10 +34,14 @@ export interface Caller {
   readonly attributes: Readonly<Record<string, string>>;
   /** Throws a `Refusal` unless this caller may have a certificate for `id`. Without it, a caller gets only its own. */
   mayActFor?(id: SpiffeId): Promise<void>;
-  /** The lineage that the certificate continues. Without it, each certificate starts its own. */
+  /** The lineage that its certificates continue. Without one, each certificate starts its own. */
+  readonly lineage?: Lineage;
+  /** In place of `lineage`, where that depends on the key. */
   lineageFor?(csr: VerifiedCsr): Lineage;
   /** Runs last before signing. What it throws refuses the request. */
   admit?(csr: VerifiedCsr): Promise<void>;
+  /** Says that the credential proves who is calling without `admit`, so services that issue nothing may take it. */
+  readonly admitOnlyRecords?: boolean;
   /**
    * Runs once the certificate is signed, to spend a token or to bind a key, so that an outage uses up neither. If it
    * throws, the certificate is discarded. What it returns is called if the certificate cannot be recorded.
