@@ -114,14 +114,15 @@ test('enrolling again, or waiting for the grace period, does not undo a revocati
 });
 
 test('a replica that cannot read the list keeps its copy, shortens certificates, and in the end stops', async () => {
-  const { core, ask, outcome, clock } = await openTestCa();
+  const { core, ask, outcome, clock, tick } = await openTestCa();
   await revoke(core.store, byId(API));
   await expect.poll(() => outcome({ token: 'api-token' })).toBe(REVOKED);
   const get = core.store.get;
   const broken = vi
     .spyOn(core.store, 'get')
     .mockImplementation((kind, name) => (kind === 'revocations' ? Promise.reject(new Error('down')) : get(kind, name)));
-  await expect.poll(() => core.problems.current().has('revocations')).toBe(true);
+  await tick();
+  expect(core.problems.current().has('revocations')).toBe(true);
   const cutOff = clock();
 
   clock.advance(20 * HOUR);
