@@ -13,6 +13,7 @@ export { accessMatrix, type Matrix } from './access/matrix.js';
 export type { Mesh } from './access/model/mesh.js';
 export { matrixPage } from './access/render/matrix-page.js';
 export { sarifOf } from './access/render/sarif.js';
+export { type Compiled, type CompileOptions, compileEnvoy } from './admin/access/compile.js';
 export { type ReadOptions, readMesh } from './admin/access/read.js';
 export { type EnrollOptions, enroll } from './agent/identity/enroll.js';
 export {

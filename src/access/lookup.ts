@@ -5,7 +5,7 @@ import type { Mesh, Workload } from './model/mesh.js';
 import { OUTSIDE, supposedCaller } from './model/workloads.js';
 import { nearest } from './nearest.js';
 
-function notFound(what: string, name: string, known: readonly string[]): UsageError {
+export function notFound(what: string, name: string, known: readonly string[]): UsageError {
   const meant = known.find((id) => id.endsWith(`/${name.split('/').at(-1)}`)) ?? nearest(name, known);
   const some = `${unique(known).slice(0, 10).join(', ') || 'none'}${known.length > 10 ? ' and more' : ''}`;
   return new UsageError(`the input has no ${what} ${name}; ${meant ? `did you mean ${meant}?` : `it has ${some}`}`);

@@ -80,11 +80,15 @@ function textsOf(claim: unknown): string[] {
   return [claim].flat().filter(isExact).map(String);
 }
 
-async function downloadKeys({ issuer, jwksUri, caFile }: Settings): Promise<string> {
+export async function downloadKeys({
+  issuer,
+  jwksUri,
+  caFile,
+}: Pick<Settings, 'issuer' | 'jwksUri' | 'caFile'>): Promise<string> {
   const options = caFile === undefined ? {} : { ca: await readRoots(caFile) };
-  if (jwksUri !== undefined) return fetchText(new URL(jwksUri), options);
+  if (jwksUri !== undefined) return fetchText(parseSecureUrl(jwksUri), options);
 
-  const page = new URL(`${issuer.replace(/\/$/, '')}/.well-known/openid-configuration`);
+  const page = parseSecureUrl(`${issuer.replace(/\/$/, '')}/.well-known/openid-configuration`);
   const text = await fetchText(page, options);
   let keys: URL;
   try {

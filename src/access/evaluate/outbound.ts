@@ -111,7 +111,7 @@ function capturesOutbound({ annotations, dataplane }: Workload, { via, server, p
   return address ? isIn(included) : included !== '';
 }
 
-function sentToService(mesh: Mesh, { client, server, port }: Hop, via: Via, peers: PeerPolicies): Sent {
+export function sentToService(mesh: Mesh, { client, server, port }: Hop, via: Via, peers: PeerPolicies): Sent {
   const { service, servicePort, subset } = via;
   const { tls, place, erasedAt, passthrough } = clientPolicyOf(
     destinationRulesOf(mesh, client, service),

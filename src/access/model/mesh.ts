@@ -76,6 +76,8 @@ export interface Workload {
   /** Its Namespace is not given, so its sidecar is an assumption. */
   readonly assumed?: boolean;
   readonly addresses: readonly string[];
+  /** A WorkloadEntry's address, where that is a DNS name. */
+  readonly hostname?: string;
   readonly ports: readonly { readonly number: number; readonly name?: string }[];
   /** It is a WorkloadEntry, whose `ports` replace a Service's target ports by name. */
   readonly isEntry?: boolean;
@@ -186,6 +188,7 @@ export interface Sidecar extends Attached {
   readonly ingress: readonly {
     readonly port: number;
     readonly protocol: Protocol;
+    readonly isHttp2: boolean;
     readonly terminatesTls: boolean;
     readonly bind?: string;
     readonly captureMode?: string;
@@ -194,6 +197,7 @@ export interface Sidecar extends Attached {
   readonly egress: readonly {
     readonly hosts: readonly string[];
     readonly port?: number;
+    readonly protocol: Protocol;
     readonly bind?: string;
     readonly captureMode?: string;
   }[];

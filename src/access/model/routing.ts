@@ -41,9 +41,22 @@ export function readRouting(input: Input): Pick<Mesh, 'destinationRules' | 'virt
       targets: [],
       ingress: spec.ingress.map(({ port, tls, bind, captureMode, defaultEndpoint }) => {
         const protocol = protocolNamed(port.protocol);
-        return { port: port.number, protocol, terminatesTls: tls !== undefined, bind, captureMode, defaultEndpoint };
+        const isHttp2 = /^(grpc|grpc-web|http2)$/i.test(port.protocol);
+        return {
+          port: port.number,
+          protocol,
+          isHttp2,
+          terminatesTls: tls !== undefined,
+          bind,
+          captureMode,
+          defaultEndpoint,
+        };
       }),
-      egress: spec.egress.map(({ port, ...listener }) => ({ ...listener, port: port?.number })),
+      egress: spec.egress.map(({ port, ...listener }) => ({
+        ...listener,
+        port: port?.number,
+        protocol: protocolNamed(port?.protocol ?? ''),
+      })),
       registryOnly: spec.outboundTrafficPolicy && spec.outboundTrafficPolicy.mode === 'REGISTRY_ONLY',
     }))
     .sort(byAge);

@@ -55,6 +55,13 @@ export const sidecarOf = memoizeIn((mesh: Mesh, workload: Workload): Sidecar | u
   );
 });
 
+/** A WorkloadEntry to whose proxy nothing is redirected. Its Envoy has the config that `access compile` makes. */
+export function isMachine(mesh: Mesh, workload: Workload): boolean {
+  const { ingress = [], egress = [] } = (workload.isEntry && sidecarOf(mesh, workload)) || {};
+  const listeners = [...ingress, ...egress.filter(({ port }) => port !== undefined)];
+  return listeners.length > 0 && listeners.every(({ captureMode }) => captureMode === 'NONE');
+}
+
 const unmodelledNear = memoizeIn((mesh: Mesh, workload: Workload) => {
   const { dataplane, namespace } = workload;
   if (dataplane !== 'waypoint') return attachedTo(mesh, mesh.unmodelled, workload);

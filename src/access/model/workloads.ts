@@ -11,6 +11,9 @@ import { type Input, parseAll } from './resources.js';
 
 const CONTROLLER_GROUPS = /^(|apps|batch|extensions|argoproj\.io|apps\.openshift\.io|apps\.kruise\.io)$/;
 
+/** On a WorkloadEntry: the ID of a machine that has no namespace and account. */
+const SPIFFE_ID = 'castellan.io/spiffe-id';
+
 export function identityOf(trustDomain: string, namespace: string, serviceAccount: string): string {
   return `spiffe://${trustDomain}/ns/${namespace}/sa/${serviceAccount}`;
 }
@@ -83,7 +86,9 @@ function mergeReplicas(pods: readonly Workload[]): Workload[] {
 }
 
 function readMachines(input: Input, trustDomain: string): Workload[] {
-  const entries = parseAll(input, 'networking.istio.io', ['WorkloadEntry'], istioObject(workloadEntry));
+  const entries = parseAll(input, 'networking.istio.io', ['WorkloadEntry'], istioObject(workloadEntry)).filter(
+    ([resource, { spec }]) => isWellNamed(input, resource, spec),
+  );
   const groups = parseAll(input, 'networking.istio.io', ['WorkloadGroup'], istioObject(workloadGroup));
   return [
     ...entries.map(([resource, { spec }]) => machineOf(resource, resource.name, spec, resource.labels, trustDomain)),
@@ -92,6 +97,16 @@ function readMachines(input: Input, trustDomain: string): Workload[] {
       return machineOf(resource, resource.name, template, spec.metadata.labels, trustDomain);
     }),
   ];
+}
+
+/** An ID with a namespace in it would let one namespace's WorkloadEntry speak for another's workloads. */
+function isWellNamed({ problems }: Input, resource: Resource, { serviceAccount }: WorkloadEntrySpec): boolean {
+  const id = resource.annotations[SPIFFE_ID];
+  if (id === undefined || (/^spiffe:\/\/[a-z0-9._-]+(\/[\w.-]+)+$/.test(id) && !id.includes('/ns/') && !serviceAccount))
+    return true;
+  const message = `${SPIFFE_ID} must be a SPIFFE ID without /ns/, as spiffe://cluster.local/vm/web-1, in place of serviceAccount`;
+  problems.push({ type: 'invalid', resource, path: ['metadata', 'annotations', SPIFFE_ID], message });
+  return false;
 }
 
 /** Istio takes a WorkloadEntry to have a sidecar if it has a service account, unless its tlsMode label says otherwise. */
@@ -104,7 +119,8 @@ export function machineOf(
 ): Workload {
   const { namespace, annotations } = resource;
   const labels = { ...spec.labels, ...moreLabels };
-  const hasSidecar = (labels[TLS_MODE] ?? (spec.serviceAccount && 'istio')) === 'istio';
+  const named = resource.kind === 'WorkloadEntry' ? annotations[SPIFFE_ID] : undefined;
+  const hasSidecar = (labels[TLS_MODE] ?? ((named || spec.serviceAccount) && 'istio')) === 'istio';
   const serviceAccount = spec.serviceAccount || 'default';
   return {
     id: `${namespace}/${name}`,
@@ -113,9 +129,10 @@ export function machineOf(
     labels: hasSidecar ? { ...labels, [TLS_MODE]: 'istio' } : labels,
     annotations,
     serviceAccount,
-    identity: identityOf(trustDomain, namespace, serviceAccount),
+    identity: named ?? identityOf(trustDomain, namespace, serviceAccount),
     dataplane: hasSidecar ? 'sidecar' : 'none',
     addresses: spec.address && isIP(spec.address) ? [spec.address] : [],
+    hostname: spec.address && !isIP(spec.address) && /^[\w.-]+$/.test(spec.address) ? spec.address : undefined,
     ports: Object.entries(spec.ports).map(([name, number]) => ({ name, number })),
     isEntry: true,
   };

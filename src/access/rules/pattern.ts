@@ -30,14 +30,18 @@ export function escapeRegex(text: string): string {
 /** What Envoy's URI templates let an operator match: RFC 3986's pchar, which has no brackets. */
 const PATH_CHARACTERS = "a-zA-Z0-9._~%!$&'()*+,;:@=\\-";
 
-const regexOf = memoize(({ type, value }: { type: string; value: string }) => {
-  if (type === 'regex') return new RegExp(`^(?:${value})$`);
+export function templateRegex(value: string): string {
   const operators: Record<string, string> = { '{*}': `[${PATH_CHARACTERS}]+`, '{**}': `[${PATH_CHARACTERS}/]*` };
   const segments = value
     .split('/')
     .map((segment) => (segment.startsWith('{') ? operators[segment] : escapeRegex(segment)));
-  return new RegExp(`^${segments.join('/')}$`);
-});
+  return segments.join('/');
+}
+
+const regexOf = memoize(
+  ({ type, value }: { type: string; value: string }) =>
+    new RegExp(`^(?:${type === 'regex' ? value : templateRegex(value)})$`),
+);
 
 export function fits(pattern: Pattern, value: string): boolean {
   switch (pattern.type) {

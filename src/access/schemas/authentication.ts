@@ -35,7 +35,8 @@ function isKeySet(text: string): boolean {
 }
 
 const keysUrl = z.url({ protocol: /^https?$/, error: 'must be an http:// or https:// URL' }).optional();
-const headerName = z.string().regex(/^[\w!#$%&'*+.^`|~-]+$/, 'must be a header name');
+export const isHeaderName = (text: string): boolean => /^[\w!#$%&'*+.^`|~-]+$/.test(text);
+const headerName = z.string().refine(isHeaderName, 'must be a header name');
 const names = z.array(nonEmptyText).default([]);
 
 const jwtRule = z

@@ -18,6 +18,7 @@ import {
   findingLines,
   matrixRows,
 } from '../../access/render/text.js';
+import { type CompileOptions, compileEnvoy } from '../../admin/access/compile.js';
 import { issuedIdentities } from '../../admin/access/issued.js';
 import { type ReadOptions, readBeforeAndAfter, readMesh } from '../../admin/access/read.js';
 import { NeedsOperator } from '../../runtime/errors.js';
@@ -94,6 +95,13 @@ export async function diff(old: string, current: string, options: Options & { on
   report(options, difference, differenceLines);
   if (difference.changes.some(({ effect }) => effect !== 'gains-mtls'))
     throw new NeedsOperator('the change alters who can call what');
+}
+
+export async function compile(inputs: string[], options: Options & CompileOptions): Promise<void> {
+  report(options, await compileEnvoy(await read(inputs, options), options), ({ file, identity, listeners }) => [
+    `Wrote ${file} for ${identity}.`,
+    ...listeners.map((name) => `  ${name.replace('|', ' ')}`),
+  ]);
 }
 
 export async function convert(inputs: string[], options: Options): Promise<void> {

@@ -52,6 +52,13 @@ export function addAccess(program: Command): void {
     .option('--on-top', 'NEW is applied on top of OLD, as by kubectl apply')
     .action(async (old, current, options) => (await actions()).diff(old, current, options));
 
+  subcommand(access, 'compile', "write the config with which Envoy enforces a machine's policy")
+    .argument('[input...]', INPUTS)
+    .requiredOption('--workload <name>', 'a WorkloadEntry, as NAMESPACE/NAME')
+    .requiredOption('--sds-socket <path>', "the agent's SDS socket on that machine")
+    .requiredOption('--out <directory>', 'where to write envoy.json')
+    .action(async (inputs, options) => (await actions()).compile(inputs, options));
+
   subcommand(access, 'convert', "write Istio's old policy kinds and Mixer's checks as current ones")
     .argument('[input...]', INPUTS)
     .action(async (inputs, options) => (await actions()).convert(inputs, options));
