@@ -1,6 +1,7 @@
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { enroll } from '../../../src/agent/identity/enroll.js';
+import { revoke } from '../../../src/revocation/revocations.js';
 import { launchAgent, startAgentCa } from '../../support/agent.js';
 import { jsonLines, WEB } from '../../support/castellan.js';
 import { scratch } from '../../support/directory.js';
@@ -12,7 +13,7 @@ async function fetchWithGo({ trustDomain, url }, ...authentication: string[]) {
   return JSON.parse(await mustRun(await buildGo('federation'), ['fetch', trustDomain, url, ...authentication]));
 }
 
-test('go-spiffe gets and follows an SVID, with the roots that its own bundle endpoint gave our CA', async () => {
+test('go-spiffe gets and follows an SVID and CRLs, with the roots that its own bundle endpoint gave our CA', async () => {
   const [workload, federation] = [await buildGo('workload'), await buildGo('federation')];
   const partner = await startPartner();
   const [endpointId, directory] = ['spiffe://partner.example/bundles', scratch()];
@@ -20,7 +21,7 @@ test('go-spiffe gets and follows an SVID, with the roots that its own bundle end
   const endpoint = launch(federation, ['serve', 'partner.example', directory]);
   const url = `https://${await endpoint.until(() => endpoint.output.stdout.trim())}/`;
 
-  const ca = await startAgentCa({ federation: { peers: [{ ...partner.peer, url, endpointId }] } });
+  const ca = await startAgentCa({ crl: { sign: true }, federation: { peers: [{ ...partner.peer, url, endpointId }] } });
   const socket = join(scratch(), 'api');
   const flags = ['--out', scratch(), '--ttl', '10s', '--workload-api-socket', socket];
   const agent = launchAgent(['--server', ca.address, '--token', await ca.token(), ...flags]);
@@ -32,6 +33,10 @@ test('go-spiffe gets and follows an SVID, with the roots that its own bundle end
 
   const bundles = { 'cluster.local': ca.server.roots(), 'partner.example': partner.server.roots() };
   expect(updates().at(-1)).toMatchObject({ id: WEB, bundles, fetched: bundles });
+
+  const { id, chain } = await ca.server.request({ token: 'api-token' });
+  await revoke(ca.core.store, { by: 'id', target: id, revokedAt: Date.now() });
+  await expect.poll(() => updates().at(-1).revoked).toEqual([chain[0].serial, chain[0].serial]);
   await Promise.all([client.stop(), endpoint.stop()]);
   expect(await agent.stop()).toBe(0);
 });

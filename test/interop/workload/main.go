@@ -4,13 +4,18 @@ package main
 
 import (
 	"context"
+	"crypto/x509"
 	"encoding/json"
 	"log"
 	"os"
 
 	"github.com/spiffe/go-spiffe/v2/bundle/x509bundle"
+	"github.com/spiffe/go-spiffe/v2/proto/spiffe/workload"
 	"github.com/spiffe/go-spiffe/v2/svid/x509svid"
 	"github.com/spiffe/go-spiffe/v2/workloadapi"
+	"google.golang.org/grpc"
+	"google.golang.org/grpc/credentials/insecure"
+	"google.golang.org/grpc/metadata"
 )
 
 type update struct {
@@ -19,6 +24,8 @@ type update struct {
 	// The roots of each trust domain, as PEM: those that came with the SVID, and those of FetchX509Bundles.
 	Bundles map[string]string `json:"bundles"`
 	Fetched map[string]string `json:"fetched"`
+	// The serials in the CRLs of FetchX509SVID, then in those of FetchX509Bundles.
+	Revoked []string `json:"revoked"`
 }
 
 type watcher struct{ client *workloadapi.Client }
@@ -30,10 +37,35 @@ func (w watcher) OnX509ContextUpdate(received *workloadapi.X509Context) {
 	fetched, err := w.client.FetchX509Bundles(context.Background())
 	check(err)
 	serial := svid.Certificates[0].SerialNumber.Text(16)
-	check(json.NewEncoder(os.Stdout).Encode(update{id.String(), serial, pems(received.Bundles), pems(fetched)}))
+	check(json.NewEncoder(os.Stdout).Encode(update{id.String(), serial, pems(received.Bundles), pems(fetched), revoked()}))
 }
 
 func (watcher) OnX509ContextWatchError(err error) { log.Print(err) }
+
+// go-spiffe's client drops the CRLs, so they are read through its generated stubs.
+func revoked() (serials []string) {
+	connection, err := grpc.NewClient("unix://"+os.Args[1], grpc.WithTransportCredentials(insecure.NewCredentials()))
+	check(err)
+	defer connection.Close()
+	api := workload.NewSpiffeWorkloadAPIClient(connection)
+	ctx := metadata.AppendToOutgoingContext(context.Background(), "workload.spiffe.io", "true")
+	svids, err := api.FetchX509SVID(ctx, &workload.X509SVIDRequest{})
+	check(err)
+	withSvid, err := svids.Recv()
+	check(err)
+	bundles, err := api.FetchX509Bundles(ctx, &workload.X509BundlesRequest{})
+	check(err)
+	withBundles, err := bundles.Recv()
+	check(err)
+	for _, der := range append(withSvid.Crl, withBundles.Crl...) {
+		crl, err := x509.ParseRevocationList(der)
+		check(err)
+		for _, entry := range crl.RevokedCertificateEntries {
+			serials = append(serials, entry.SerialNumber.Text(16))
+		}
+	}
+	return serials
+}
 
 func pems(set *x509bundle.Set) map[string]string {
 	result := map[string]string{}
