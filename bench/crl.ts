@@ -14,9 +14,9 @@ import { DAY } from '../src/runtime/time.js';
 
 // How long revoking holds up the event loop, on a large SQLite ledger. Run it with `npx tsx bench/crl.ts`.
 
-const CERTIFICATES = 500_000;
+const CERTIFICATES = 200_000;
 const IDENTITIES = 10_000;
-const REVOKED_IDENTITIES = 140;
+const REVOKED_IDENTITIES = 350;
 const BATCH = 10_000;
 
 const dataDir = mkdtempSync(join(tmpdir(), 'castellan-bench-'));

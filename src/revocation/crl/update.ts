@@ -65,7 +65,8 @@ export async function updateCrls({ store, clock, maxTtl, timing }: CaContext, in
     }
     const [certificate] = bundle?.path ?? readCertificates(value.chain);
     const crl = bundle ? await signed(bundle, value.crl) : value.crl;
-    if (!crl) continue;
+    // A CRL that nobody renews has outlived all its issuer's leaves by the time that it expires.
+    if (!crl || (!bundle && (crl.nextUpdate ?? 0) < clock())) continue;
     const saved =
       crl === value.crl
         ? record

@@ -3,7 +3,7 @@ import { get } from 'node:https';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { expect, test } from 'vitest';
-import { writeCertificates } from '../../../src/pki/certificate.js';
+import { readCertificates, writeCertificates } from '../../../src/pki/certificate.js';
 import { writePrivateKey } from '../../../src/pki/signer.js';
 import { launchAgent } from '../../support/agent.js';
 import { API, admin, startServer, staticTokens, WEB, writeConfig } from '../../support/castellan.js';
@@ -55,7 +55,7 @@ test('Envoy refuses a revoked peer and no other, through new issuers, a new inte
   for (const name of [...PEERS, 'web', 'plain']) ports[name] = await freePort();
   const listeners = [...PEERS, 'web'].map((peer) => mutualTlsListener(peer, ports[peer], idOf(peer)));
   const clusters = [mutualTlsCluster('api', ports.web, API)];
-  await Promise.all([
+  const [server] = await Promise.all([
     startEnvoy(agents[1].socket, listeners),
     startEnvoy(agents[0].socket, [plainListener(ports.plain, clusters)], clusters),
   ]);
@@ -94,6 +94,8 @@ test('Envoy refuses a revoked peer and no other, through new issuers, a new inte
   expect(replies).toEqual(new Set(['hello']));
 
   await admin(ca.config, 'revoke', '--id', WEB);
-  await expect.poll(betweenEnvoys).toMatch(/CERTIFICATE_REVOKED|connection termination/);
+  await expect.poll(betweenEnvoys).toContain('upstream connect error');
+  expect(readCertificates(agents[0].read('cert-chain.pem'))[0].notAfter).toBeGreaterThan(Date.now());
+  expect(await server.stat('listener.web.ssl.fail_verify_error')).toBeGreaterThan(0);
   expect(await call(ports.bystander, await svidOf('bystander'))).toBe('hello');
 }, 300_000);

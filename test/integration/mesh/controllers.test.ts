@@ -91,6 +91,17 @@ test('the CRL ConfigMap is there before the first CRL, and is emptied when they 
   await expect.poll(published).toEqual({ 'ca-crl.pem': '' });
 });
 
+test('the CRL ConfigMap can have another name, and CRLs that istiod left in it are not blanked', async () => {
+  const rootConfigMap = { namespaceSelector: 'crls=named', crlName: 'mesh-crls' };
+  const mesh = await install({ controllers: { rootConfigMap } });
+  const [theirs, bare] = [await mesh.namespace('a', { crls: 'named' }), await mesh.namespace('b', { crls: 'named' })];
+  const data = { 'ca-crl.pem': 'theirs' };
+  await cluster().ensure(`/api/v1/namespaces/${theirs}/configmaps`, { metadata: { name: 'mesh-crls' }, data });
+  await startEmbedded(mesh.settings);
+  await expect.poll(async () => (await configMap(bare, 'mesh-crls'))?.data).toEqual({ 'ca-crl.pem': '' });
+  expect((await configMap(theirs, 'mesh-crls')).data).toEqual(data);
+});
+
 describe('istiod-tls', () => {
   test("has istiod's names, is audited, and is renewed at half life", async () => {
     const istiodTls = { revisions: ['canary'], names: ['istiod.example.test'] };
