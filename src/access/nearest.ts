@@ -1,3 +1,6 @@
+/** A hint is not worth comparing every policy with every workload, so a check tries only so many. */
+export const MAX_COMPARED = 200;
+
 const plain = (text: string): string => text.toLowerCase().replace(/[-_]/g, '').slice(0, 64);
 
 /** The candidate that `text` is most likely a misspelling of, if any is close. */
@@ -16,12 +19,15 @@ export function nearest(text: string, candidates: Iterable<string>): string | un
 
 /** Levenshtein's. */
 export function editDistance(a: string, b: string): number {
-  let row = Array.from({ length: b.length + 1 }, (_, j) => j);
+  const row = [...Array(b.length + 1).keys()];
   for (let i = 0; i < a.length; i++) {
-    const next = [i + 1];
-    for (let j = 0; j < b.length; j++)
-      next.push(Math.min((row[j] ?? 0) + Number(a[i] !== b[j]), (row[j + 1] ?? 0) + 1, (next[j] ?? 0) + 1));
-    row = next;
+    let diagonal = i;
+    row[0] = i + 1;
+    for (let j = 0; j < b.length; j++) {
+      const above = row[j + 1] ?? 0;
+      row[j + 1] = Math.min(diagonal + Number(a[i] !== b[j]), above + 1, (row[j] ?? 0) + 1);
+      diagonal = above;
+    }
   }
   return row.at(-1) ?? 0;
 }

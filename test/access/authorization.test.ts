@@ -15,9 +15,7 @@ describe('actions', () => {
     metadata: { ...policy.metadata, annotations: { 'istio.io/dry-run': value } },
   });
   const custom = (name, rule = {}) => m.authorization(name, { action: 'CUSTOM', provider: { name }, rules: [rule] });
-  const providers = m.meshConfig({
-    extensionProviders: ['opa', 'sso'].map((name) => ({ name, envoyExtAuthzHttp: {} })),
-  });
+  const providers = m.authorizers(['opa', 'sso']);
   cases([
     ['an ALLOW without rules admits nothing', [allow()], {}, 'deny'],
     ['an empty rule admits everything', [allow({})], BATCH, 'allow'],
@@ -33,6 +31,14 @@ describe('actions', () => {
     ['it is not asked about other requests', [providers, custom('opa', GET)], { method: 'PUT' }, 'allow'],
     ['an HTTP authorizer is skipped on TCP', [providers, custom('opa')], DATABASE, 'allow'],
     ['an unknown provider denies', [providers, custom('other')], {}, 'deny'],
+    ...[{ port: 999999 }, { pathPrefix: 'check' }, { statusOnError: '999' }, { headersToUpstreamOnAllow: ['*'] }].map(
+      (settings) => [
+        `so does one with ${JSON.stringify(settings)}`,
+        [m.authorizers(['opa'], settings), custom('opa')],
+        {},
+        'deny',
+      ],
+    ),
     ['without the mesh config it may be known', [custom('other')], {}, 'unknown'],
     ['two providers deny', [providers, custom('opa'), custom('sso')], {}, 'deny'],
     ['a dry-run CUSTOM denies', [providers, dryRun(custom('opa'))], {}, 'deny'],

@@ -17,7 +17,7 @@ const httpOnly = m.service('api');
 const login = m.verifyTokens();
 const needs = (...requestPrincipals) => allow(from({ requestPrincipals }));
 const corp = m.meshConfig({ trustDomain: 'corp', caCertificates: [{ trustDomains: ['partner'] }] });
-const providers = m.meshConfig({ extensionProviders: ['opa', 'sso'].map((name) => ({ name, envoyExtAuthzHttp: {} })) });
+const providers = m.authorizers(['opa', 'sso']);
 const custom = (name, rule = {}) =>
   authorization(name, { ...on('api'), action: 'CUSTOM', provider: { name }, rules: [rule] });
 const annotated = (resource, annotations) => ({ ...resource, metadata: { ...resource.metadata, annotations } });
@@ -66,6 +66,7 @@ const CASES = {
       'a mode in lower case': mode('strict'),
       'keys twice': m.verifyTokens({ jwksUri: 'https://a.example', jwks: '{"keys":[]}' }),
       'keys that are not JSON': m.verifyTokens({ jwks: 'abc' }),
+      'a namespace with a capital': m.deployment('Shop/web'),
       'the wrong group': { ...allow(), apiVersion: 'networking.istio.io/v1' },
     }).map(([what, object]) => [what, 'error', [object]]),
   },
@@ -578,6 +579,16 @@ const CASES = {
     quiet: [
       ['a waypoint', [behind, atWaypoint(GET)]],
       ['one that is not given', [behind[0], atWaypoint(GET)]],
+      [
+        'an ingress gateway',
+        [
+          m.gateway('edge'),
+          authorization('x', {
+            targetRefs: [{ group: 'gateway.networking.k8s.io', kind: 'Gateway', name: 'edge' }],
+            rules: [GET],
+          }),
+        ],
+      ],
     ],
   },
   'waypoint-refused': {

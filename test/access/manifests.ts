@@ -42,6 +42,14 @@ export function meshConfig(config) {
   return { apiVersion: 'v1', kind: 'ConfigMap', metadata, data: { mesh: stringify(config) } };
 }
 
+export const authorizers = (names, settings = {}) =>
+  meshConfig({
+    extensionProviders: names.map((name) => ({
+      name,
+      envoyExtAuthzHttp: { service: `${name}.example`, port: '80', ...settings },
+    })),
+  });
+
 const gatewayOf = (id, gatewayClassName, listeners, labels = {}) =>
   object('gateway.networking.k8s.io/v1', 'Gateway', id, { gatewayClassName, listeners }, { labels });
 export const gateway = (id) => gatewayOf(id, 'istio', [{ name: 'http', port: 80, protocol: 'HTTP' }]);

@@ -127,6 +127,33 @@ describe('DestinationRule', () => {
       {},
       'allow',
     ],
+    [
+      'but auto mTLS then goes by the erased mode',
+      [STRICT, policy({ tls: { mode: 'SIMPLE' }, portLevelSettings: [{ port: { number: 80 } }] })],
+      {},
+      'fails',
+    ],
+    [
+      'even on a DISABLE port',
+      [
+        portModes({ 8080: 'DISABLE' }),
+        policy({ tls: { mode: 'ISTIO_MUTUAL' }, portLevelSettings: [{ port: { number: 80 } }] }),
+      ],
+      {},
+      'fails',
+    ],
+    [
+      'of two rules for a host the older policy stays',
+      [STRICT, clientTls('DISABLE', 'a'), policy({}, 'b')],
+      {},
+      'fails',
+    ],
+    [
+      'unless they are exported differently',
+      [STRICT, clientTls('DISABLE', 'a'), policy({}, 'b', { exportTo: ['.'] })],
+      {},
+      'allow+mtls',
+    ],
     ['auto mTLS can be off', [STRICT, manual], {}, 'fails'],
     ['the server must have a listed name', [names(`spiffe://${m.principal('other')}`)], {}, 'fails'],
     ['a listed name is accepted', [names(`spiffe://${m.principal('api')}`)], {}, 'allow+mtls'],
@@ -252,6 +279,8 @@ describe('ambient', () => {
   const behind = [m.namespace('shop', { ...m.AMBIENT, 'istio.io/use-waypoint': 'waypoint' }), m.waypoint('waypoint')];
   const atWaypoint = (...rules) => m.authorization('l7', { ...m.onService('api'), rules });
   const GET = m.to({ methods: ['GET'] });
+  const sidecarApi = m.deployment('api', { labels: { 'sidecar.istio.io/inject': 'true' } });
+  const headless = m.service('api', [m.HTTP], { clusterIP: 'None' });
   cases([
     ['ztunnel uses mTLS, whatever a DestinationRule says', [ambient, STRICT, clientTls('DISABLE')], {}, 'allow+mtls'],
     ['a sidecar tunnels to it', [ambient, STRICT, clientTls('DISABLE')], CRON, 'allow+mtls'],
@@ -289,6 +318,37 @@ describe('ambient', () => {
     ['a waypoint sees the caller', [behind, atWaypoint({ ...m.WEB, ...GET })], { method: 'GET' }, 'allow+mtls'],
     ['behind it, ztunnel sees the waypoint', [behind, m.allow(m.WEB)], {}, 'deny+mtls'],
     ['and can admit it', [behind, m.allow(m.from({ principals: [m.principal('waypoint')] }))], {}, 'allow+mtls'],
+    [
+      'a waypoint tunnels to a sidecar, whatever the modes',
+      [behind, sidecarApi, mode('DISABLE'), clientTls('DISABLE')],
+      {},
+      'allow+mtls',
+    ],
+    [
+      'and sends plaintext to a server outside the mesh',
+      [behind, m.deployment('api', { labels: { 'istio.io/dataplane-mode': 'none' } }), clientTls('ISTIO_MUTUAL')],
+      {},
+      'allow',
+    ],
+    [
+      'Envoy sees no address behind a tunnel',
+      [ambient, sidecarApi, m.allow(m.from({ ipBlocks: ['10.0.0.0/8'] }))],
+      { sourceIp: '10.0.0.1' },
+      'deny+mtls',
+    ],
+    ['a headless Service’s waypoint is not used', [behind, headless, atWaypoint()], {}, 'allow+mtls'],
+    ['a sidecar does not tunnel to a headless Service', [ambient, headless, STRICT], CRON, 'fails'],
+    [
+      'a tie in age is not broken by name',
+      [
+        ambient,
+        ...['STRICT', 'PERMISSIVE'].map((mode) =>
+          m.peer(mode.toLowerCase(), { mtls: { mode } }, at('2025-01-01T00:00:00Z')),
+        ),
+      ],
+      BATCH,
+      'unknown',
+    ],
     ['a sidecar goes round the waypoint', [behind, atWaypoint(GET)], { ...CRON, method: 'POST' }, 'allow+mtls'],
     ['a waypoint that is not given is unknown', [behind[0]], {}, 'unknown'],
     [

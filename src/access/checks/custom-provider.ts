@@ -2,6 +2,7 @@ import { unique } from '../collections.js';
 import type { AuthorizationPolicy, Mesh } from '../model/mesh.js';
 import { termsOf } from '../model/policies.js';
 import { authorizationPoliciesOf } from '../model/selection.js';
+import { providerFault } from '../rules/providers.js';
 import { callMeantBy } from '../survey/calls.js';
 import { describePort, portsByWorkload } from '../survey/ports.js';
 import { hasEnvoy, reachOf } from '../survey/reach.js';
@@ -28,15 +29,14 @@ export const customProvider: Check = {
 
 function faultOf(mesh: Mesh, policy: AuthorizationPolicy): Omit<Observation, 'place'> | undefined {
   const { config, configSource } = mesh;
-  const authorizers = config.extensionProviders.filter((each) => each.envoyExtAuthzHttp || each.envoyExtAuthzGrpc);
-  const provider = authorizers.find(({ name }) => name === policy.provider);
-  if (configSource && !provider) {
-    const known = authorizers.map(({ name }) => name).join(', ') || 'none';
-    const message = `names the provider ${policy.provider}, but the mesh config's authorizers are ${known}, so Istio denies the requests that match`;
+  const provider = config.extensionProviders.find(({ name }) => name === policy.provider);
+  const unusable = providerFault(mesh, policy.provider);
+  if (unusable) {
+    const message = `names the provider ${policy.provider}, but ${unusable}, so Istio denies the requests that match`;
     return {
       severity: 'error',
       message,
-      remedy: 'Add it to `extensionProviders`, or correct the name.',
+      remedy: 'Correct the name, or its entry in `extensionProviders`.',
       related: [configSource],
     };
   }

@@ -1,3 +1,4 @@
+import { uniqueBy } from '../collections.js';
 import { describe, describeRule } from '../evaluate/describe.js';
 import { reduce } from '../evaluate/reduce.js';
 import { satisfy } from '../evaluate/satisfy.js';
@@ -21,7 +22,9 @@ export const httpDenyOnTcp: Check = {
       const withoutHttp = replaceTerms(conditionOf(mesh, policy, rule, { enforcer: 'http' }), (term) =>
         isHttpOnly(term) ? NEVER : undefined,
       );
-      for (const port of portsUnder(mesh, policy).filter((each) => mainChainOf(each).enforcer === 'tcp')) {
+      const tcpPorts = portsUnder(mesh, policy).filter((each) => mainChainOf(each).enforcer === 'tcp');
+      // The rule does the same to every port of one number.
+      for (const port of uniqueBy(tcpPorts, (each) => each.port)) {
         const denied = reduce(conditionOf(mesh, policy, rule, { enforcer: 'tcp' }), factsAt(port));
         // What the rule would deny there without its HTTP entries is meant.
         if (satisfy(all([denied, not(reduce(withoutHttp, factsAt(port)))])) === 'none') continue;

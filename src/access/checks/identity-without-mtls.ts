@@ -1,5 +1,5 @@
-import { uniqueBy } from '../collections.js';
-import { admission } from '../evaluate/authorize.js';
+import { memoizeIn, uniqueBy } from '../collections.js';
+
 import { callersNamedIn } from '../evaluate/callers.js';
 import { describeRule } from '../evaluate/describe.js';
 import { destinationRulesOf } from '../evaluate/destination-rules.js';
@@ -9,7 +9,15 @@ import { isIdentity, termsOf } from '../model/policies.js';
 import { ALWAYS, all, type Condition, keyOf, NEVER, not, replaceTerms } from '../rules/condition.js';
 import { callWhere, likelyCaller } from '../survey/calls.js';
 import { type Connection, connect, connectionsByServer } from '../survey/connections.js';
-import { conditionOf, describePort, type EnforcedPort, factsAt, mainChainOf, portsUnder } from '../survey/ports.js';
+import {
+  anonymousAdmission,
+  conditionOf,
+  describePort,
+  type EnforcedPort,
+  factsAt,
+  mainChainOf,
+  portsUnder,
+} from '../survey/ports.js';
 import { admits, allRules, type WrittenRule } from '../survey/reach.js';
 import { type Check, placeOf } from './check.js';
 
@@ -23,13 +31,21 @@ interface Cause {
 const lacksIdentity = ({ handshake }: Connection): boolean =>
   handshake.result === 'plain' || handshake.result === 'opaque';
 
+const mayLackIdentity = memoizeIn(
+  (mesh: Mesh, { inbound, workload }: EnforcedPort) =>
+    inbound?.proxy === 'gateway' ||
+    inbound?.mode === 'DISABLE' ||
+    connectionsByServer(mesh).get(workload)?.some(lacksIdentity),
+);
+
 export const identityWithoutMtls: Check = {
   code: 'identity-without-mtls',
   title: 'A rule reads an identity on a port where callers have none',
   *run(mesh) {
     for (const written of allRules(mesh)) {
       const { policy, rule } = written;
-      if (!termsOf(rule).some(isIdentity)) continue;
+      if (!termsOf(rule).some(isIdentity) || !portsUnder(mesh, policy).some((port) => mayLackIdentity(mesh, port)))
+        continue;
       const conditionAt = (port: EnforcedPort): Condition =>
         reduce(conditionOf(mesh, policy, rule, mainChainOf(port)), factsAt(port));
       const ports = portsUnder(mesh, policy).filter((port) => conditionAt(port) !== NEVER);
@@ -100,9 +116,8 @@ function harmAt(
   condition: Condition,
   worksElsewhere: boolean,
 ): { text: string; when: Condition } | undefined {
-  const anonymous = factsAt(port, null);
-  const allowed = reduce(admission(mainChainOf(port)), anonymous);
-  const actual = reduce(condition, anonymous);
+  const allowed = anonymousAdmission(port);
+  const actual = reduce(condition, factsAt(port, null));
   const meant = replaceTerms(condition, (term) => (isIdentity(term) ? ALWAYS : undefined));
   const isAimedHere =
     !worksElsewhere || termsOf(rule).some(({ key, negated }) => key === 'destination.port' && !negated);

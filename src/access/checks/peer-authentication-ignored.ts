@@ -39,8 +39,8 @@ function losers(mesh: Mesh, competing: readonly PeerAuthentication[], workload?:
   const scope =
     workload?.id ?? (isEmpty(winner.selector) ? `the namespace ${winner.namespace}` : formatLabels(winner.selector));
   const outcome =
-    possibleWinners(competing).length > 1
-      ? 'only the older counts, and without creationTimestamp it is not known which that is'
+    possibleWinners(competing, workload).length > 1
+      ? 'only the older counts, and no creationTimestamp says which that is'
       : `only the older, ${winner.resource.id}, counts`;
   return others.map(({ resource, ports }) => ({
     severity: 'warning',

@@ -8,6 +8,7 @@ import { OUTSIDE } from '../model/workloads.js';
 import { ALWAYS, all, type Condition, NEVER, not, replaceTerms } from '../rules/condition.js';
 import { callWhere } from '../survey/calls.js';
 import {
+  anonymousAdmission,
   conditionOf,
   describePort,
   type EnforcedPort,
@@ -69,7 +70,8 @@ function escaping(
   enforced: EnforcedPort,
   port: EnforcedPort,
 ): Condition {
-  const allowed = reduce(admission(mainChainOf(port)), factsAt(port, null));
+  const allowed = anonymousAdmission(port);
+  if (allowed === NEVER) return NEVER;
   if (policy.action === 'ALLOW') {
     const ifExcluded = replaceTerms(admission(mainChainOf(enforced)), (term) =>
       excluding.includes(term) ? NEVER : undefined,

@@ -1,8 +1,9 @@
+import { addTo, memoize } from '../collections.js';
 import { workloadsByNamespace } from '../evaluate/callers.js';
-import { formatLabels, GATEWAY_NAME, isEmpty, selects } from '../model/labels.js';
+import { formatLabels, GATEWAY_NAME, isEmpty, pairsOf, selects } from '../model/labels.js';
 import type { Attached, Mesh, Workload } from '../model/mesh.js';
 import { OUTSIDE } from '../model/workloads.js';
-import { editDistance } from '../nearest.js';
+import { editDistance, MAX_COMPARED } from '../nearest.js';
 import { addressOf } from '../survey/calls.js';
 import { portsByWorkload } from '../survey/ports.js';
 import { workloadsUnder } from '../survey/reach.js';
@@ -42,11 +43,21 @@ function onlyUnmeshed(mesh: Mesh, { resource }: Attached, reached: readonly Work
   };
 }
 
+const workloadsByLabel = memoize(({ workloads }: Mesh) => {
+  const index = new Map<string, Workload[]>();
+  for (const workload of workloads) for (const pair of pairsOf(workload.labels)) addTo(index, pair, workload);
+  return index;
+});
+
 function noWorkload(mesh: Mesh, policy: Attached): Observation {
   const { resource, namespace, selector } = policy;
   const isRoot = namespace === mesh.config.rootNamespace;
   const own = isRoot ? mesh.workloads : (workloadsByNamespace(mesh).get(namespace) ?? []);
-  const matching = isEmpty(selector) ? undefined : mesh.workloads.find(({ labels }) => selects(selector, labels));
+  const matching = isEmpty(selector)
+    ? undefined
+    : workloadsByLabel(mesh)
+        .get(pairsOf(selector)[0] ?? '')
+        ?.find(({ labels }) => selects(selector, labels));
   const nearest = matching ?? nearestTo(policy, own);
   // Gateways are mostly installed apart from the applications, and so are often missing from the input.
   const isForAbsentGateway =
@@ -77,9 +88,6 @@ function noWorkload(mesh: Mesh, policy: Attached): Observation {
 function ownLabels({ labels }: Workload): Workload['labels'] {
   return Object.fromEntries(Object.entries(labels).filter(([key]) => !/^(service|security)\.istio\.io\//.test(key)));
 }
-
-/** Comparing costs time for each policy and each workload, so only so many workloads are tried. */
-const MAX_COMPARED = 200;
 
 function nearestTo({ selector }: Attached, workloads: readonly Workload[]): Workload | undefined {
   const gap = (wanted: string, given: string): number => editDistance(wanted.slice(0, 63), given.slice(0, 63));

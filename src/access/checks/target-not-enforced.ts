@@ -18,7 +18,11 @@ export const targetNotEnforced: Check = {
     const services = groupBy(mesh.services, ({ resource }) => resource.id);
     for (const policy of [...mesh.authorizationPolicies, ...mesh.requestAuthentications])
       for (const [index, target] of policy.targets.entries()) {
-        const [service] = services.get(`${target.kind}/${policy.namespace}/${target.name}`) ?? [];
+        // A Gateway is also the resource of the Service that Istio makes for it.
+        const service =
+          target.kind === 'Gateway'
+            ? undefined
+            : services.get(`${target.kind}/${policy.namespace}/${target.name}`)?.[0];
         const fault = service ? ofService(mesh, service) : ofOtherTarget(mesh, policy, target);
         if (!fault) continue;
         const place = { resource: policy.resource, path: ['spec', 'targetRefs', index] };

@@ -3,7 +3,7 @@ import { workloadsByNamespace } from '../evaluate/callers.js';
 import { waypointOf } from '../model/gateways.js';
 import type { Mesh } from '../model/mesh.js';
 import { isIdentity } from '../model/policies.js';
-import { nearest } from '../nearest.js';
+import { MAX_COMPARED, nearest } from '../nearest.js';
 import { ownTrustDomains } from '../rules/trust-domains.js';
 import { callMeantBy } from '../survey/calls.js';
 import { allValues, type WrittenValue } from '../survey/reach.js';
@@ -60,7 +60,7 @@ function faultOf(mesh: Mesh, namespace: string, account: string | undefined): Om
       : undefined;
   }
   if (account === undefined || accountsInUse(mesh).has(`${namespace}/${account}`)) return undefined;
-  const accounts = unique(workloads.map(({ serviceAccount }) => serviceAccount));
+  const accounts = unique(workloads.slice(0, MAX_COMPARED).map(({ serviceAccount }) => serviceAccount));
   const namesake = workloads.find(({ id }) => id === `${namespace}/${account}`);
   const meant = namesake?.serviceAccount ?? nearest(account.split('/').at(-1) ?? '', accounts);
   return {

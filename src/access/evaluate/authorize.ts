@@ -41,7 +41,7 @@ export const tokenValidity = memoize(({ jwt }: Chain): Condition | undefined => 
 
 const REFUSALS = {
   'dry run': 'Istio enforces a dry-run CUSTOM policy as a DENY',
-  'unknown provider': 'the mesh config has no such authorizer, so Istio refuses the call',
+  'unusable provider': 'the mesh config has no usable authorizer of that name, so Istio refuses the call',
   'several providers': 'the workload has more than one CUSTOM provider, so Istio refuses the call',
 };
 

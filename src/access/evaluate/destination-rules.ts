@@ -28,44 +28,72 @@ export function virtualServiceOf(mesh: Mesh, client: Workload, service: Service)
   return visible.find(({ resource }) => resource.namespace === client.namespace) ?? visible[0];
 }
 
+const rulesByNamespace = memoize(({ destinationRules }: Mesh) =>
+  groupBy(destinationRules, ({ resource }) => resource.namespace),
+);
+
+/** Within a namespace only the most specific host is looked at, even if its rules then turn out not to apply. */
+function mostSpecific(
+  mesh: Mesh,
+  namespace: string,
+  { host }: Service,
+  counts: (rule: DestinationRule) => boolean,
+): DestinationRule[] {
+  const rules = rulesByNamespace(mesh).get(namespace);
+  const own = rules ? covering(rules, host).filter(counts) : [];
+  return own.filter((rule) => rule.host === own[0]?.host);
+}
+
 /** The rules, oldest first, that Istio merges into the one that a client follows for a service. */
 export function destinationRulesOf(mesh: Mesh, client: Workload, service: Service): DestinationRule[] {
-  const candidates = destinationRulesFor(mesh, service);
-  if (candidates.length === 0) return [];
   const { rootNamespace, defaultDestinationRuleExportTo } = mesh.config;
-  const exportsTo = ({ exportTo, resource, selector }: DestinationRule, namespace: string): boolean =>
-    isExportedTo(
-      selector ? ['.'] : exportTo.length ? exportTo : defaultDestinationRuleExportTo,
-      resource.namespace,
-      namespace,
-    );
+  const exportsOf = ({ selector, exportTo }: DestinationRule): readonly string[] =>
+    selector ? ['.'] : exportTo.length > 0 ? exportTo : defaultDestinationRuleExportTo;
+  const isSeen = (rule: DestinationRule): boolean =>
+    isExportedTo(exportsOf(rule), rule.resource.namespace, client.namespace);
   const isPrivate = (rule: DestinationRule): boolean =>
-    rule.selector !== undefined ||
-    (rule.exportTo.length ? rule.exportTo : defaultDestinationRuleExportTo).every(
-      (to) => to === '.' || to === rule.resource.namespace,
-    );
-  // Within a namespace only the most specific host is looked at, even if its rules then turn out not to apply.
-  function mostSpecific(namespace: string, counts: (rule: DestinationRule) => boolean): DestinationRule[] {
-    const own = candidates.filter((rule) => rule.resource.namespace === namespace && counts(rule));
-    return own.filter(({ host }) => host === own[0]?.host);
-  }
+    exportsOf(rule).every((to) => to === '.' || to === rule.resource.namespace);
 
-  const local = mostSpecific(client.namespace, (rule) =>
-    client.namespace === rootNamespace ? isPrivate(rule) : exportsTo(rule, client.namespace),
-  );
+  const local = mostSpecific(mesh, client.namespace, service, client.namespace === rootNamespace ? isPrivate : isSeen);
   if (local.length > 0) {
-    const chosen = local.find(({ selector }) => selector && selects(selector, client.labels))?.selector;
-    // A rule for the whole namespace is merged into one with a selector, and fills what that leaves out.
-    const own = local.filter(({ selector }) => selector && chosen && formatLabels(selector) === formatLabels(chosen));
-    return [...own, ...local.filter(({ selector }) => !selector)];
+    const groups = merge(local);
+    const selecting = groups.find(([{ selector }]) => selector && selects(selector, client.labels));
+    return selecting ?? groups.findLast(([{ selector }]) => !selector) ?? [];
   }
   for (const namespace of [service.namespace, rootNamespace]) {
-    const exported = mostSpecific(namespace, (rule) => !isPrivate(rule)).filter((rule) =>
-      exportsTo(rule, client.namespace),
+    const exported = merge(mostSpecific(mesh, namespace, service, (rule) => !isPrivate(rule))).findLast(([first]) =>
+      isSeen(first),
     );
-    if (exported.length > 0) return exported;
+    if (exported) return exported;
   }
   return [];
+}
+
+type Merged = [first: DestinationRule, ...others: DestinationRule[]];
+
+/**
+ * Rules for one host, as istiod merges them: those with selectors first, and each only into an earlier one whose
+ * `exportTo` it repeats or widens. One that joins no equal stands by itself as well.
+ */
+function merge(rules: readonly DestinationRule[]): Merged[] {
+  const exportsOf = ({ selector, exportTo }: DestinationRule): Set<string> => new Set(selector ? ['.'] : exportTo);
+  const groups: Merged[] = [];
+  for (const rule of [...rules.filter(({ selector }) => selector), ...rules.filter(({ selector }) => !selector)]) {
+    let standsAlone = true;
+    for (const group of groups) {
+      const [first] = group;
+      const [earlier, own] = [exportsOf(first), exportsOf(rule)];
+      const widens = [...earlier].every((to) => own.has(to));
+      const repeats = widens && earlier.size === own.size;
+      const hasOtherSelector =
+        first.selector && rule.selector && formatLabels(first.selector) !== formatLabels(rule.selector);
+      const joins = (repeats || (widens && earlier.size > 0)) && !hasOtherSelector;
+      if (joins) group.push(rule);
+      standsAlone = !joins || !(repeats || Boolean(first.selector) === Boolean(rule.selector));
+    }
+    if (standsAlone) groups.push([rule]);
+  }
+  return groups;
 }
 
 /** What DestinationRules say about one port of a service. */
@@ -73,8 +101,8 @@ export interface ClientPolicy {
   readonly tls?: ClientTls;
   /** Where `tls` is set. */
   readonly place?: Place;
-  /** Where a port's own settings, which have no `tls`, replace a policy that has. */
-  readonly erasedAt?: Place;
+  /** A port's own settings, with no `tls`, replace a policy that has. Auto mTLS then chooses by the `tls` that was erased. */
+  readonly erased?: { readonly tls: ClientTls; readonly place: Place };
   readonly passthrough?: boolean;
 }
 
@@ -84,7 +112,9 @@ export function clientPolicyOf(rules: readonly DestinationRule[], port: number, 
   const found = subsetOf(rules, subset);
   if (!found?.trafficPolicy) return base ?? {};
   const own = policyAt(found.rule, found.trafficPolicy, ['spec', 'subsets', found.index, 'trafficPolicy'], port);
-  if (own.isPortLevel || !base) return own;
+  if (!base) return own;
+  const inherited = base.tls && base.place ? { tls: base.tls, place: base.place } : base.erased;
+  if (own.isPortLevel) return own.tls ? own : { ...own, erased: own.erased ?? inherited };
   return { ...(own.tls ? own : base), passthrough: own.passthrough ?? base.passthrough };
 }
 
@@ -100,7 +130,7 @@ function policyAt(
   return {
     tls,
     place: tls && { resource, path: [...at, 'tls'] },
-    erasedAt: !tls && policy.tls ? { resource, path: at } : undefined,
+    erased: !tls && policy.tls ? { tls: policy.tls, place: { resource, path: at } } : undefined,
     passthrough: loadBalancer && loadBalancer.simple === 'PASSTHROUGH',
     isPortLevel: index >= 0,
   };

@@ -6,7 +6,7 @@ import { contains, parseCidr } from '../rules/cidr.js';
 import { listed } from '../rules/inbound.js';
 import { namespaceMode, type PeerPolicies, sidecarMode } from '../rules/peer.js';
 import type { ClientTls } from '../schemas/networking.js';
-import { clientPolicyOf, destinationRulesOf } from './destination-rules.js';
+import { type ClientPolicy, clientPolicyOf, destinationRulesOf } from './destination-rules.js';
 
 /** The Service through which a call is made. */
 export interface Via {
@@ -35,6 +35,8 @@ export interface Sent {
   readonly innerTls?: boolean;
 }
 
+const TRANSPORTS = { DISABLE: 'plaintext', ISTIO_MUTUAL: 'mtls', SIMPLE: 'tls', MUTUAL: 'tls' } as const;
+
 const inMesh = ({ dataplane }: Workload): boolean => dataplane === 'sidecar' || dataplane === 'ambient';
 
 export function sentOn(mesh: Mesh, hop: Hop, peers: PeerPolicies): Sent {
@@ -47,13 +49,7 @@ export function sentOn(mesh: Mesh, hop: Hop, peers: PeerPolicies): Sent {
       ? { transport: 'hbone', because: 'ztunnel tunnels to every workload in the mesh' }
       : plaintext('ztunnel has no tunnel to the server');
   }
-  if (client.dataplane === 'waypoint' && inMesh(server)) {
-    const { tls } = via
-      ? clientPolicyOf(destinationRulesOf(mesh, client, via.service), via.servicePort.number, via.subset)
-      : {};
-    const innerTls = tls?.mode === 'SIMPLE' || tls?.mode === 'MUTUAL';
-    return { transport: 'hbone', because: 'a waypoint tunnels to every workload in the mesh', innerTls };
-  }
+  if (client.dataplane === 'waypoint') return sentByWaypoint(mesh, hop);
   const own = client.resource && { resource: client.resource };
   if (!capturesOutbound(client, hop)) return plaintext('an annotation keeps this call from its sidecar', own);
 
@@ -111,52 +107,75 @@ function capturesOutbound({ annotations, dataplane }: Workload, { via, server, p
   return address ? isIn(included) : included !== '';
 }
 
-export function sentToService(mesh: Mesh, { client, server, port }: Hop, via: Via, peers: PeerPolicies): Sent {
-  const { service, servicePort, subset } = via;
-  const { tls, place, erasedAt, passthrough } = clientPolicyOf(
-    destinationRulesOf(mesh, client, service),
-    servicePort.number,
-    subset,
-  );
-  const choosesEndpoint = service.passthrough || passthrough;
-  if (server.dataplane === 'ambient' && !choosesEndpoint)
-    return { transport: 'hbone', because: 'Envoy tunnels to an ambient endpoint, whatever else is set' };
-  if (tls) {
-    const transport = ({ DISABLE: 'plaintext', ISTIO_MUTUAL: 'mtls', SIMPLE: 'tls', MUTUAL: 'tls' } as const)[tls.mode];
-    return { transport, because: `${place?.resource.id} sets the TLS mode ${tls.mode}`, place, tls };
-  }
+/** Of a DestinationRule's TLS, a waypoint heeds only what is meant for the application. */
+function sentByWaypoint(mesh: Mesh, { client, server, via }: Hop): Sent {
+  const { tls, place } = via
+    ? clientPolicyOf(destinationRulesOf(mesh, client, via.service), via.servicePort.number, via.subset)
+    : {};
+  const innerTls = tls?.mode === 'SIMPLE' || tls?.mode === 'MUTUAL';
+  if (inMesh(server))
+    return { transport: 'hbone', because: 'a waypoint tunnels to every workload in the mesh', innerTls };
+  if (innerTls) return { transport: 'tls', because: `${place?.resource.id} sets the TLS mode ${tls.mode}`, place, tls };
+  return { transport: 'plaintext', because: 'the waypoint has no tunnel to the server' };
+}
 
-  const plaintext = (because: string, at?: Place): Sent => {
-    const erased = erasedAt ? `the port's settings in ${erasedAt.resource.id} replace its tls, and ` : '';
-    return { transport: 'plaintext', because: erased + because, place: erasedAt ?? at };
+export function sentToService(mesh: Mesh, hop: Hop, { service, servicePort, subset }: Via, peers: PeerPolicies): Sent {
+  const policy = clientPolicyOf(destinationRulesOf(mesh, hop.client, service), servicePort.number, subset);
+  const { tls, place } = policy;
+  if (hop.server.dataplane === 'ambient' && !service.passthrough && !policy.passthrough)
+    return { transport: 'hbone', because: 'Envoy tunnels to an ambient endpoint, whatever else is set' };
+  if (!tls) return autoMtls(mesh, hop, service, policy, peers);
+  return {
+    transport: TRANSPORTS[tls.mode],
+    because: `${place?.resource.id} sets the TLS mode ${tls.mode}`,
+    place,
+    tls,
   };
-  const hasLabel = ({ labels }: Workload): boolean => labels[TLS_MODE] === 'istio';
+}
+
+/** It is decided first for the whole service, and then, unless clients choose the endpoint, for each endpoint. */
+function autoMtls(
+  { config, configSource }: Mesh,
+  { server, port }: Hop,
+  service: Service,
+  { erased, passthrough }: ClientPolicy,
+  peers: PeerPolicies,
+): Sent {
+  const erasure = erased && `the port's own settings in ${erased.place.resource.id} have no tls`;
+  function plaintext(because: string, place?: Place): Sent {
+    if (erased?.tls.mode !== 'ISTIO_MUTUAL') return { transport: 'plaintext', because, place };
+    return { transport: 'plaintext', because: `${erasure}, and ${because}`, place: erased.place };
+  }
   const own = { resource: service.resource };
-  if (service.external) return plaintext(`${service.resource.id} is MESH_EXTERNAL`, own);
-  if (!mesh.config.enableAutoMtls)
-    return plaintext('the mesh config turns auto mTLS off', mesh.configSource && { resource: mesh.configSource });
   const inNamespace = namespaceMode(peers);
+  if (service.external) return plaintext(`${own.resource.id} is MESH_EXTERNAL`, own);
+  if (!config.enableAutoMtls)
+    return plaintext('the mesh config turns auto mTLS off', configSource && { resource: configSource });
   if (inNamespace.mode === 'DISABLE')
     return plaintext(
       `${inNamespace.setBy?.resource.id} is DISABLE, which turns auto mTLS off for the whole namespace`,
       inNamespace.setBy,
     );
-  if (server.dataplane === 'ambient')
-    return plaintext(`clients of ${service.resource.id} choose the endpoint, and Envoy then does not tunnel`, own);
-  if (!hasLabel(server)) {
+
+  const lacksLabel = ({ labels }: Workload): boolean => labels[TLS_MODE] !== 'istio';
+  if (service.passthrough || passthrough) {
+    const unmeshed = service.workloads.find(lacksLabel);
+    const choosing = `clients of ${own.resource.id} choose the endpoint`;
+    if (unmeshed) return plaintext(`${choosing}, and ${unmeshed.id} has no sidecar`, own);
+    return { transport: 'mtls', because: `${choosing}, so auto mTLS looks at no port's mode`, place: own };
+  }
+  if (erased) {
+    const transport = erased.tls.mode === 'ISTIO_MUTUAL' ? 'mtls' : 'plaintext';
+    return {
+      transport,
+      because: `${erasure}, so auto mTLS goes by the rule's mode ${erased.tls.mode}`,
+      place: erased.place,
+    };
+  }
+  if (lacksLabel(server)) {
     const why =
       server.dataplane === 'sidecar' ? `is labelled ${TLS_MODE}=${server.labels[TLS_MODE]}` : 'has no sidecar';
     return plaintext(`the server ${why}`, server.resource && { resource: server.resource });
-  }
-  if (choosesEndpoint) {
-    const unmeshed = service.workloads.find((workload) => !hasLabel(workload));
-    if (unmeshed)
-      return plaintext(`clients of ${service.resource.id} choose the endpoint, and ${unmeshed.id} has no sidecar`, own);
-    return {
-      transport: 'mtls',
-      because: `auto mTLS looks at no port's mode where clients choose the endpoint, as for ${service.resource.id}`,
-      place: own,
-    };
   }
   const { mode, setBy } = sidecarMode(peers, port);
   if (mode === 'DISABLE') return plaintext(`auto mTLS follows ${setBy?.resource.id}, which is DISABLE`, setBy);

@@ -53,7 +53,7 @@ function resourceOf(manifest: Manifest, defaultNamespace: string, problems: Prob
   const value = OLD_GROUPS.includes(group) ? manifest.value : (withoutNulls(manifest.value) as Fields);
   const { data, issues } = validate(metadata, withoutNulls(value.metadata ?? {}));
   const { labels, annotations, ownerReferences, ...names } = data ?? metadata.parse(namesOnly(value.metadata));
-  const name = names.name ?? names.generateName ?? '';
+  const name = names.name ?? names.generateName ?? (kind === 'Document' ? origin.file.replace(/.*[\\/]/s, '') : '');
   const isUnscoped = CLUSTER_SCOPED_KINDS.includes(kind) || (kind === 'Document' && !names.namespace);
   const namespace = isUnscoped ? '' : names.namespace || defaultNamespace;
   const createdAt = Date.parse(names.creationTimestamp ?? '') || undefined;
@@ -64,6 +64,13 @@ function resourceOf(manifest: Manifest, defaultNamespace: string, problems: Prob
   const faults = issues.map(({ path, message }) => ({ path: ['metadata', ...path], message: `metadata.${message}` }));
   const typeFault = syntaxError ? undefined : faultOfType(resource);
   if (typeFault) faults.push(typeFault);
+  if (!syntaxError && !/^[a-z0-9-]*$/.test(kind === 'Namespace' ? name : namespace))
+    problems.push({
+      type: 'invalid',
+      resource,
+      path: ['metadata'],
+      message: "a namespace's name has only lower-case letters, digits and hyphens",
+    });
   if (syntaxError) problems.push({ type: 'syntax', resource, message: syntaxError });
   else for (const fault of faults) problems.push({ type: 'invalid', resource, ...fault });
   return syntaxError || faults.length > 0 ? undefined : resource;

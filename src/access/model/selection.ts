@@ -33,7 +33,7 @@ export function attachedTo<T extends Attached>(
   const targets = [
     ...(isWaypoint ? [`GatewayClass/${mesh.config.rootNamespace}/istio-waypoint`] : []),
     ...(GATEWAY_NAME in workload.labels ? [`Gateway/${workload.namespace}/${workload.labels[GATEWAY_NAME]}`] : []),
-    ...(isWaypoint && service ? [service.resource.id] : []),
+    ...(isWaypoint && service && service.resource.kind !== 'Gateway' ? [service.resource.id] : []),
   ];
   const targeting = targets.flatMap((target) => byTarget(policies).get(target) ?? []) as T[];
   return unique([...(isWaypoint ? [] : selecting(mesh, policies, workload)), ...targeting]);

@@ -4,6 +4,7 @@ import { attachedTo, authorizationPoliciesOf } from '../model/selection.js';
 import type { Action } from '../schemas/authorization-policy.js';
 import type { Condition } from './condition.js';
 import { envoyRule } from './envoy.js';
+import { providerFault } from './providers.js';
 import { ownTrustDomains } from './trust-domains.js';
 import { ztunnelRule } from './ztunnel.js';
 
@@ -18,7 +19,7 @@ export interface PolicyRules {
 
 export interface CustomRules extends PolicyRules {
   /** Why Istio refuses the requests that match, instead of asking the provider. */
-  readonly refusal?: 'dry run' | 'unknown provider' | 'several providers';
+  readonly refusal?: 'dry run' | 'unusable provider' | 'several providers';
 }
 
 /** What a proxy does with a call once it has accepted the connection, in the order in which it does it. */
@@ -79,18 +80,13 @@ function buildChain(mesh: Mesh, workload: Workload, enforcer: Enforcer, service?
   };
 }
 
-function customRules(
-  { config, configSource }: Mesh,
-  policies: readonly PolicyRules[],
-  enforcer: Enforcer,
-): CustomRules[] {
+function customRules(mesh: Mesh, policies: readonly PolicyRules[], enforcer: Enforcer): CustomRules[] {
   const hasSeveral = unique(policies.map(({ policy }) => policy.provider)).length > 1;
   return policies.flatMap((rules): CustomRules[] => {
     const { provider: name, dryRun } = rules.policy;
-    const provider = config.extensionProviders.find((each) => each.name === name);
-    const isUnknown = configSource !== undefined && !provider?.envoyExtAuthzHttp && !provider?.envoyExtAuthzGrpc;
-    if (hasSeveral || isUnknown)
-      return dryRun ? [] : [{ ...rules, refusal: hasSeveral ? 'several providers' : 'unknown provider' }];
+    const provider = mesh.config.extensionProviders.find((each) => each.name === name);
+    if (hasSeveral || providerFault(mesh, name))
+      return dryRun ? [] : [{ ...rules, refusal: hasSeveral ? 'several providers' : 'unusable provider' }];
     if (enforcer === 'tcp' && provider?.envoyExtAuthzHttp) return [];
     return [dryRun ? { ...rules, refusal: 'dry run' } : rules];
   });

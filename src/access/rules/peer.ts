@@ -1,4 +1,4 @@
-import { memoizeIn } from '../collections.js';
+import { memoizeIn, uniqueBy } from '../collections.js';
 import { isEmpty } from '../model/labels.js';
 import type { Mesh, PeerAuthentication, Place, Workload } from '../model/mesh.js';
 import { selecting } from '../model/selection.js';
@@ -28,19 +28,25 @@ export const competingPeerPolicies = memoizeIn((mesh: Mesh, workload: Workload) 
   };
 });
 
-/** The oldest wins. If none has a timestamp, any of them may turn out to be the oldest. */
-export function possibleWinners(competing: readonly PeerAuthentication[]): readonly PeerAuthentication[] {
-  return competing[0]?.resource.createdAt === undefined ? competing : competing.slice(0, 1);
+/** The oldest wins. With no timestamps any may be the oldest, and for ambient pods istiod does not break a tie by name. */
+export function possibleWinners(
+  competing: readonly PeerAuthentication[],
+  workload?: Workload,
+): readonly PeerAuthentication[] {
+  const oldest = competing[0]?.resource.createdAt;
+  const isOpen = oldest === undefined || workload?.dataplane === 'ambient';
+  return isOpen ? competing.filter(({ resource }) => resource.createdAt === oldest) : competing.slice(0, 1);
 }
 
 /** Each way in which the competition can come out. Nearly always there is one. */
 export const peerPoliciesOf = memoizeIn((mesh: Mesh, workload: Workload): PeerPolicies[] => {
   const competing = competingPeerPolicies(mesh, workload);
   function choices(level: keyof PeerPolicies): readonly (PeerAuthentication | undefined)[] {
-    const distinct = new Map<string, PeerAuthentication>();
-    for (const policy of possibleWinners(competing[level]).toReversed())
-      distinct.set(`${policy.mode} ${[...policy.ports]}`, policy);
-    return distinct.size > 0 ? [...distinct.values()].reverse() : [undefined];
+    const distinct = uniqueBy(
+      possibleWinners(competing[level], workload),
+      ({ mode, ports }) => `${mode} ${[...ports]}`,
+    );
+    return distinct.length > 0 ? distinct : [undefined];
   }
   return choices('mesh').flatMap((mesh) =>
     choices('namespace').flatMap((namespace) => choices('workload').map((workload) => ({ mesh, namespace, workload }))),

@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { texts } from './common.js';
+import { looseText, texts } from './common.js';
 import { outboundTrafficPolicy } from './networking.js';
 
 const normalization = z.enum(['DEFAULT', 'NONE', 'BASE', 'MERGE_SLASHES', 'DECODE_AND_MERGE_SLASHES']);
@@ -12,7 +12,12 @@ const textOr = (fallback: string) =>
     .optional()
     .transform((text) => text || fallback);
 const exportTo = z.array(z.string()).default(['*']);
-const authorizer = z.looseObject({ service: z.string().optional(), port: z.unknown().optional() });
+const authorizer = z.looseObject({
+  service: z.string().default(''),
+  port: z.coerce.number().default(0),
+  pathPrefix: z.string().optional(),
+  statusOnError: looseText.optional(),
+});
 
 export const meshConfig = z.object({
   rootNamespace: textOr('istio-system'),

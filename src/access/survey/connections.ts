@@ -4,7 +4,7 @@ import { destinationRulesFor, destinationRulesOf, subsetOf, virtualServiceOf } f
 import { type Handshake, handshakeOf } from '../evaluate/handshake.js';
 import { type Hop, hiddenBecause, type Sent, sentOn, type Via } from '../evaluate/outbound.js';
 import { selects } from '../model/labels.js';
-import type { Mesh, Service, Workload } from '../model/mesh.js';
+import type { DestinationRule, Mesh, Service, Workload } from '../model/mesh.js';
 import { targetPortOf } from '../model/services.js';
 import { identityOf, supposedCaller } from '../model/workloads.js';
 import { type Inbound, inboundOf } from '../rules/inbound.js';
@@ -83,20 +83,43 @@ function subsetsFor(mesh: Mesh, client: Workload, service: Service): (string | u
   return unique([...(routed?.map(({ subset }) => subset) ?? [undefined]), ...defined.map(({ name }) => name)]);
 }
 
+function connectionsOf(mesh: Mesh, client: Workload, service: Service): Connection[] {
+  return subsetsFor(mesh, client, service).flatMap((subset) => {
+    const labels = subsetOf(destinationRulesOf(mesh, client, service), subset)?.labels ?? {};
+    return service.workloads
+      .filter((server) => selects(labels, server.labels))
+      .flatMap((server) =>
+        service.ports.flatMap((servicePort) => {
+          const port = targetPortOf(servicePort, server);
+          return (port && connect(mesh, { client, server, port, via: { service, servicePort, subset } })) || [];
+        }),
+      );
+  });
+}
+
+const settingsOf = memoize(({ trafficPolicy, subsets }: DestinationRule) => JSON.stringify([trafficPolicy, subsets]));
+
 /** The connections that typical clients make to each Service's endpoints, by server. */
 export const connectionsByServer = memoize((mesh: Mesh) => {
-  const connections: Connection[] = [];
-  for (const service of mesh.services)
-    for (const client of service.workloads.length > 0 ? typicalClients(mesh, service) : [])
-      for (const subset of subsetsFor(mesh, client, service)) {
-        const labels = subsetOf(destinationRulesOf(mesh, client, service), subset)?.labels ?? {};
-        for (const server of service.workloads.filter((workload) => selects(labels, workload.labels)))
-          for (const servicePort of service.ports) {
-            const port = targetPortOf(servicePort, server);
-            const connection = port && connect(mesh, { client, server, port, via: { service, servicePort, subset } });
-            if (connection) connections.push(connection);
-          }
-      }
+  const connections = mesh.services.flatMap((service) => {
+    const knows = (client: Workload): boolean =>
+      service.ports.some((servicePort) => !hiddenBecause(mesh, client, { service, servicePort }));
+    const clients = service.workloads.length > 0 ? typicalClients(mesh, service).filter(knows) : [];
+    const alike = groupBy(
+      clients,
+      (client) =>
+        `${destinationRulesOf(mesh, client, service).map(settingsOf)} ${virtualServiceOf(mesh, client, service)?.resource.id}`,
+    );
+    // Many namespaces may each have a copy of one rule. If the first copy does no harm, nor do the others.
+    return [...alike.values()].flatMap(([first, ...others]) => {
+      const own = connectionsOf(mesh, first as Workload, service);
+      const isSound = own.every(
+        ({ handshake, inbound }) =>
+          handshake.result === 'mtls' || (handshake.result === 'plain' && inbound.proxy === 'none'),
+      );
+      return isSound ? own : [...own, ...others.flatMap((client) => connectionsOf(mesh, client, service))];
+    });
+  });
   return groupBy(connections, ({ server }) => server);
 });
 

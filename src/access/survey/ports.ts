@@ -1,6 +1,7 @@
 import { addTo, memoize, unique } from '../collections.js';
+import { admission } from '../evaluate/authorize.js';
 import type { Target } from '../evaluate/call.js';
-import { type Facts, knowing } from '../evaluate/reduce.js';
+import { type Facts, reduce } from '../evaluate/reduce.js';
 import { waypointOf } from '../model/gateways.js';
 import type { AuthorizationPolicy, Mesh, Protocol, Rule, Workload } from '../model/mesh.js';
 import { sidecarOf } from '../model/selection.js';
@@ -103,12 +104,18 @@ export function conditionOf(
 
 /** Only the port, and who calls if that is given: a workload over mTLS, or null for a connection with no identity. */
 export function factsAt({ port }: EnforcedPort, caller?: Workload | null): Facts {
-  const identity = caller !== undefined && {
-    'source.principal': caller ? [caller.identity] : [],
-    'source.namespace': caller ? [caller.namespace] : [],
+  return (attribute) => {
+    if (attribute === 'destination.port') return [String(port)];
+    if (caller === undefined || (attribute !== 'source.principal' && attribute !== 'source.namespace'))
+      return undefined;
+    return caller ? [attribute === 'source.principal' ? caller.identity : caller.namespace] : [];
   };
-  return knowing({ 'destination.port': [String(port)], ...identity });
 }
+
+/** The requests that a port admits from a caller with no identity. */
+export const anonymousAdmission = memoize((port: EnforcedPort) =>
+  reduce(admission(mainChainOf(port)), factsAt(port, null)),
+);
 
 export function describePort({ workload, port, target }: EnforcedPort): string {
   const isAtWaypoint = workload.dataplane === 'waypoint' && 'service' in target;
