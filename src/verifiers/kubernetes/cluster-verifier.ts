@@ -18,6 +18,8 @@ import { watchAccounts, watchPods } from './workloads.js';
 export interface ClusterVerifier {
   /** Throws a `Refusal` unless this cluster authenticates the token. */
   verify(token: Token, from: Credentials): Promise<Caller>;
+  /** Whether one of this cluster's published keys signed the token. It makes no call. */
+  signed(token: Token): boolean;
   /** Resolves once the first try at reading its keys and filling its indexes has ended, well or badly. */
   readonly started: Promise<unknown>;
   check(): Promise<void>;
@@ -37,6 +39,7 @@ export function openClusterVerifier(
   { id: clusterId, namespaces }: ClusterScope,
   settings: KubernetesVerifierSettings,
   context: VerifierContext,
+  signedByAnyCluster: ClusterVerifier['signed'],
 ): ClusterVerifier {
   const { audiences, trustedNodeAccounts } = settings;
   const { trustDomain, clock, problems } = context;
@@ -92,6 +95,10 @@ export function openClusterVerifier(
       if (signature === 'other-issuer') {
         throw rejected(`its issuer ${quote(token.issuer)} is not that of cluster ${clusterId}; check the clusterid`);
       }
+      // Clusters often share an issuer, and one's token must not be shown to another's API server.
+      if (signature === 'unknown' && signedByAnyCluster(token)) {
+        throw rejected(`no key of cluster ${clusterId} signed it; check the clusterid`);
+      }
       const verified = signature === 'valid';
       if (!(verified && isKnownGood(token))) await review(token, verified, from);
       if (!scope.admits(token.namespace)) {
@@ -100,6 +107,7 @@ export function openClusterVerifier(
       }
       return callerOf(token);
     },
+    signed: keys.signed,
     started,
     async check() {
       await postReview(cluster, { token: 'castellan-check', audiences });

@@ -12,6 +12,8 @@ export type SignatureStatus = 'valid' | 'invalid' | 'other-issuer' | 'unknown';
 /** The keys that a cluster signs its tokens with. They let a forged token be refused without a call. */
 export interface SigningKeys {
   checkSignature(token: Token): Promise<SignatureStatus>;
+  /** Whether a key that has been read already signed the token. */
+  signed(token: Token): boolean;
   /** The issuer that the cluster names now. Undefined if it publishes nothing, or has not been reached of late. */
   issuer(): string | undefined;
   /** Reads the keys again, once a second at most. Callers share the wait. */
@@ -67,6 +69,7 @@ export function signingKeys(cluster: Cluster): SigningKeys {
       await refresh();
       return statusOf(token);
     },
+    signed: (token) => statusOf(token) === 'valid',
     issuer: () => (performance.now() - readAt < 3 * KEY_REFRESH ? published?.issuer : undefined),
     refresh,
   };

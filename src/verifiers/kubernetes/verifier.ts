@@ -8,7 +8,7 @@ import type { Verifier, VerifierContext } from '../verifier.js';
 import { type ClusterScope, type ClusterVerifier, openClusterVerifier, quote } from './cluster-verifier.js';
 import { followRemoteSecrets } from './remote-secrets.js';
 import type { KubernetesVerifierSettings } from './settings.js';
-import { readToken } from './token.js';
+import { readToken, type Token } from './token.js';
 
 /** How long the start waits for the indexes. Until they are full, the API server is asked instead. */
 const WARM_UP = 5 * SECOND;
@@ -21,8 +21,12 @@ export function kubernetesVerifier(settings: KubernetesVerifierSettings, context
       [own, ...settings.clusters].flatMap(({ id, aliases }) => [id, ...aliases].map((name) => [name, id] as const)),
     );
     const configured = new Map<string, ClusterVerifier>();
+    function signedByAnyCluster(token: Token): boolean {
+      const remotes = [...(secrets?.verifiers().values() ?? [])].map(({ verifier }) => verifier);
+      return [...configured.values(), ...remotes].some((verifier) => verifier.signed(token));
+    }
     function add(cluster: Cluster, scope: ClusterScope): void {
-      const verifier = openClusterVerifier(cluster, scope, settings, context);
+      const verifier = openClusterVerifier(cluster, scope, settings, context, signedByAnyCluster);
       cleanup.add(verifier.close);
       configured.set(scope.id, verifier);
     }
@@ -48,6 +52,7 @@ export function kubernetesVerifier(settings: KubernetesVerifierSettings, context
               settings.clusters.find((entry) => entry.id === id) ?? { id },
               settings,
               context,
+              signedByAnyCluster,
             ),
         },
         context,
