@@ -57,6 +57,8 @@ export async function openTestCore(settings: Record<string, unknown> = {}, exten
   const { openCore } = await import('../../src/app/core.js');
   const core = await openCore(await configOf(settings), withSteadyClock(extensions));
   opened.push(core.close);
+  // Time that a test lets pass does so for a database server too.
+  if (extensions.clock && core.store.now) core.store.now = async () => core.steadyClock();
   return core;
 }
 
