@@ -10,9 +10,9 @@ export async function startControllers(
   const settings = core.config.controllers;
   if (!anyController(settings)) return;
 
-  const { standForLeader } = await import('../istio/controllers/leader.js');
+  const { runLeaderElection } = await import('../istio/controllers/leader.js');
   const cluster = await core.kubernetes();
-  const { leading, stop } = standForLeader(settings, { ...core, cluster, authority, pipeline, crls });
+  const { leading, stop } = runLeaderElection(settings, { ...core, cluster, authority, pipeline, crls });
   cleanup.add(stop);
   metrics.gauge('castellan_controllers_leader', '1 while this replica holds the Lease.', () => [[Number(leading())]]);
 }

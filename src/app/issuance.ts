@@ -75,13 +75,13 @@ export async function openPipeline(
     limits: bounds,
     clock,
     isRevoked(key) {
-      // Throws once this replica's copy of the list is too old to go by.
+      // Throws once this replica's copy of the revocations is too old to rely on.
       revocations.longestTtl();
       return revocations.has(key);
     },
   });
   const queue = fairQueue(bounds);
-  metrics.gauge('castellan_queue_length', 'Requests that are waiting for their turn.', () => [
+  metrics.gauge('castellan_queue_length', 'Requests that are waiting in the queue.', () => [
     [waiting() + queue.waiting()],
   ]);
   const reservedNames = await followReservedNames(core, cleanup);

@@ -23,7 +23,7 @@ export interface RunningCa {
   readonly address: string;
   /** Where health, metrics and the bundle are served. */
   readonly httpAddress: string;
-  /** The roots handed out now, as PEM. */
+  /** The current trust bundle, as PEM. */
   roots(): string;
   /** Lets calls under way end, and closes everything. */
   stop(): Promise<void>;

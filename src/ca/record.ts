@@ -3,7 +3,7 @@ import { type Certificate, distinct, readCertificates } from '../pki/certificate
 import { codecOf, type Records, recordsOf } from '../store/records.js';
 import type { Store } from '../store/store.js';
 
-// The one record that says who signs and which roots are handed out. Certificates in it are PEM.
+// The one record that says who signs and which roots are in the trust bundle. Certificates in it are PEM.
 
 const keyReference = z.strictObject({ store: z.string(), reference: z.string() });
 
@@ -12,7 +12,7 @@ const generation = z.strictObject({
   mode: z.enum(['self-signed', 'intermediate', 'ra']),
   /** `trustedFrom` is when every unexpired leaf will have come with that root. */
   roots: z.array(z.strictObject({ pem: z.string(), caId: z.string(), trustedFrom: z.number() })),
-  /** The `caId`s of the roots that this generation's leaves chain to. Its other roots are only passed on. */
+  /** The `caId`s of the roots that this generation's leaves chain to. Its other roots are trusted, and never signed under. */
   anchors: z.array(z.string()),
   /** The key, and its certificate followed by that one's issuers. Absent where files or an upstream supply them. */
   held: z.strictObject({ key: keyReference, chain: z.string() }).optional(),

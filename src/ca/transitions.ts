@@ -52,7 +52,7 @@ export function endOfWait({ waitUntil, horizon }: AuthorityRecord, { now, minWai
   return Math.max(waitUntil, horizon + clockSkew, now + minWait);
 }
 
-/** stable → publishing: hand out the new roots, and go on signing as before. */
+/** stable → publishing: add the new roots to the trust bundle, and go on signing as before. */
 export function start(record: AuthorityRecord, next: Generation, timing: Timing): AuthorityRecord {
   const waitUntil = endOfWait(record, timing);
   const other = admit(record, next, waitUntil);
@@ -66,7 +66,7 @@ export function start(record: AuthorityRecord, next: Generation, timing: Timing)
   });
 }
 
-/** publishing → retiring: sign under the new roots, and go on handing out the old ones. */
+/** publishing → retiring: sign under the new roots, and keep the old ones in the trust bundle. */
 export function switchOver(record: AuthorityRecord, timing: Timing): AuthorityRecord {
   return change(record, 'switched', timing, retire(record, otherOf(record), timing));
 }
@@ -165,7 +165,7 @@ export function withLongestWaits(
 }
 
 /**
- * Goes on from an old copy of the record, on a person's word. The epoch passes `lastEpoch`, since federated peers
+ * Goes on from an old copy of the record, on an operator's order. The epoch passes `lastEpoch`, since federated peers
  * refuse a bundle whose sequence number has gone back.
  */
 export function resume(record: AuthorityRecord, lastEpoch: number, timing: Timing): AuthorityRecord {

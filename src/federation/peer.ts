@@ -18,7 +18,7 @@ const storedBundle = z.strictObject({
   roots: z.array(z.string()),
   sequence: z.number().optional(),
   refreshHint: z.number().optional(),
-  /** The fingerprints of the operator's roots that this line of bundles began from. */
+  /** The fingerprints of the operator's roots that this sequence of bundles began from. */
   bootstrap: z.array(z.string()),
 });
 
@@ -72,7 +72,7 @@ function peerOf(settings: PeerSettings, { store, clock, log, rootsOf }: PeerCont
   let fetchedAt = 0;
   let behindSince: number | undefined;
 
-  /** As SPIFFE Federation asks, the operator's file serves once, and each bundle then vouches for the next. */
+  /** As SPIFFE Federation asks, the operator's file serves once, and each bundle then authenticates the next. */
   function endpointRoots(inFile: readonly Certificate[] | undefined, continues: boolean): typeof inFile {
     if (settings.profile === 'https_web') return inFile;
     const host = trustDomainOf(settings.endpointId);

@@ -58,7 +58,7 @@ export async function writeCaSecret(
     await cluster.request('POST', secretsPath(namespace), { body: { metadata: { name }, type, data } });
     return true;
   }
-  // An operator's revocation lists are no part of what we hold, and must not be lost.
+  // An operator's CRLs are no part of what we hold, and must not be lost.
   const { [CRL_FILE]: crl, ...others } = found.data ?? {};
   if (isDeepStrictEqual(others, data)) return false;
   if (!force) {

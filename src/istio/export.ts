@@ -15,7 +15,7 @@ export interface Exported {
   readonly roots: readonly Certificate[];
 }
 
-/** The CA that signs now, with every root that is handed out, as istiod reads them. */
+/** The CA that signs now, with the whole trust bundle, as istiod reads them. */
 export async function exportCa(context: CaContext): Promise<Exported> {
   const record = await requireRecord(context);
   const { held } = record.current;

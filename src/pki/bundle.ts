@@ -28,7 +28,7 @@ export interface KeyCertBundle {
 export interface BundleParts {
   readonly signer: Signer;
   readonly certificate: Certificate;
-  /** In any order. Repeats, roots and strangers do no harm. */
+  /** In any order. Repeats, roots and unrelated certificates do no harm. */
   readonly chain?: readonly Certificate[];
   readonly roots: readonly Certificate[];
   readonly trustDomain: string;

@@ -20,7 +20,7 @@ export function isPathSegment(text: string): boolean {
   return /^[A-Za-z0-9._-]+$/.test(text) && text !== '.' && text !== '..';
 }
 
-/** Accepts only the canonical form, and rewrites nothing: two spellings of one identity would defeat every list. */
+/** Accepts only the canonical form, and rewrites nothing: two spellings of one identity would defeat any allowlist. */
 export function parseSpiffeId(text: string): SpiffeId {
   if (text.length > MAX_ID_BYTES) throw new PkiError(`a SPIFFE ID is at most ${MAX_ID_BYTES} bytes`);
   const [trustDomain = '', ...segments] = text.slice(SCHEME.length).split('/');

@@ -11,7 +11,7 @@ export interface Connections {
 const FAIR_CHANCE = 5 * SECOND;
 
 /**
- * Refusing every newcomer at the limit would let connections that do nothing shut the door. So the oldest connection
+ * Refusing every newcomer at the limit would let connections that do nothing block all others. So the oldest connection
  * of the address that has the most gives way, unless it is young and that address has no more than the newcomer's.
  */
 export function connectionLimit(limit: number, now: () => number = () => performance.now()): Connections {

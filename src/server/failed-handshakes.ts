@@ -4,7 +4,7 @@ import type { Context } from '../runtime/context.js';
 import { tokenBuckets } from '../runtime/token-bucket.js';
 
 const MEANINGS = {
-  rejected: 'the client refused our certificate; check that it has the roots that we hand out, and its clock',
+  rejected: 'the client refused our certificate; check that it has our trust bundle, and its clock',
   abandoned: "the client hung up before it sent anything, as some do when they do not trust the server's certificate",
   timeout: 'the client did not finish in time',
   protocol: 'the client does not speak TLS 1.2 or 1.3 as we do',

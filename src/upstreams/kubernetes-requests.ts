@@ -79,7 +79,7 @@ export function signingRequests(
       }
       if (certificate) return Buffer.from(certificate, 'base64').toString();
       if (mustApprove && !conditions.some(({ type }) => type === APPROVED.type)) {
-        // On a conflict someone else has written to it, and may have denied it. The next turn sees that.
+        // On a conflict someone else has written to it, and may have denied it. The next poll sees that.
         const body = { ...object, status: { conditions: [...conditions, APPROVED] } };
         mustApprove = !(await api('PUT', `${COLLECTION}/${name}/approval`, { body }).catch(ignoring(409)));
       }

@@ -18,7 +18,7 @@ afterAll(() => cluster?.stop());
 test.each([
   ['istio-ca-secret', 1],
   ['cacerts', 2],
-])('istiod signs with a CA that was exported to %s, and hands out its %i root(s)', async (secret, count) => {
+])('istiod signs with a CA that was exported to %s, and serves its %i root(s)', async (secret, count) => {
   const settings = { dataDir: scratch(), kubernetes: { kubeconfig: cluster.kubeconfig } };
   const root = (await startEmbedded(settings)).roots();
   const core = await openTestCore(settings);

@@ -5,7 +5,7 @@ import type { Store } from '../../store/store.js';
 
 /**
  * `in-use` tells a store that has lost its CA record from one whose first start crashed before writing it.
- * `start-over` is a person's word that the next CA may be set up whatever witnesses there are.
+ * `start-over` is an operator's confirmation that the next CA may be set up whatever witnesses there are.
  */
 const marker = z.strictObject({ state: z.enum(['in-use', 'start-over']) });
 type State = z.output<typeof marker>['state'];

@@ -41,7 +41,7 @@ export interface Issued {
   readonly issuerKeyId: string;
 }
 
-/** Turns orders into certificates. */
+/** Signs leaves, or has them signed. */
 export interface Issuer {
   /** From the CA that signs leaves up to its root. Empty where that is not known before an upstream replies. */
   readonly path: readonly Certificate[];

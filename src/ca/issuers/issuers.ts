@@ -43,7 +43,7 @@ export function issuersOf(
       const supplied = latest.get(other)?.generation;
       return supplied ? shareAnchor(supplied, wanted) : holds(other, wanted);
     };
-    // `authority.next` waits for a rotation and, under one root, leaves the last word to `authority`.
+    // `authority.next` waits for a rotation and, under one root, yields to `authority`.
     if (source === context.next) return listed && !(context.source.snapshot && provides(context.source, generation));
     if (!listed && context.next?.snapshot && !latest.has(context.next))
       throw new NeedsOperator('authority.next cannot be read, and may be what signs now');

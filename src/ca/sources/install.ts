@@ -23,7 +23,7 @@ import { tryAsServer } from '../trial.js';
 export interface SignedChain {
   /** Our certificate and its issuers, in any order. */
   readonly certificates: readonly Certificate[];
-  /** Every root to hand out. Without them, the root is looked for in the record and among `certificates`. */
+  /** The whole trust bundle. Without it, the root is looked for in the record and among `certificates`. */
   readonly roots?: readonly Certificate[];
 }
 
@@ -80,7 +80,7 @@ async function tried(context: CaContext, bundle: KeyCertBundle, known: readonly 
   }
 }
 
-/** The chain's own root and, if that is in use here, the roots that are handed out with it. */
+/** The chain's own root and, if that is in use here, the rest of its trust bundle. */
 function impliedRoots(
   under: (roots: readonly Certificate[]) => KeyCertBundle,
   chain: readonly Certificate[],

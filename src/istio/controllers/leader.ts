@@ -27,11 +27,11 @@ export interface Candidate {
 const LEASE = 'castellan-controllers';
 const TICK = SECOND / 2;
 
-/** Stands for election, and runs the controllers for as long as it leads. Nothing else in the server waits for it. */
-export function standForLeader(settings: ControllerSettings, parts: LeaderParts): Candidate {
+/** Takes part in leader election, and runs the controllers for as long as it leads. Nothing else in the server waits for it. */
+export function runLeaderElection(settings: ControllerSettings, parts: LeaderParts): Candidate {
   const { cluster, authority, repeat, problems, log } = parts;
   const lease = leaseOf(cluster, LEASE, settings.leaseDuration);
-  // Once the mesh is known to be ours, a strange root in a ConfigMap is only damage to repair.
+  // Once the mesh is known to be ours, an unknown root in a ConfigMap is only damage to repair.
   const meshIsOurs = lazy(() => refuseForeignMesh(cluster, settings, authority));
   let endTerm: Stop | undefined;
   let contendAt = 0;

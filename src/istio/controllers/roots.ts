@@ -69,8 +69,8 @@ function copyOf({ metadata, data }: ConfigMapObject): Copy {
 }
 
 async function meshCopies(cluster: Cluster, { istioNamespace, rootConfigMap }: ControllerSettings): Promise<Copy[]> {
-  const home = await cluster.get<ConfigMapObject>(configMapPath(istioNamespace, rootConfigMap.name));
-  const copies = home ? [copyOf(home)] : [];
+  const inIstioNamespace = await cluster.get<ConfigMapObject>(configMapPath(istioNamespace, rootConfigMap.name));
+  const copies = inIstioNamespace ? [copyOf(inIstioNamespace)] : [];
   // With none there, istiod may be running in another namespace than we were told.
   return !copies[0]?.roots.length && rootConfigMap.enabled ? selectedCopies(cluster, rootConfigMap) : copies;
 }

@@ -31,7 +31,7 @@ interface Row {
   readonly signs: boolean;
 }
 
-/** From the leaves' signer up, and then the roots that are only handed out. */
+/** From the leaves' signer up, and then the other roots of the trust bundle. */
 function rowsOf({ record, trust, issuer }: Status): Row[] {
   const idleRole = { stable: 'Also trusted', publishing: 'Coming root', retiring: 'Outgoing root' }[record.phase];
   return distinct([...(issuer?.path ?? []), ...trust.roots]).map((certificate, index): Row => {

@@ -98,7 +98,7 @@ describe('with a KMS root', () => {
     expect(authority.notReadyReason()).toBeUndefined();
   });
 
-  it('hands out no issuer that was made while the clock was ahead', async () => {
+  it('uses no issuer that was made while the clock was ahead', async () => {
     const { kms, clock, authority, after } = await withKms();
     await after(30 * DAY);
     kms.fail('Sign', 'DisabledException', 1);

@@ -133,7 +133,7 @@ test('there is no switch to material that cannot sign', async () => {
   expect((await ca.issue()).issuer).toBe(oldCa.cert);
 });
 
-test('with no bridge, the switch waits for a join token that pins only the old root', async () => {
+test('with no cross-signed certificate, the switch waits for a join token that pins only the old root', async () => {
   const ca = await replica({ ...inDirectory(oldCa), next: inDirectory(newCa) });
   const { record } = await ca.rotation.start();
   const createdAt = ca.clock();

@@ -18,8 +18,8 @@ const files = cacerts(ca);
 const read = (given, options = {}) =>
   readCaFiles(given, { origin: 'cacerts', trustDomain: 'cluster.local', now: Date.now(), ...options });
 
-/** What would be handed out. */
-function handedOut(given, options = {}) {
+/** The chain and the trust bundle that would be served. */
+function served(given, options = {}) {
   const { intermediates, roots } = read(given, options);
   return [intermediates, roots].map((certificates) => certificates.map(({ pem }) => pem));
 }
@@ -53,12 +53,12 @@ test.each([
   ['intermediates in ca.crt', tls(ca.cert, upper.cert + root.cert)],
   ['both layouts, of which istiod too takes the second', { ...cacerts(stranger), ...tls(ca.chain, root.cert) }],
 ])('%s gives each intermediate once and in order, and only the root as a root', (_case, given) => {
-  expect(handedOut(given)).toEqual(EXPECTED);
+  expect(served(given)).toEqual(EXPECTED);
 });
 
 test('a root that signs for itself has no intermediates, and other roots are passed on', () => {
   const roots = stranger.cert + root.cert;
-  expect(handedOut({ ...cacerts(root), 'root-cert.pem': roots })).toEqual([[], [stranger.cert, root.cert]]);
+  expect(served({ ...cacerts(root), 'root-cert.pem': roots })).toEqual([[], [stranger.cert, root.cert]]);
 });
 
 const SAVED_AS = [
@@ -76,7 +76,7 @@ const SAVED_AS = [
 
 test.each(SAVED_AS)('files with %s give the same bytes as clean ones', (_case, save) => {
   const saved = Object.fromEntries(Object.entries(files).map(([name, text]) => [name, save(text)]));
-  expect(handedOut(saved)).toEqual(EXPECTED);
+  expect(served(saved)).toEqual(EXPECTED);
 });
 
 test('the Bag Attributes of a PKCS#12 export are not passed on', () => {
@@ -84,7 +84,7 @@ test('the Bag Attributes of a PKCS#12 export are not passed on', () => {
   openssl(['pkcs12', '-export', '-inkey', 'key', '-in', 'chain', '-passout', 'pass:', '-out', 'p12'], { cwd });
   const dump = openssl(['pkcs12', '-in', 'p12', '-passin', 'pass:', '-nodes'], { cwd });
   expect(dump).toContain('Bag Attributes');
-  expect(handedOut(Object.fromEntries(Object.keys(files).map((name) => [name, dump])))).toEqual(EXPECTED);
+  expect(served(Object.fromEntries(Object.keys(files).map((name) => [name, dump])))).toEqual(EXPECTED);
 });
 
 describe('keys', () => {
@@ -107,7 +107,7 @@ describe('keys', () => {
     ['SEC1', convert(ca, '-traditional', ...locked)],
   ])('an encrypted %s key opens with its passphrase, and says so without', (_case, key) => {
     for (const [, save] of SAVED_AS) {
-      expect(handedOut({ ...files, 'ca-key.pem': save(key) }, { passphrase: 'sesame' })).toEqual(EXPECTED);
+      expect(served({ ...files, 'ca-key.pem': save(key) }, { passphrase: 'sesame' })).toEqual(EXPECTED);
     }
     const given = { ...files, 'ca-key.pem': key };
     expect(complaint(given)).toBe('cacerts/ca-key.pem cannot be used: the key is encrypted; set its passphrase');
@@ -254,7 +254,7 @@ test.each([
 ])('a cross-certificate of %s is dropped with a warning, unless it has expired', (_case, name, { key }) => {
   const cross = makeCa({ name, key, days: 1 }, stranger).cert;
   const given = { ...files, 'cert-chain.pem': ca.chain + cross };
-  expect(handedOut(given)).toEqual(EXPECTED);
+  expect(served(given)).toEqual(EXPECTED);
   expect(read(given).warnings).toEqual([
     expect.stringContaining(`cross-certificate of "O=Example, CN=${name}" by "O=Example, CN=Stranger" is dropped`),
   ]);

@@ -71,7 +71,7 @@ test('a key that arrives before its certificate keeps the old pair, until the re
   expect(await problem(ca)).toBeUndefined();
 });
 
-test('an emptied root file is never handed out, and a change to that file alone is', async () => {
+test('an emptied root file is never served, and a change to that file alone is', async () => {
   const directory = scratch(cacerts(first));
   const ca = await start(directory);
   writeFiles(directory, { 'root-cert.pem': '' });
@@ -88,12 +88,12 @@ test('a root file caught between two of its blocks is not taken for a change', a
   const whole = { ...cacerts(first), 'root-cert.pem': root.cert + otherRoot };
   const directory = scratch(whole);
   const source = directorySource({ directory }, async (bundle) => localIssuer(bundle), testContext());
-  const supply = await source.snapshot();
+  const snapshot = await source.snapshot();
   writeFiles(directory, { 'root-cert.pem': root.cert });
-  expect(await source.snapshot()).toBe(supply);
+  expect(await source.snapshot()).toBe(snapshot);
   writeFiles(directory, whole);
-  expect(await source.snapshot()).toBe(supply);
-  expect(await source.snapshot()).toBe(supply);
+  expect(await source.snapshot()).toBe(snapshot);
+  expect(await source.snapshot()).toBe(snapshot);
 });
 
 test('a directory that disappears leaves the CA signing', async () => {

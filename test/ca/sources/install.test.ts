@@ -71,7 +71,7 @@ test('a key that the settings name is used, and none is made', async () => {
   expect((await readRecord(core)).current.held.key.reference).toBe('ours');
 });
 
-test('a renewal, of a new key or the same one, keeps the roots that are handed out', async () => {
+test('a renewal, of a new key or the same one, keeps the trust bundle', async () => {
   const core = await openTestCore({ authority });
   const partner = makeCa().cert;
   await install(core, signOffline(await csrOf(core), root), root.cert + partner);

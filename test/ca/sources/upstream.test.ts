@@ -81,7 +81,7 @@ describe.each(['ra', 'intermediate'])('in %s mode', (mode) => {
     expect(await restarted.issue()).toMatchObject({ root: NEW.root, roots: [NEW.root] });
   });
 
-  test('a root added to the file is handed out at once, and signed under only when everyone has it', async () => {
+  test('a root added to the file joins the trust bundle at once, and signed under only when everyone has it', async () => {
     const clock = movableClock();
     const signer = await startSigner(clock, OLD);
     const { core, tick, issue } = await replica({ authority: { ...signer[mode], issuerTtl: '40h' } }, clock);
