@@ -11,6 +11,7 @@ import { readFileSync } from 'node:fs';
 //   <!-- test: skip REASON -->   It is not run.
 //   <!-- test: exit 3 -->        A command in it must end with that code.
 //   <!-- test: retry -->         It is run again until it passes, as a reader would while a server starts.
+//   <!-- test: retry, exit 3 --> Both.
 
 export interface Step {
   readonly heading: string;
@@ -34,14 +35,22 @@ export function readSteps(path: string): Step[] {
   for (const { groups = {}, index } of page.matchAll(HEADING_OR_BLOCK)) {
     const { title, mark = '', indent, language, body = '' } = groups;
     const line = page.slice(0, index).split('\n').length;
-    if (!/^(|skip \S.*|exit \d+|retry)$/.test(mark)) throw new Error(`${path}:${line}: unknown mark "${mark}"`);
+    if (!/^(|skip \S.*|(retry, )?exit \d+|retry)$/.test(mark))
+      throw new Error(`${path}:${line}: unknown mark "${mark}"`);
     const text = body.replace(new RegExp(`^${indent}`, 'gm'), '');
     const file = language === 'yaml' ? /^# (\S+\.yaml)\n/.exec(text)?.[1] : undefined;
     heading = title ?? heading;
     if (language === 'text' && previous) previous.output = text;
     previous = undefined;
     if (mark.startsWith('skip') || (language !== 'sh' && !file)) continue;
-    previous = { heading, line, text, file, exit: Number(/^exit (\d+)/.exec(mark)?.[1] ?? 0), retry: mark === 'retry' };
+    previous = {
+      heading,
+      line,
+      text,
+      file,
+      exit: Number(/exit (\d+)/.exec(mark)?.[1] ?? 0),
+      retry: mark.startsWith('retry'),
+    };
     steps.push(previous);
   }
   return steps;
