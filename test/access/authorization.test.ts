@@ -182,6 +182,8 @@ describe('what is not modelled', () => {
       {},
       'unknown',
     ],
+    ['a misspelt group', [{ ...deny({}), apiVersion: 'security.isito.io/v1' }], {}, 'unknown'],
+    ['a misspelt namespace field', [{ ...deny({}), metadata: { name: 'x', namespce: 'shop' } }], {}, 'unknown'],
     ['a misspelt kind', [{ ...deny({}), kind: 'AuthorisationPolicy' }], {}, 'unknown'],
     ['a malformed DestinationRule', [m.clientTls('MUTAL')], { from: 'ops/cron' }, 'unknown'],
     ['a malformed mesh config', [m.meshConfig({ enableAutoMtls: 'no' })], {}, 'unknown'],

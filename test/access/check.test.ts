@@ -456,6 +456,19 @@ const CASES = {
         [m.gateway('ops/edge'), authorization('istio-system/meshed', { rules: [from({ principals: ['*'] })] })],
         'deny',
       ],
+      [
+        'one that only its Gateway shows to be one',
+        'warning',
+        [
+          m.deployment('gateway'),
+          m.networking('Gateway', 'edge', {
+            selector: { app: 'gateway' },
+            servers: [{ port: { number: 80, protocol: 'HTTP' } }],
+          }),
+          authorization('closed'),
+        ],
+        'deny',
+      ],
       ['a workload', 'info', [allow()], 'deny'],
     ],
     quiet: [
@@ -479,6 +492,14 @@ const CASES = {
     quiet: [
       ['scoped to HTTP ports', [deny(onHttp({ methods: ['GET'] }))]],
       ['only HTTP ports', [httpOnly, deny(GET)]],
+      [
+        "a gateway's https port, without its Gateway",
+        [
+          m.deployment('edge', { labels: { istio: 'ingress' } }),
+          m.service('edge', [{ name: 'https', port: 443 }]),
+          authorization('x', { ...on('edge'), action: 'DENY', rules: [GET] }),
+        ],
+      ],
       ['a TCP entry of its own', [deny({ to: [...onHttp({ methods: ['GET'] }).to, ...to({ ports: ['5432'] }).to] })]],
     ],
   },
@@ -673,6 +694,19 @@ test('a malformed document or rule hides no other finding', () => {
   expect(findings[1].message).toBe(
     'AuthorizationPolicy/shop/allow: spec.rules[0].from[0].source.principal is not a field; did you mean principals?',
   );
+});
+
+test.each([
+  ['text that is not YAML', 'a: [\n'],
+  ['a policy for the whole namespace', authorization('broken', { rulez: [] })],
+])('%s hides none of the findings', (_what, broken) => {
+  for (const [code, { found }] of Object.entries(CASES))
+    expect(checkMesh(m.meshOf(m.shop(), broken, found[0][2])).map((finding) => finding.code)).toContain(code);
+});
+
+test('mTLS forced on a server without a sidecar is found although no client is given', () => {
+  const mesh = m.meshOf(m.namespace('shop'), m.deployment('api'), httpOnly, clientTls('ISTIO_MUTUAL'));
+  expect(checkMesh(mesh)).toMatchObject([{ code: 'mtls-to-plaintext', severity: 'error' }]);
 });
 
 test('policies without their workloads give nothing above info', () => {

@@ -145,6 +145,7 @@ describe('limits', () => {
     ['aliases of aliases', `a0: &a0 x\n${laughs}`, 'uses over 500 aliases'],
     ['many aliases', `a: &a x\nb: [${'*a, '.repeat(1e5)}]`, 'uses over 500 aliases'],
     ['a wide expansion', `a: &a [${'1,'.repeat(2000)}]\nb: [${'*a, '.repeat(400)}]`, 'expands to over 500000 values'],
+    ['endless documents', '---\n'.repeat(500_002), 'in.yaml has over 500000 documents'],
     ['a large document', `a: ${'x'.repeat(4 * 2 ** 20)}`, 'is a document of over 3 MiB'],
   ])('%s is refused', (_what, text, message) => expect(() => read(text)).toThrow(message));
 

@@ -337,6 +337,7 @@ describe('ambient', () => {
       'deny+mtls',
     ],
     ['a headless Service’s waypoint is not used', [behind, headless, atWaypoint()], {}, 'allow+mtls'],
+    ['ztunnel passes ordinary TLS on any port', [ambient, headless, clientTls('SIMPLE')], CRON, 'allow'],
     ['a sidecar does not tunnel to a headless Service', [ambient, headless, STRICT], CRON, 'fails'],
     [
       'a tie in age is not broken by name',

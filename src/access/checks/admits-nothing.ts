@@ -4,7 +4,7 @@ import { OUTSIDE } from '../model/workloads.js';
 import { ALWAYS, NEVER } from '../rules/condition.js';
 import { addressOf, likelyCaller } from '../survey/calls.js';
 import { type EnforcedPort, factsAt, mainChainOf, portsByWorkload } from '../survey/ports.js';
-import { hasUnreadPolicy } from '../survey/reach.js';
+
 import type { Check } from './check.js';
 
 export const admitsNothing: Check = {
@@ -13,7 +13,7 @@ export const admitsNothing: Check = {
   *run(mesh) {
     for (const [workload, ports] of portsByWorkload(mesh)) {
       const [port] = ports;
-      if (!port || !ports.every(isClosed) || hasUnreadPolicy(mesh, workload)) continue;
+      if (!port || !ports.every(isClosed)) continue;
       const { deny, allow } = mainChainOf(port);
       const closing =
         deny.find(({ rules }) => rules.some(({ condition }) => condition === ALWAYS)) ?? allow[0] ?? deny[0];

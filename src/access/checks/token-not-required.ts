@@ -4,7 +4,7 @@ import { authorizationPoliciesOf } from '../model/selection.js';
 import { ALWAYS } from '../rules/condition.js';
 import { callWhere, likelyCaller } from '../survey/calls.js';
 import { portsByWorkload } from '../survey/ports.js';
-import { hasEnvoy, hasUnreadPolicy, reachOf } from '../survey/reach.js';
+import { hasEnvoy, reachOf } from '../survey/reach.js';
 import type { Check } from './check.js';
 
 const mayRequireToken = ({ action, rules, dryRun }: AuthorizationPolicy): boolean =>
@@ -17,8 +17,7 @@ export const tokenNotRequired: Check = {
     for (const policy of mesh.requestAuthentications) {
       const proxies = reachOf(mesh, mesh.requestAuthentications, policy).filter(({ workload }) => hasEnvoy(workload));
       const [first] = proxies;
-      if (!first || policy.rules.length === 0 || proxies.some(({ workload }) => hasUnreadPolicy(mesh, workload)))
-        continue;
+      if (!first || policy.rules.length === 0) continue;
       const applying = proxies.flatMap(({ workload, service }) => authorizationPoliciesOf(mesh, workload, service));
       if (applying.some(mayRequireToken)) continue;
       const { resource } = policy;

@@ -8,7 +8,7 @@ import { NEVER } from '../rules/condition.js';
 import { envoyValues } from '../rules/envoy.js';
 import { callMeantBy } from '../survey/calls.js';
 import { conditionOf, factsAt, portsByWorkload } from '../survey/ports.js';
-import { allValues, hasEnvoy, hasUnreadPolicy, reachOf } from '../survey/reach.js';
+import { allValues, hasEnvoy, reachOf } from '../survey/reach.js';
 import { type Check, placeOf } from './check.js';
 
 export const tokenUnverifiable: Check = {
@@ -23,7 +23,7 @@ export const tokenUnverifiable: Check = {
           ({ issuer }) => !issuer || reduce(wanted, knowing({ 'request.auth.claims[iss]': [issuer] })) !== NEVER,
         );
       const proxies = reachOf(mesh, mesh.authorizationPolicies, policy)
-        .filter(({ workload }) => hasEnvoy(workload) && !hasUnreadPolicy(mesh, workload))
+        .filter(({ workload }) => hasEnvoy(workload))
         .map(({ workload, service }) => ({
           workload,
           verifying: attachedTo(mesh, mesh.requestAuthentications, workload, service),

@@ -22,16 +22,10 @@ export const unknownCaller: Check = {
   code: 'unknown-caller',
   title: 'A rule names a service account or namespace that no workload has',
   *run(mesh) {
-    // A controller that could not be read may be the very caller.
-    const unread = new Set(
-      mesh.problems
-        .filter(({ type, resource }) => type !== 'duplicate' && !resource.group.endsWith('security.istio.io'))
-        .map(({ resource }) => resource.namespace),
-    );
     for (const written of allValues(mesh, isIdentity)) {
       const { policy, rule, term, value } = written;
       const { namespace, account } = callerOf(mesh, written);
-      const fault = namespace && !unread.has(namespace) && faultOf(mesh, namespace, account);
+      const fault = namespace && faultOf(mesh, namespace, account);
       if (!fault) continue;
       const message = `${term.field} in ${policy.resource.id} has ${value}, but ${fault.message}`;
       yield { ...fault, place: placeOf(written), message, call: () => callMeantBy(mesh, policy, rule) };

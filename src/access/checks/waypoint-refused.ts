@@ -13,7 +13,7 @@ import {
   portsBehind,
   portsByWorkload,
 } from '../survey/ports.js';
-import { hasUnreadPolicy } from '../survey/reach.js';
+
 import type { Check } from './check.js';
 
 export const waypointRefused: Check = {
@@ -23,7 +23,7 @@ export const waypointRefused: Check = {
     for (const { waypoint, front, port } of portsBehindWaypoints(mesh)) {
       const chain = mainChainOf(port);
       const facts = factsAt(port, waypoint);
-      if (reduce(admission(chain), facts) !== NEVER || hasUnreadPolicy(mesh, port.workload)) continue;
+      if (reduce(admission(chain), facts) !== NEVER) continue;
       const denying = chain.deny.find(({ rules }) =>
         rules.some(({ condition }) => reduce(condition, facts) === ALWAYS),
       );

@@ -60,7 +60,7 @@ function accept(sent: Sent, inbound: Inbound): Handshake {
     return as('needs mtls', 'so it closes a connection without mTLS');
   }
   if (transport === 'tls')
-    return protocol === 'http'
+    return protocol === 'http' && proxy === 'sidecar'
       ? as('takes no tls', 'but it is an HTTP port, and resets other TLS')
       : as('opaque', 'and passes other TLS to the application');
   if (proxy === 'sidecar' && mode === 'PERMISSIVE' && inbound.serverFirst)

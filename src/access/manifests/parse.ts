@@ -22,17 +22,26 @@ export function parseManifests(sources: readonly Source[]): Manifest[] {
   });
 }
 
+/** The values of a top-level field, as far as they can be seen without parsing. */
+function valuesOf(field: string, { text, listItem }: Fragment): string[] {
+  const indent = listItem ? ` {${text.indexOf('-')}}[ -] ` : '';
+  return [...text.matchAll(new RegExp(`^${indent}${field}: *(.*)`, 'gm'))].map(([, value = '']) =>
+    value.trim().replace(/^["']|["']$/g, ''),
+  );
+}
+
 /** Secrets, CRDs and the like are most of a chart's bytes, and are never parsed. */
-function mayMatter({ text }: Fragment): boolean {
-  const kinds = [...text.matchAll(/^kind: *["']?(\w+)["']? *$/gm)];
-  return kinds.length !== 1 || isRelevantKind(kinds[0]?.[1] ?? '') || /^apiVersion:.*istio\.io/m.test(text);
+function mayMatter(fragment: Fragment): boolean {
+  const [kind = '', ...others] = valuesOf('kind', fragment);
+  const isUnrelated = others.length === 0 && /^\w+$/.test(kind) && !isRelevantKind(kind);
+  return !isUnrelated || valuesOf('apiVersion', fragment).some((version) => version.includes('istio'));
 }
 
 function parseFragment(fragment: Fragment): Manifest[] {
   const { text, file, firstLine } = fragment;
   const place = `${file}:${firstLine}`;
   if (text.length > LIMITS.documentBytes) throw pastLimit('documentBytes', place);
-  const isIstio = /apiVersion"?:.*istio\.io/.test(text);
+  const isIstio = /apiVersion"? *: *["']?[\w.]{0,40}istio\.io/.test(text);
   const quick = text.startsWith('{') ? parseJson(text, isIstio) : parseSimpleYaml(text);
   if (quick !== undefined) return objectsIn(quick, [], fragment);
 
@@ -106,9 +115,9 @@ function lineAt({ text, firstLine }: Fragment, offset: number): number {
 }
 
 function unreadable(fragment: Fragment, offset: number, syntaxError: string): Manifest {
-  const { text, file, listItem } = fragment;
+  const { text, file } = fragment;
   const all = (pattern: RegExp): string[] => [...text.matchAll(pattern)].map((match) => match[1] ?? '');
-  const kinds = all(listItem ? /^[ -]{2,4}kind: *["']?(\w+)/gm : /^kind: *["']?(\w+)/gm);
+  const kinds = valuesOf('kind', fragment).map((kind) => /^\w+/.exec(kind)?.[0] ?? 'Document');
   const [name] = all(/^[ \t]+name: *["']?([\w.-]+)/gm);
   const namespaces = all(/^[ \t]+namespace: *["']?([\w-]+)/gm);
   // With two kinds or two namespaces, it could be either.

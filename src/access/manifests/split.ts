@@ -20,7 +20,7 @@ export function* split({ name, text }: Source): Generator<Fragment> {
   const spans: Span[] = [];
   let start = 0;
   for (const { index, 0: marker } of markers) {
-    spans.push([start, index]);
+    if (spans.push([start, index]) > LIMITS.documents) throw pastLimit('documents', name);
     start = index + marker.length;
   }
   for (const document of cut(whole, [...spans, [start, whole.text.length]])) {
@@ -41,14 +41,16 @@ function* cut({ file, text, firstLine }: Fragment, spans: readonly Span[]): Gene
 function* yamlItems(document: Fragment): Generator<Fragment> {
   const { text } = document;
   const items = /^kind: *["']?List\b/m.test(text) && /^items: *\n( *)(?=- )/m.exec(text);
-  // An alias may refer to another item.
-  if (!items || /[:-] +\*\w+ *$/m.test(text)) return yield document;
+  // An alias may refer to another item. kubectl, whose Lists can be too large to parse whole, writes none.
+  if (!items || (text.length <= LIMITS.documentBytes && /[:,[-] *\*\w/.test(text) && /\s&\w/.test(text)))
+    return yield document;
 
   const starts: number[] = [];
   let end = text.length;
   const boundary = new RegExp(`^(?:(${items[1]}-\\s)|\\w)`, 'gm');
   boundary.lastIndex = items.index + 'items:'.length;
   for (const { index, 1: dash } of text.matchAll(boundary)) {
+    if (starts.length >= LIMITS.documents) throw pastLimit('documents', document.file);
     if (dash === undefined) {
       end = index;
       break;
@@ -76,8 +78,9 @@ function jsonObjects({ file, text, firstLine }: Fragment): Span[] {
       const closed = open.pop();
       if (!closed) return [[0, text.length]];
       if (open.at(-1)?.isList) items.push([closed.start, index + 1]);
+      if (items.length + spans.length > LIMITS.documents) throw pastLimit('documents', file);
       if (open.length > 0) continue;
-      const isList = closed.isList || /"kind" *: *"List"/.test(text.slice(closed.start, index));
+      const isList = closed.isList || (items.length > 0 && /"kind" *: *"List"/.test(text.slice(closed.start, index)));
       for (const span of isList ? items : [[closed.start, index + 1] as const]) spans.push(span);
       items = [];
     }

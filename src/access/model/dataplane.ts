@@ -38,10 +38,13 @@ export function dataplaneOf(pod: Pod, namespace: Resource | undefined): { datapl
 }
 
 function isGateway({ labels, annotations, spec }: Pod): boolean {
+  const [first, ...others] = spec.containers;
+  const isOnlyProxy =
+    first?.name === 'istio-proxy' && first.image !== '' && (others.length === 0 || GATEWAY_NAME in labels);
   return (
-    annotations['inject.istio.io/templates']?.includes('gateway') ||
-    /^(in|e)gressgateway$|^eastwestgateway$/.test(labels.istio ?? '') ||
-    (GATEWAY_NAME in labels && spec.containers.some(({ name }) => name === 'istio-proxy'))
+    isOnlyProxy ||
+    (annotations['inject.istio.io/templates']?.includes('gateway') ?? false) ||
+    /^(ingress|egress|eastwest)(gateway)?$/.test(labels.istio ?? '')
   );
 }
 

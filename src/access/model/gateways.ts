@@ -4,7 +4,7 @@ import * as kubernetes from '../schemas/kubernetes.js';
 import type { MeshConfig } from '../schemas/mesh-config.js';
 import { istioGateway } from '../schemas/networking.js';
 import { labelsAfterInjection } from './dataplane.js';
-import { GATEWAY_NAME, indexSelectors, isEmpty, selects } from './labels.js';
+import { GATEWAY_NAME, indexSelectors, isEmpty, selects, TLS_MODE } from './labels.js';
 import type { Listener, Mesh, Resource, Service, Workload } from './mesh.js';
 import { protocolNamed } from './protocols.js';
 import { type Input, parseAll } from './resources.js';
@@ -83,7 +83,11 @@ function withIstioGatewayServers(input: Input, workloads: Workload[], services: 
       .filter(({ selector }) => !isEmpty(selector)),
   );
   return workloads.map((workload) => {
-    const own = workload.dataplane === 'gateway' ? selecting('', workload.labels) : [];
+    // A template need not show that it will be a gateway, but being selected does.
+    const mayBeGateway =
+      workload.dataplane === 'gateway' ||
+      (workload.resource?.kind !== 'Pod' && /gateway|ingress|egress/.test(workload.id));
+    const own = mayBeGateway ? selecting('', workload.labels) : [];
     if (own.length === 0) return workload;
     const servicePorts = services
       .filter(
@@ -98,7 +102,14 @@ function withIstioGatewayServers(input: Input, workloads: Workload[], services: 
         return listenerOf(resource, number, port.protocol, tls?.mode);
       }),
     );
-    return { ...workload, listeners: [...(workload.listeners ?? []), ...listeners] };
+    const { [TLS_MODE]: _, ...labels } = workload.labels;
+    return {
+      ...workload,
+      dataplane: 'gateway',
+      assumed: false,
+      labels,
+      listeners: [...(workload.listeners ?? []), ...listeners],
+    };
   });
 }
 

@@ -12,6 +12,8 @@ const GROUP_OF_KIND = new Map<string, string>([
   ...NETWORKING_KINDS.map((kind) => [kind, 'networking.istio.io'] as const),
 ]);
 
+const METADATA_FIELDS = ['name', 'namespace', 'labels', 'annotations'];
+
 /** In these a null means something: `mtls:` alone is STRICT. */
 const OLD_GROUPS = ['authentication.istio.io'];
 
@@ -62,7 +64,7 @@ function resourceOf(manifest: Manifest, defaultNamespace: string, problems: Prob
   const resource = { id, group, kind, namespace, name, labels, annotations, createdAt, owner, value, origin };
 
   const faults = issues.map(({ path, message }) => ({ path: ['metadata', ...path], message: `metadata.${message}` }));
-  const typeFault = syntaxError ? undefined : faultOfType(resource);
+  const typeFault = syntaxError ? undefined : slipIn(resource);
   if (typeFault) faults.push(typeFault);
   if (!syntaxError && !/^[a-z0-9-]*$/.test(kind === 'Namespace' ? name : namespace))
     problems.push({
@@ -89,12 +91,18 @@ function kindOf(value: Fields): string | undefined {
   return isConfig ? 'MeshConfig' : undefined;
 }
 
-function faultOfType({ group, kind, name }: Resource): { path: string[]; message: string } | undefined {
+function slipIn({ group, kind, name, value }: Resource): { path: string[]; message: string } | undefined {
   const expected = GROUP_OF_KIND.get(kind);
   // Other projects have kinds of the same names, in groups of their own.
-  const isOurs = group === '' || group.includes('istio');
+  const isOurs = group === '' || group.includes('istio') || nearest(group, [expected ?? '']);
   if (expected && group !== expected && isOurs)
-    return { path: ['apiVersion'], message: `apiVersion must be ${expected}/v1` };
+    return { path: ['apiVersion'], message: `apiVersion is not Istio's; did you mean ${expected}/v1?` };
+  const fields = expected === group && isFields(value.metadata) ? Object.keys(value.metadata) : [];
+  for (const field of fields.filter((each) => !METADATA_FIELDS.includes(each))) {
+    const meant = nearest(field, METADATA_FIELDS);
+    if (meant)
+      return { path: ['metadata', field], message: `metadata.${field} is not a field; did you mean ${meant}?` };
+  }
   if (expected === group && !name) return { path: ['metadata'], message: 'metadata.name is missing' };
   if (expected || isRelevantKind(kind) || !/^(security|networking)\.istio\.io$/.test(group)) return undefined;
   const meant = nearest(kind, GROUP_OF_KIND.keys());

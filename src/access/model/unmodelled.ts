@@ -1,5 +1,6 @@
 import { uniqueBy } from '../collections.js';
 import { isFields } from '../manifests/manifest.js';
+import { nearest } from '../nearest.js';
 import { istioObject, selector } from '../schemas/common.js';
 import { EXTENSION_KINDS, NETWORKING_KINDS } from '../schemas/kinds.js';
 import { extension } from '../schemas/networking.js';
@@ -22,9 +23,16 @@ export function readUnmodelled(input: Input, notes: readonly ConversionNote[], r
   );
 
   const broken = input.problems.filter(({ type }) => type !== 'duplicate').map(({ resource }) => resource);
+  const misplaced = new Set(
+    input.problems
+      .filter(({ path }) => path?.[0] === 'metadata' && nearest(String(path[1]), ['namespace']))
+      .map(({ resource }) => resource),
+  );
   const unreadable = uniqueBy(broken, (resource) => resource).flatMap((resource): Unmodelled[] => {
     const affects = reachOf(resource);
-    const namespace = (!holdsConfig(resource) && resource.namespace) || rootNamespace;
+    // With its namespace misspelt, it may have been meant for any.
+    const isAnywhere = holdsConfig(resource) || misplaced.has(resource);
+    const namespace = (!isAnywhere && resource.namespace) || rootNamespace;
     const written = isFields(resource.value.spec) ? resource.value.spec.selector : undefined;
     const labels = affects === 'servers' ? selector.safeParse(written).data?.matchLabels : undefined;
     const reason = 'is malformed, so what it does is not known';

@@ -29,7 +29,9 @@ export function inboundOf(mesh: Mesh, workload: Workload, port: number, peers: P
   const ingress = sidecarOf(mesh, workload)?.ingress ?? [];
   const own = ingress.filter((listener) => listener.port === port);
   const declaring = listeners.length > 0 ? listeners : ingress.length > 0 ? own : servicePorts;
-  const protocols = unique(declaring.map(({ protocol }) => protocol));
+  // Whether a gateway reads the HTTP in a port named https is up to its Gateway.
+  const isOpen = dataplane === 'gateway' && listeners.length === 0;
+  const protocols = unique(declaring.map(({ protocol }) => (isOpen && protocol === 'tcp' ? 'auto' : protocol)));
   const proxy = dataplane === 'sidecar' && !capturesInbound(workload, port) ? 'none' : dataplane;
 
   const doubt = own.some(({ terminatesTls }) => terminatesTls)

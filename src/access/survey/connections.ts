@@ -28,6 +28,8 @@ const envoyClients = memoize(({ workloads }: Mesh) => {
   return groupBy(clients, ({ namespace }) => namespace);
 });
 
+const hasMeshedWorkload = memoize(({ workloads }: Mesh) => workloads.some(({ dataplane }) => dataplane !== 'none'));
+
 /**
  * One client for each way in which DestinationRules can treat a service: one in each namespace that has a rule for it
  * or is exported one, one for each selector, and one for everywhere else. So the work does not grow with the clients.
@@ -49,7 +51,11 @@ export function typicalClients(mesh: Mesh, service: Service): Workload[] {
     ...exportTo.filter((to) => /^\w/.test(to)),
   ]);
   const special = new Set([service.namespace, ...named]);
-  let elsewhere: Workload[] = [];
+  // With nothing at all in the mesh, the clients that a DestinationRule is for must be missing from the input.
+  let elsewhere =
+    rules.length > 0 && !hasMeshedWorkload(mesh)
+      ? [supposedCaller(identityOf(mesh.config.trustDomain, 'other', 'default'))]
+      : [];
   for (const namespace of clients.keys()) {
     if (special.has(namespace)) continue;
     elsewhere = clientIn(namespace);

@@ -2,7 +2,7 @@ import { addTo, memoizeIn, unique } from '../collections.js';
 import { waypointOf } from '../model/gateways.js';
 import type { Attached, AuthorizationPolicy, Mesh, Rule, Service, Term, Workload } from '../model/mesh.js';
 import { termsOf } from '../model/policies.js';
-import { attachedTo, unmodelledOf } from '../model/selection.js';
+import { attachedTo } from '../model/selection.js';
 
 /** A workload's proxy, or a waypoint as it serves one Service. */
 export interface Proxy {
@@ -33,13 +33,6 @@ export function workloadsUnder<T extends Attached>(mesh: Mesh, policies: readonl
 }
 
 export const hasEnvoy = ({ dataplane }: Workload): boolean => dataplane !== 'none' && dataplane !== 'ambient';
-
-/** A check that rests on some policy being absent proves nothing where a malformed one may be that policy. */
-export function hasUnreadPolicy(mesh: Mesh, workload: Workload): boolean {
-  return unmodelledOf(mesh, workload, 'server').some(
-    ({ affects }) => affects === 'servers' || affects === 'everything',
-  );
-}
 
 export interface WrittenRule {
   readonly policy: AuthorizationPolicy;
