@@ -112,8 +112,8 @@ export function diffMeshes(before: Mesh, after: Mesh): Difference {
 }
 
 function reasonFor(mesh: Mesh, example: Call, effect: Effect): Reason | undefined {
-  const { reasons, decidedBy } = explainCall(mesh, example);
+  const { reasons, decidedBy, nearestMiss } = explainCall(mesh, example);
   if (effect.endsWith('mtls')) return reasons.find(({ stage }) => stage === 'client');
   // With no proxy at the server, no rule decides.
-  return decidedBy ?? reasons.at(-1);
+  return nearestMiss ?? decidedBy ?? reasons.at(-1);
 }

@@ -208,7 +208,9 @@ describe('the explanation', () => {
     expect(explain([allow(...rules)], { method: 'PUT' }).nearestMiss.text).toBe(
       'The nearest miss is rules[1] of AuthorizationPolicy/shop/allow, which wants methods [GET].',
     );
-    expect(explain([allow(WEB)], BATCH).nearestMiss.text).toContain('the connection carries no identity');
+    expect(explain([allow(WEB, from({ namespaces: ['legacy'] }))], BATCH).nearestMiss.text).toContain(
+      'wants namespaces [legacy]; the connection carries no identity',
+    );
   });
 
   test('says what would settle an unknown verdict', () => {

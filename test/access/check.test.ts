@@ -457,10 +457,10 @@ const CASES = {
         'deny',
       ],
       [
-        'one that only its Gateway shows to be one',
+        'an injected one',
         'warning',
         [
-          m.deployment('gateway'),
+          m.deployment('gateway', { annotations: { 'inject.istio.io/templates': 'gateway' } }),
           m.networking('Gateway', 'edge', {
             selector: { app: 'gateway' },
             servers: [{ port: { number: 80, protocol: 'HTTP' } }],
@@ -718,7 +718,7 @@ test('policies without their workloads give nothing above info', () => {
     atWaypoint(GET),
     portModes({ 80: 'STRICT' }),
   ];
-  expect(aboveInfo(checkMesh(m.meshOf(m.namespace('shop', m.SIDECAR), policies)))).toEqual([]);
+  expect(aboveInfo(checkMesh(m.meshOf(m.namespace('shop', m.SIDECAR), m.gateway('edge'), policies)))).toEqual([]);
 });
 
 test('one mistake that harms many workloads is one finding, which names the resources involved', () => {

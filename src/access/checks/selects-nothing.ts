@@ -6,7 +6,7 @@ import { OUTSIDE } from '../model/workloads.js';
 import { editDistance, MAX_COMPARED } from '../nearest.js';
 import { addressOf } from '../survey/calls.js';
 import { portsByWorkload } from '../survey/ports.js';
-import { workloadsUnder } from '../survey/reach.js';
+import { isApplication, workloadsUnder } from '../survey/reach.js';
 import { type Check, type Observation, some } from './check.js';
 
 export const selectsNothing: Check = {
@@ -64,7 +64,7 @@ function noWorkload(mesh: Mesh, policy: Attached): Observation {
     Object.entries(selector).some(([key, value]) => key === 'istio' || key === GATEWAY_NAME || /gateway/.test(value)) &&
     (isRoot || own.length === 0) &&
     !mesh.workloads.some(({ dataplane }) => dataplane === 'gateway');
-  const isProven = !isEmpty(selector) && !isForAbsentGateway && (own.length > 0 || matching !== undefined);
+  const isProven = !isEmpty(selector) && !isForAbsentGateway && (own.some(isApplication) || matching !== undefined);
 
   let [hint, remedy] = ['', "Select the pods' own labels, which need not be the Service's name."];
   if (matching?.dataplane === 'waypoint')

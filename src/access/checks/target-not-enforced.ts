@@ -1,8 +1,8 @@
 import { groupBy } from '../collections.js';
 import { workloadsByNamespace } from '../evaluate/callers.js';
-import { waypointOf } from '../model/gateways.js';
 import { GATEWAY_NAME } from '../model/labels.js';
 import type { Attached, Mesh, Service, Workload } from '../model/mesh.js';
+import { waypointOf } from '../model/waypoints.js';
 import { OUTSIDE } from '../model/workloads.js';
 import { nearest } from '../nearest.js';
 import type { TargetRef } from '../schemas/targets.js';

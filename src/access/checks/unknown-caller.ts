@@ -1,12 +1,12 @@
 import { memoize, unique } from '../collections.js';
 import { workloadsByNamespace } from '../evaluate/callers.js';
-import { waypointOf } from '../model/gateways.js';
 import type { Mesh } from '../model/mesh.js';
 import { isIdentity } from '../model/policies.js';
+import { waypointOf } from '../model/waypoints.js';
 import { MAX_COMPARED, nearest } from '../nearest.js';
 import { ownTrustDomains } from '../rules/trust-domains.js';
 import { callMeantBy } from '../survey/calls.js';
-import { allValues, type WrittenValue } from '../survey/reach.js';
+import { allValues, isApplication, type WrittenValue } from '../survey/reach.js';
 import { type Check, type Observation, placeOf, some } from './check.js';
 
 /** A waypoint that is asked for but not in the input will have an account of its own name. */
@@ -53,7 +53,8 @@ function faultOf(mesh: Mesh, namespace: string, account: string | undefined): Om
       ? { severity: 'info', message: `the input has no namespace ${namespace}`, remedy: `Did you mean ${meant}?` }
       : undefined;
   }
-  if (account === undefined || accountsInUse(mesh).has(`${namespace}/${account}`)) return undefined;
+  if (account === undefined || !workloads.some(isApplication) || accountsInUse(mesh).has(`${namespace}/${account}`))
+    return undefined;
   const accounts = unique(workloads.slice(0, MAX_COMPARED).map(({ serviceAccount }) => serviceAccount));
   const namesake = workloads.find(({ id }) => id === `${namespace}/${account}`);
   const meant = namesake?.serviceAccount ?? nearest(account.split('/').at(-1) ?? '', accounts);

@@ -1,7 +1,7 @@
 import { admission } from '../evaluate/authorize.js';
 import { reduce } from '../evaluate/reduce.js';
-import { waypointOf } from '../model/gateways.js';
 import type { Mesh, Workload } from '../model/mesh.js';
+import { waypointOf } from '../model/waypoints.js';
 import { chainOf } from '../rules/chain.js';
 import { ALWAYS, NEVER } from '../rules/condition.js';
 import { addressOf, likelyCaller } from '../survey/calls.js';

@@ -69,7 +69,7 @@ export function convertAuthentication(context: Context): Converted[] {
       return [{ namespace: namespaceOf(policy), name: resource.name, selector: {}, ports: [] }];
     if (wide.includes(policy))
       context.notes.push({
-        type: 'changed',
+        type: inReach.length > 0 ? 'changed' : 'lost',
         resource,
         message:
           'some ports in its reach are TCP or have a narrower policy, so its token rules are written for each Service in the input, and will not cover new ones',

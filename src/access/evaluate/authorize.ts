@@ -46,7 +46,7 @@ const REFUSALS = {
 };
 
 /** Tells what `admission` and `tokenValidity` come to, filter by filter, as far as the call gets. */
-export function narrate(chain: Chain, facts: Facts): Step[] {
+export function narrate(chain: Chain, facts: Facts, ifIdentified: Facts): Step[] {
   function matching(stage: Stage, policies: readonly PolicyRules[], consequence: string, decides = false): Step[] {
     return policies.flatMap(({ policy, rules }) =>
       rules.flatMap(({ rule, condition }): Step[] => {
@@ -74,7 +74,7 @@ export function narrate(chain: Chain, facts: Facts): Step[] {
     ...matching('audit', chain.audit, ', and marks the call for the audit log'),
     ...chain.dryRun.flatMap((rules) => matching('dry run', [rules], `, but its ${rules.policy.action} is a dry run`)),
     ...matching('deny', chain.deny, ', and denies the call', true),
-    ...allowSteps(chain, facts, matching('allow', chain.allow, '', true)),
+    ...allowSteps(chain, matching('allow', chain.allow, '', true), () => nearestMiss(chain, facts, ifIdentified)),
   ];
   const decisive = steps.findIndex(({ decides }) => decides);
   return decisive < 0 || steps[decisive]?.stage === 'allow' ? steps : steps.slice(0, decisive + 1);
@@ -93,13 +93,13 @@ function tokenSteps(chain: Chain, facts: Facts): Step[] {
   return [{ ...step, text: `The token is refused: it must have ${describe(validity)}.`, decides: true }];
 }
 
-function allowSteps(chain: Chain, facts: Facts, matches: readonly Step[]): Step[] {
+function allowSteps(chain: Chain, matches: readonly Step[], findMiss: () => Step | undefined): Step[] {
   const [first] = chain.allow;
   if (!first)
     return [{ stage: 'allow', text: 'No ALLOW policy applies, so what is not denied is allowed.', decides: true }];
   const certain = matches.find(({ decides }) => decides);
   if (matches.length > 0) return certain ? [certain] : [...matches];
-  const miss = nearestMiss(chain, facts);
+  const miss = findMiss();
   const names = chain.allow.map(({ policy }) => policy.resource.id);
   const text = `No rule matches in the ALLOW policies that apply: ${[...new Set(names)].join(', ')}.`;
   return [{ stage: 'allow', text, place: { resource: first.policy.resource }, decides: true }, ...(miss ? [miss] : [])];

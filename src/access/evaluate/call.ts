@@ -1,9 +1,9 @@
 import { uniqueBy } from '../collections.js';
-import { waypointOf } from '../model/gateways.js';
 import { selects } from '../model/labels.js';
 import type { Mesh, Service, ServicePort, Workload } from '../model/mesh.js';
 import { attachedTo } from '../model/selection.js';
 import { targetPortOf } from '../model/services.js';
+import { waypointOf } from '../model/waypoints.js';
 import { all, NEVER } from '../rules/condition.js';
 import { destinationRulesOf, subsetOf, virtualServiceOf } from './destination-rules.js';
 import { judgeAtWaypoint, judgeHop, type Question } from './hop.js';

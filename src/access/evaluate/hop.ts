@@ -143,7 +143,8 @@ function runChain(
     };
   const facts = factsOf(mesh, chain, connection, request);
   const validity = tokenValidity(chain);
-  const steps = narrated ? narrate(chain, facts) : [];
+  const identified = { ...connection, identity: connection.client.identity };
+  const steps = narrated ? narrate(chain, facts, factsOf(mesh, chain, identified, request)) : [];
   if (!validity || request.claims === undefined)
     return { allowedWhen: reduce(admission(chain), facts), validToken: validity, steps };
   return { allowedWhen: reduce(all([any([NO_TOKEN, validity]), admission(chain)]), facts), steps };

@@ -5,15 +5,20 @@ import { describeRule, describeTerm, failingTerms } from './describe.js';
 import type { Step } from './outcome.js';
 import type { Facts } from './reduce.js';
 
-/** The ALLOW rule that a refused call comes closest to, and what it lacks. */
-export function nearestMiss(chain: Chain, facts: Facts): Step | undefined {
+/** The ALLOW rule that a refused call comes closest to, or would with the caller's identity, and what it lacks. */
+export function nearestMiss(chain: Chain, facts: Facts, ifIdentified: Facts): Step | undefined {
   const misses = chain.allow.flatMap(({ policy, rules }) =>
-    rules.map(({ rule, condition }) => ({ policy, rule, terms: failingTerms(condition, facts) })),
+    rules.map(({ rule, condition }) => ({
+      policy,
+      rule,
+      terms: failingTerms(condition, facts),
+      remaining: failingTerms(condition, ifIdentified),
+    })),
   );
   // A rule that admits this caller for other requests is nearer than one that admits another caller.
   const distance = (terms?: Term[]): number =>
     terms?.reduce((sum, term) => sum + (isIdentity(term) ? 1.5 : 1), 0) ?? Number.MAX_VALUE;
-  const [nearest] = misses.sort((a, b) => distance(a.terms) - distance(b.terms));
+  const [nearest] = misses.sort((a, b) => distance(a.remaining) - distance(b.remaining));
   if (!nearest) return undefined;
   const { policy, rule, terms } = nearest;
   const place = { resource: policy.resource, path: terms?.[0]?.path ?? rule.path };

@@ -1,17 +1,17 @@
-import { groupBy, memoize } from '../collections.js';
+import { groupBy } from '../collections.js';
 import { istioObject } from '../schemas/common.js';
 import * as kubernetes from '../schemas/kubernetes.js';
 import type { MeshConfig } from '../schemas/mesh-config.js';
 import { istioGateway } from '../schemas/networking.js';
 import { labelsAfterInjection } from './dataplane.js';
-import { GATEWAY_NAME, indexSelectors, isEmpty, selects, TLS_MODE } from './labels.js';
-import type { Listener, Mesh, Resource, Service, Workload } from './mesh.js';
+import { GATEWAY_NAME, indexSelectors, isEmpty, selects } from './labels.js';
+import type { Listener, Resource, Service, Workload } from './mesh.js';
 import { protocolNamed } from './protocols.js';
 import { type Input, parseAll } from './resources.js';
 import { CLUSTER_DOMAIN, targetPortOf } from './services.js';
 import { identityOf } from './workloads.js';
 
-const GATEWAY_API = 'gateway.networking.k8s.io';
+export const GATEWAY_API = 'gateway.networking.k8s.io';
 
 function listenerOf(resource: Resource, port: number, protocol: string, tls?: string): Listener {
   const terminatesHttps = protocol.toUpperCase() === 'HTTPS' && !tls?.endsWith('PASSTHROUGH');
@@ -48,7 +48,14 @@ export function withDeployedGateways(
       'gateway.networking.k8s.io/gateway-class-name': spec.gatewayClassName,
     };
     const deployed: Workload = {
-      ...{ id, resource, namespace, serviceAccount, dataplane, annotations: {}, addresses: [], ports: [] },
+      id,
+      resource,
+      namespace,
+      serviceAccount,
+      dataplane,
+      annotations: {},
+      addresses: [],
+      ports: [],
       labels: labelsAfterInjection(labels, name, dataplane),
       identity: identityOf(config.trustDomain, namespace, serviceAccount),
     };
@@ -67,8 +74,18 @@ export function withDeployedGateways(
       return { number, name: '', target: number, protocol: first?.protocol ?? 'tcp', serverFirst: false };
     });
     services.push({
-      ...{ id, resource, namespace, selector, ports, workloads: [], addresses: [], subjectAltNames: [] },
-      ...{ host: `${name}.${namespace}.${CLUSTER_DOMAIN}`, passthrough: false, external: false, exportTo: ['*'] },
+      id,
+      resource,
+      namespace,
+      selector,
+      ports,
+      workloads: [],
+      addresses: [],
+      subjectAltNames: [],
+      host: `${name}.${namespace}.${CLUSTER_DOMAIN}`,
+      passthrough: false,
+      external: false,
+      exportTo: ['*'],
     });
   }
   return { workloads: withIstioGatewayServers(input, [...pods.values()].flat(), services), services };
@@ -83,11 +100,7 @@ function withIstioGatewayServers(input: Input, workloads: Workload[], services: 
       .filter(({ selector }) => !isEmpty(selector)),
   );
   return workloads.map((workload) => {
-    // A template need not show that it will be a gateway, but being selected does.
-    const mayBeGateway =
-      workload.dataplane === 'gateway' ||
-      (workload.resource?.kind !== 'Pod' && /gateway|ingress|egress/.test(workload.id));
-    const own = mayBeGateway ? selecting('', workload.labels) : [];
+    const own = workload.dataplane === 'gateway' ? selecting('', workload.labels) : [];
     if (own.length === 0) return workload;
     const servicePorts = services
       .filter(
@@ -102,64 +115,6 @@ function withIstioGatewayServers(input: Input, workloads: Workload[], services: 
         return listenerOf(resource, number, port.protocol, tls?.mode);
       }),
     );
-    const { [TLS_MODE]: _, ...labels } = workload.labels;
-    return {
-      ...workload,
-      dataplane: 'gateway',
-      assumed: false,
-      labels,
-      listeners: [...(workload.listeners ?? []), ...listeners],
-    };
+    return { ...workload, listeners: [...(workload.listeners ?? []), ...listeners] };
   });
-}
-
-/** The waypoint that a Service or workload asks for, and whether it gets it. */
-export type WaypointUse =
-  | { readonly name: string; readonly status: 'used'; readonly waypoint: Workload }
-  | { readonly name: string; readonly status: 'missing' }
-  | { readonly name: string; readonly status: 'refused'; readonly reason: string };
-
-const waypoints = memoize(({ workloads, resources }: Mesh) => {
-  const gateways = new Map(resources.filter(({ group }) => group === GATEWAY_API).map((each) => [each.id, each]));
-  const named = workloads
-    .filter(({ dataplane }) => dataplane === 'waypoint')
-    .map((waypoint) => {
-      const name = `${waypoint.namespace}/${waypoint.labels[GATEWAY_NAME]}`;
-      const gateway = gateways.get(`Gateway/${name}`);
-      const listeners = kubernetes.gateway.safeParse(gateway?.value).data?.spec.listeners ?? [];
-      const serves = (gateway ?? waypoint).labels['istio.io/waypoint-for'] ?? 'service';
-      return [
-        name,
-        { waypoint, serves, admits: listeners.map(({ allowedRoutes }) => allowedRoutes.namespaces) },
-      ] as const;
-    });
-  return new Map(named);
-});
-
-export function waypointOf(mesh: Mesh, user: Service | Workload): WaypointUse | undefined {
-  const traffic = 'host' in user ? 'service' : 'workload';
-  const own = 'host' in user ? user.resource.labels : user.labels;
-  const ofNamespace = mesh.namespaces.get(user.namespace)?.labels ?? {};
-  const labels = 'istio.io/use-waypoint' in own ? own : ofNamespace;
-  const wanted = labels['istio.io/use-waypoint'];
-  if (!wanted || wanted === 'none' || own['gateway.istio.io/managed'] === 'istio.io-mesh-controller') return undefined;
-
-  const name = `${labels['istio.io/use-waypoint-namespace'] ?? user.namespace}/${wanted}`;
-  if ('host' in user && user.passthrough && user.resource.kind === 'Service')
-    return { name, status: 'refused', reason: "the Service is headless, so its clients call each pod's own address" };
-  const found = waypoints(mesh).get(name);
-  // Waypoints serve Services unless they say otherwise, so a Namespace's label is seldom meant for its pods.
-  const isMeant = traffic === 'service' || labels === own;
-  if (!found) return isMeant ? { name, status: 'missing' } : undefined;
-  const { waypoint, serves, admits } = found;
-  if (serves !== traffic && serves !== 'all')
-    return isMeant ? { name, status: 'refused', reason: `its istio.io/waypoint-for is ${serves}` } : undefined;
-  const namespaceLabels = { ...ofNamespace, 'kubernetes.io/metadata.name': user.namespace };
-  const isAdmitted =
-    waypoint.namespace === user.namespace ||
-    admits.some(
-      ({ from, selector }) => from === 'All' || (from === 'Selector' && selects(selector.matchLabels, namespaceLabels)),
-    );
-  if (isAdmitted) return { name, status: 'used', waypoint };
-  return { name, status: 'refused', reason: `its allowedRoutes leave out the namespace ${user.namespace}` };
 }

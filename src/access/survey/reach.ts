@@ -1,8 +1,8 @@
 import { addTo, memoizeIn, unique } from '../collections.js';
-import { waypointOf } from '../model/gateways.js';
 import type { Attached, AuthorizationPolicy, Mesh, Rule, Service, Term, Workload } from '../model/mesh.js';
 import { termsOf } from '../model/policies.js';
 import { attachedTo } from '../model/selection.js';
+import { waypointOf } from '../model/waypoints.js';
 
 /** A workload's proxy, or a waypoint as it serves one Service. */
 export interface Proxy {
@@ -61,3 +61,6 @@ export function* allValues(mesh: Mesh, wanted: (term: Term) => boolean): Generat
 export function admits({ action }: AuthorizationPolicy, { negated }: Term): boolean {
   return action === (negated ? 'DENY' : 'ALLOW');
 }
+
+/** A Gateway alone does not show that the workloads beside it are in the input. */
+export const isApplication = ({ resource }: Workload): boolean => resource?.kind !== 'Gateway';

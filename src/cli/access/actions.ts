@@ -21,7 +21,7 @@ import {
 import { type CompileOptions, compileEnvoy } from '../../admin/access/compile.js';
 import { issuedIdentities } from '../../admin/access/issued.js';
 import { type ReadOptions, readBeforeAndAfter, readMesh } from '../../admin/access/read.js';
-import { NeedsOperator } from '../../runtime/errors.js';
+import { NeedsOperator, UsageError } from '../../runtime/errors.js';
 import { VERSION } from '../../runtime/package.js';
 import { type JsonOption, withCore } from '../options.js';
 import { printable, report, table } from '../output.js';
@@ -83,7 +83,10 @@ export async function matrix(inputs: string[], options: Options & { html?: strin
   const mesh = await read(inputs, options);
   warnOfProblems(mesh);
   const result = accessMatrix(mesh);
-  if (typeof options.html === 'string') await writeFile(options.html, matrixPage(result));
+  if (typeof options.html === 'string')
+    await writeFile(options.html, matrixPage(result)).catch((cause: unknown) => {
+      throw new UsageError(`cannot write ${options.html}`, { cause });
+    });
   else if (options.html) process.stdout.write(matrixPage(result));
   else report(options, result, () => table(matrixRows(result)));
 }
