@@ -64,12 +64,15 @@ async function openGuide(path: string, { ports = [], replace = {} }: GuideOption
     throw new Error(`${where} ${fault}:\n${text}\nIt printed:\n${output}`);
   }
 
+  const retried = async (attempt: () => Promise<string>) =>
+    (await waitFor(async () => ({ output: await attempt() }))).output;
+
   async function take(step: Step) {
-    const attempt = () => run(`${path}:${step.line}`, step);
-    if (step.file) configure(step.file, step.text);
-    else if (step.retry) await waitFor(() => attempt().then(() => true));
-    else await attempt();
     pending.delete(step);
+    const attempt = () => run(`${path}:${step.line}`, step);
+    if (!step.file) return step.retry ? retried(attempt) : attempt();
+    configure(step.file, step.text);
+    return '';
   }
 
   configure('castellan.yaml', 'server: { listen: 127.0.0.1:15012 }\nhttp: { listen: 127.0.0.1:15014 }');
@@ -79,12 +82,16 @@ async function openGuide(path: string, { ports = [], replace = {} }: GuideOption
     configure,
     /** Runs what the guide takes for granted, or a check of our own, in the same shell. Gives the output. */
     sh: (text: string) => run('the test', { text }),
-    /** Takes the steps directly under each of these headings or, with none, every step. */
+    /** Like `sh`, until it succeeds. */
+    until: (text: string) => retried(() => run('the test', { text })),
+    /** Takes the steps directly under each of these headings or, with none, every step. Gives their output. */
     async follow(...headings: string[]) {
       const sections = headings.map((heading) => steps.filter((step) => step.heading === heading));
       const empty = headings.filter((_, at) => sections[at]?.length === 0);
       if (empty.length > 0) throw new Error(`${path} has no steps under "${empty.join('", "')}"`);
-      for (const step of headings.length > 0 ? sections.flat() : steps) await take(step);
+      let output = '';
+      for (const step of headings.length > 0 ? sections.flat() : steps) output += await take(step);
+      return output;
     },
     notRun: () => [...pending].map(({ line }) => `${path}:${line}`),
   };
