@@ -13,6 +13,8 @@ export const CHART = fileURLToPath(new URL('../../deploy/helm/castellan', import
 export interface Release {
   values?: Record<string, unknown>;
   namespace?: string;
+  /** Another chart's directory. */
+  chart?: string;
 }
 
 export async function helm(...args: string[]) {
@@ -22,8 +24,17 @@ export async function helm(...args: string[]) {
 
 export const valuesFile = (values: object) => join(scratch({ 'values.yaml': stringify(values) }), 'values.yaml');
 
-export async function renderChart({ values = {}, namespace = 'castellan-system' }: Release = {}) {
-  const text = await helm('template', 'castellan', CHART, '--namespace', namespace, '--values', valuesFile(values));
+/** The chart as it was released. */
+export async function releasedChart(commit = '81852a1') {
+  const directory = scratch();
+  const archive = join(directory, 'chart.tar');
+  await mustRun('git', ['archive', '--output', archive, `${commit}:deploy/helm`], { cwd: join(CHART, '../../..') });
+  await mustRun('tar', ['-xf', archive], { cwd: directory });
+  return join(directory, 'castellan');
+}
+
+export async function renderChart({ values = {}, namespace = 'castellan-system', chart = CHART }: Release = {}) {
+  const text = await helm('template', 'castellan', chart, '--namespace', namespace, '--values', valuesFile(values));
   const objects = parseAllDocuments(text).flatMap((document) => document.toJS() ?? []);
   const find = (kind: string) => objects.find((object) => object.kind === kind);
   return { text, objects, find, config: parse(find('ConfigMap').data['castellan.yaml']) };
