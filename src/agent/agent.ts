@@ -86,6 +86,7 @@ export function startAgent(
     const sds = createSds(
       secrets.map((secret) => withholdExpired(secret, clock)),
       log,
+      federated,
     );
     if (settings.sds) cleanup.add(await serveOnSocket(settings.sds, [SecretDiscoveryServiceService, sds.service], log));
     if (settings.workloadApi) {
@@ -125,7 +126,8 @@ async function followCa(settings: AgentSettings, directory: string, wiring: CaWi
   if (found && resumed === found) await problems.watch('renewal', () => out.write(found));
 
   const enrolment = enrolmentOf({ ...settings, servers, caRoots, signal, clock }, out);
-  if (settings.workloadApi) cleanup.add(await followFederation({ enrolment, directory, identity, federated }, context));
+  if (settings.workloadApi || settings.sds)
+    cleanup.add(await followFederation({ enrolment, directory, identity, federated }, context));
   cleanup.add(await followCrls({ enrolment, directory, identity, crls }, context));
   const renewal = keepEnrolled({ enrolment, installer, resumed, publish: identity.set, onRefused }, context);
   cleanup.add(renewal.stop);

@@ -1,5 +1,6 @@
 import type { KeyObject } from 'node:crypto';
 import type { Certificate } from '../../pki/certificate.js';
+import type { WantedDomains } from '../../protocol/secret-names.js';
 import type { Feed } from '../identity/feed.js';
 
 /** What a proxy needs for TLS. An SVID is one. A gateway's may lack the roots, or hold nothing else. */
@@ -17,6 +18,8 @@ export interface SdsSecret {
   /** The debug page that lists it. */
   readonly scope: 'workload' | 'gateway';
   readonly part: 'chain' | 'roots';
+  /** For roots that are kept apart by trust domain. */
+  readonly domains?: WantedDomains;
   readonly feed: Pick<Feed<Material>, 'get' | 'watch'>;
 }
 
