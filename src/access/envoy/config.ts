@@ -9,9 +9,6 @@ export interface EnvoyConfig {
   readonly httpFilters: readonly Message[];
 }
 
-/** It accepts nothing. */
-export const EMPTY_CONFIG: EnvoyConfig = { listeners: [], clusters: [], httpFilters: [] };
-
 export const POLICY_SLOT = { name: 'policy' };
 export const SDS_CLUSTER = 'sds';
 
@@ -25,6 +22,13 @@ export function typed(type: string, fields: Message = {}): Message {
 export function extension(name: string, type: string, fields?: Message): Message {
   return { name, typed_config: typed(type, fields) };
 }
+
+/** It accepts nothing, even on a connection that is still open. */
+export const EMPTY_CONFIG: EnvoyConfig = {
+  listeners: [],
+  clusters: [],
+  httpFilters: [extension('allow', 'filters.http.rbac.v3.RBAC', { rules: { action: 'ALLOW' } })],
+};
 
 export function socketAddress(address: string, port: number): Message {
   return { socket_address: { address, port_value: port } };

@@ -3,6 +3,7 @@ import type { Mesh, Place, Sidecar, Workload } from '../model/mesh.js';
 import { sidecarOf } from '../model/selection.js';
 import { inboundOf } from '../rules/inbound.js';
 import { peerPoliciesOf } from '../rules/peer.js';
+import { ownTrustDomains } from '../rules/trust-domains.js';
 import type { MtlsMode } from '../schemas/authentication.js';
 import { type Message, socketAddress } from './config.js';
 import { CompileError } from './error.js';
@@ -35,6 +36,11 @@ const overlap = (a: Bound, b: Bound): boolean =>
 export function portsOf(mesh: Mesh, workload: Workload, own: Place): { ingress: IngressPort[]; egress: EgressPort[] } {
   if (workload.dataplane !== 'sidecar')
     throw new CompileError(own, 'has no proxy; give it a serviceAccount, and no tlsMode label but "istio"');
+  if (!ownTrustDomains(mesh.config).some((domain) => workload.identity.startsWith(`spiffe://${domain}/`)))
+    throw new CompileError(
+      own,
+      `is not in the trust domain ${mesh.config.trustDomain}; set the mesh config's trustDomain`,
+    );
   const sidecar = sidecarOf(mesh, workload);
   if (!sidecar) throw new CompileError(own, 'has no Sidecar; add one that selects it and lists its ports');
   const ingress = sidecar.ingress.map((_, index) => ingressPort(mesh, workload, sidecar, index));

@@ -74,7 +74,7 @@ function judgeUnder(question: Question, hop: Hop, peers: PeerPolicies): Outcome 
     ...hop,
     identity: result === 'mtls' ? client.identity : undefined,
     sni: sent.tls?.sni ?? (sent.transport === 'mtls' ? meshSni : undefined),
-    destinations: server.addresses,
+    destinations: inbound.destinations,
     tunnelled: sent.transport === 'hbone',
   };
   return after([sending, accepting], authorize(question, chains, connection));
@@ -136,7 +136,11 @@ function runChain(
   chain: Chain,
   connection: Connection,
 ): Pick<Outcome, 'allowedWhen' | 'validToken' | 'steps'> {
-  if (chain.enforcer === 'http' && request.path && isRefusedPath(request.path))
+  if (
+    chain.enforcer === 'http' &&
+    request.path &&
+    isRefusedPath(request.path, mesh.config.pathNormalization.normalization)
+  )
     return {
       allowedWhen: NEVER,
       steps: [{ stage: 'server', text: 'Envoy answers 400 to a path with %00 or a fragment.', decides: true }],

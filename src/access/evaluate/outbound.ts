@@ -1,6 +1,6 @@
 import { TLS_MODE } from '../model/labels.js';
 import type { Mesh, Place, Service, ServicePort, Workload } from '../model/mesh.js';
-import { sidecarOf } from '../model/selection.js';
+import { isMachine, sidecarOf } from '../model/selection.js';
 import { coversHost, isExportedTo } from '../model/services.js';
 import { contains, parseCidr } from '../rules/cidr.js';
 import { listed } from '../rules/inbound.js';
@@ -55,6 +55,8 @@ export function sentOn(mesh: Mesh, hop: Hop, peers: PeerPolicies): Sent {
 
   const hidden = via ? hiddenBecause(mesh, client, via) : { because: "the workload's own address is in no Service" };
   if (via && !hidden) return sentToService(mesh, hop, via, peers);
+  if (isMachine(mesh, client))
+    return plaintext(`${hidden?.because}, so the call does not go through its proxy`, hidden?.place);
   const sidecar = sidecarOf(mesh, client);
   const registryOnly = sidecar?.registryOnly ?? mesh.config.outboundTrafficPolicy.mode === 'REGISTRY_ONLY';
   const { because = '', place } = hidden ?? {};
@@ -79,12 +81,16 @@ export function hiddenBecause(
       place: { resource: service.resource },
     };
   const sidecar = sidecarOf(mesh, client);
-  if (!sidecar?.egress.length) return undefined;
+  // A machine's proxy takes only the calls that are made to its own ports.
+  const needsPort = isMachine(mesh, client);
+  if (!sidecar || (sidecar.egress.length === 0 && !needsPort)) return undefined;
   const imports = (entry: string): boolean => {
     const [namespace = '', host = ''] = entry.split('/');
     return isExportedTo([namespace], client.namespace, service.namespace) && coversHost(host, service.host);
   };
-  if (sidecar.egress.some(({ hosts, port }) => (!port || port === servicePort.number) && hosts.some(imports)))
+  if (
+    sidecar.egress.some(({ hosts, port }) => (port ? port === servicePort.number : !needsPort) && hosts.some(imports))
+  )
     return undefined;
   const { resource } = sidecar;
   return { because: `${resource.id} does not import ${service.host}`, place: { resource, path: ['spec', 'egress'] } };

@@ -29,6 +29,6 @@ function removeDotSegments(path: string): string {
 }
 
 /** Envoy answers these with 400 before any rule sees them. */
-export function isRefusedPath(target: string): boolean {
-  return /^[^?]*%00|#/.test(target);
+export function isRefusedPath(target: string, normalization: PathNormalization): boolean {
+  return target.includes('#') || (normalization !== 'NONE' && /^[^?]*%00/.test(target));
 }

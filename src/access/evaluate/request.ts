@@ -1,5 +1,6 @@
 import { isFields } from '../manifests/manifest.js';
 import type { Mesh, Workload } from '../model/mesh.js';
+import { isMachine } from '../model/selection.js';
 import type { Chain } from '../rules/chain.js';
 import type { Attribute } from '../rules/condition.js';
 import type { JwtRule } from '../schemas/authentication.js';
@@ -41,7 +42,7 @@ export interface Connection {
 const known = (value: string | undefined): string[] | undefined => (value === undefined ? undefined : [value]);
 const onlyOne = (values: readonly string[]): string | undefined => (values.length === 1 ? values[0] : undefined);
 
-export function factsOf({ config }: Mesh, chain: Chain, connection: Connection, request: Request): Facts {
+export function factsOf(mesh: Mesh, chain: Chain, connection: Connection, request: Request): Facts {
   const { identity, client, server } = connection;
   const { headers = {} } = request;
   const sourceIp = request.sourceIp ?? onlyOne(client.addresses);
@@ -67,7 +68,7 @@ export function factsOf({ config }: Mesh, chain: Chain, connection: Connection, 
       case 'source.ip':
         return isInternal ? [] : known(sourceIp);
       case 'remote.ip':
-        return known(request.remoteIp ?? remoteIp());
+        return known(isMachine(mesh, server) ? sourceIp : (request.remoteIp ?? remoteIp()));
       case 'destination.ip':
         return known(onlyOne(connection.destinations));
       case 'destination.port':
@@ -79,7 +80,7 @@ export function factsOf({ config }: Mesh, chain: Chain, connection: Connection, 
       case 'request.method':
         return known(request.method);
       case 'request.path':
-        return known(request.path && normalizePath(request.path, config.pathNormalization.normalization));
+        return known(request.path && normalizePath(request.path, mesh.config.pathNormalization.normalization));
       case 'request.headers[:path]':
         return known(request.path);
     }

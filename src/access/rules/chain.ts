@@ -1,6 +1,6 @@
 import { memoize, memoizeIn, unique } from '../collections.js';
 import type { AuthorizationPolicy, Mesh, RequestAuthentication, Rule, Service, Workload } from '../model/mesh.js';
-import { attachedTo, authorizationPoliciesOf } from '../model/selection.js';
+import { attachedTo, authorizationPoliciesOf, isMachine } from '../model/selection.js';
 import type { Action } from '../schemas/authorization-policy.js';
 import type { Condition } from './condition.js';
 import { envoyRule } from './envoy.js';
@@ -31,7 +31,7 @@ export interface Chain {
   readonly deny: readonly PolicyRules[];
   /** With none, whatever is not denied is allowed. */
   readonly allow: readonly PolicyRules[];
-  /** ALLOW and DENY policies that only report. */
+  /** Policies that only report. */
   readonly dryRun: readonly PolicyRules[];
 }
 
@@ -69,14 +69,18 @@ function buildChain(mesh: Mesh, workload: Workload, enforcer: Enforcer, service?
   const enforced = (action: Action): PolicyRules[] => having(action).filter(({ policy }) => !policy.dryRun);
   const [deny, allow] = [enforced('DENY'), enforced('ALLOW')];
   if (enforcer === 'ztunnel') return { enforcer, custom: [], jwt: [], audit: [], deny, allow, dryRun: [] };
+  // Istio enforces a dry-run CUSTOM policy as a DENY. A machine only reports it.
+  const machine = isMachine(mesh, workload);
   return {
     enforcer,
-    custom: customRules(mesh, having('CUSTOM'), enforcer),
+    custom: customRules(mesh, machine ? enforced('CUSTOM') : having('CUSTOM'), enforcer),
     jwt: enforcer === 'http' ? attachedTo(mesh, mesh.requestAuthentications, workload, service) : [],
     audit: enforced('AUDIT'),
     deny,
     allow,
-    dryRun: [...having('DENY'), ...having('ALLOW')].filter(({ policy }) => policy.dryRun),
+    dryRun: [...(machine ? having('CUSTOM') : []), ...having('DENY'), ...having('ALLOW')].filter(
+      ({ policy }) => policy.dryRun,
+    ),
   };
 }
 

@@ -1,6 +1,6 @@
 import { unique } from '../collections.js';
 import type { Listener, Mesh, Protocol, Workload } from '../model/mesh.js';
-import { sidecarOf } from '../model/selection.js';
+import { isMachine, sidecarOf } from '../model/selection.js';
 import { bindingsOf } from '../model/services.js';
 import { type Chain, chainOf, type Enforcer } from './chain.js';
 import { type PeerMode, type PeerPolicies, sidecarMode, ztunnelMode } from './peer.js';
@@ -15,6 +15,8 @@ export interface Inbound extends PeerMode {
   readonly serverFirst: boolean;
   /** A gateway's servers on this port. PeerAuthentication has no say there. */
   readonly listeners: readonly Listener[];
+  /** The addresses at which the proxy may see a call arrive. */
+  readonly destinations: readonly string[];
   /** Why what this port does cannot be worked out. */
   readonly doubt?: string;
 }
@@ -34,9 +36,13 @@ export function inboundOf(mesh: Mesh, workload: Workload, port: number, peers: P
   const protocols = unique(declaring.map(({ protocol }) => (isOpen && protocol === 'tcp' ? 'auto' : protocol)));
   const proxy = dataplane === 'sidecar' && !capturesInbound(workload, port) ? 'none' : dataplane;
 
-  const doubt = own.some(({ terminatesTls }) => terminatesTls)
-    ? `the Sidecar of ${workload.id} terminates TLS itself, which is not modelled`
-    : undefined;
+  const machine = isMachine(mesh, workload);
+  const bind = machine && own[0]?.bind;
+  let doubt: string | undefined;
+  if (own.some(({ terminatesTls }) => terminatesTls))
+    doubt = `the Sidecar of ${workload.id} terminates TLS itself, which is not modelled`;
+  if (machine && own.length === 0)
+    doubt = `the Sidecar of ${workload.id} has no ingress for port ${port}, so no proxy guards whatever listens there`;
   const { mode, setBy } = dataplane === 'ambient' ? ztunnelMode(peers, port) : sidecarMode(peers, port);
   return {
     mode,
@@ -48,6 +54,7 @@ export function inboundOf(mesh: Mesh, workload: Workload, port: number, peers: P
     protocol: protocols.length === 1 ? (protocols[0] as Protocol) : 'auto',
     serverFirst: servicePorts.some(({ serverFirst }) => serverFirst),
     listeners,
+    destinations: bind && bind !== '0.0.0.0' && bind !== '::' ? [bind] : workload.addresses,
     doubt,
   };
 }
