@@ -33,7 +33,7 @@ const mixesAccounts = (rule: object) =>
   /serviceAccount/i.test(JSON.stringify(rule)) &&
   /"(not|source\.)?(principal|namespace)s?"/i.test(JSON.stringify(rule));
 
-function randomRule(random: Choices, topology: Topology, custom: boolean) {
+export function randomRule(random: Choices, topology: Topology, custom: boolean) {
   const values = (name: string) => random.some(valuesOf(name, topology, random), 3);
   const negated = (name: string) => `not${name[0].toUpperCase()}${name.slice(1)}`;
   const fields = (names: string[]) =>

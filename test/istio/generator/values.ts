@@ -83,5 +83,7 @@ export function valuesOf(name: string, topology: Topology, random: Choices): str
     ],
     'connection.sni': [`*.${service.namespace}.svc.cluster.local`, 'outbound_.80_*', service.host, '*'],
   };
-  return values[FIELD_OF_KEY[name] ?? name];
+  const field = FIELD_OF_KEY[name] ?? name;
+  // A topology may have values of its own for a field.
+  return topology.own?.[field]?.(values[field]) ?? values[field];
 }
