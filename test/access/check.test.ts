@@ -343,6 +343,7 @@ const CASES = {
       to({ methods: ['get'] }),
       to({ paths: ['api/*'] }),
       to({ paths: ['/a?b=1'] }),
+      to({ paths: ['/café'] }),
       to({ hosts: ['https://a.example:1'] }),
       from({ principals: ['web'] }),
       from({ namespaces: ['a,b'] }),

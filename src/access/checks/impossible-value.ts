@@ -12,6 +12,7 @@ const FAULTS: Record<string, readonly [form: RegExp, why: string, remedy: string
   'request.path': [
     [/^[^/*]/, 'every path starts with a slash', 'Start it with a slash. Regular expressions are not supported.'],
     [/[?#]/, 'paths are compared without their query', 'Leave the query out.'],
+    [/[^!-~]/, 'a path has no spaces, and nothing but ASCII', 'Percent-encode it, as clients do.'],
   ],
   'request.host': [
     [/[/\s,]/, 'a Host header is only a name and a port', 'Write one host, without a scheme or a path.'],

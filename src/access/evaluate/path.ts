@@ -1,18 +1,22 @@
 import type { PathNormalization } from '../schemas/mesh-config.js';
 
 const UNRESERVED = /[\w.~-]/;
+/** Envoy percent-encodes these as it normalises a path. */
+const ENCODED = /["<>^`{|}]/g;
 
 /** A path as rules see it: without its query, and normalised. Undefined where versions of Envoy differ. */
 export function normalizePath(target: string, normalization: PathNormalization): string | undefined {
   let path = target.replace(/\?.*/s, '');
   if (normalization === 'NONE') return path;
+  // A stray % that decoding would make the start of an escape.
+  if (/%[0-9a-f]?%/i.test(path)) return undefined;
   if (normalization === 'DECODE_AND_MERGE_SLASHES') path = path.replace(/%2f|%5c/gi, '/');
   path = path.replaceAll('\\', '/').replace(/%([0-9a-f]{2})/gi, (escaped, hex: string) => {
     const character = String.fromCharCode(Number.parseInt(hex, 16));
     return UNRESERVED.test(character) ? character : escaped;
   });
   if (/\/\.\.?;/.test(path)) return undefined;
-  path = removeDotSegments(path);
+  path = removeDotSegments(path).replace(ENCODED, encodeURIComponent);
   return normalization.includes('MERGE_SLASHES') ? path.replace(/\/+/g, '/') : path;
 }
 

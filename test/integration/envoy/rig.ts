@@ -1,3 +1,4 @@
+import { randomInt } from 'node:crypto';
 import { once } from 'node:events';
 import { createServer as createHttpServer, request as httpRequest } from 'node:http';
 import { type AddressInfo, connect, createServer, type Server, type Socket } from 'node:net';
@@ -23,12 +24,17 @@ export async function serve(server: Server) {
   return (server.address() as AddressInfo).port;
 }
 
-/** All are held until the last is found, so they differ. */
+// Below the range from which the kernel gives ports to clients, which could take one before Envoy has bound it.
+let lastPort = randomInt(10_000, 30_000);
+
 export async function freePorts(count: number) {
-  const servers = Array.from({ length: count }, () => createServer().listen(0, '127.0.0.1'));
-  await Promise.all(servers.map((server) => once(server, 'listening')));
-  const ports = servers.map((server) => (server.address() as AddressInfo).port);
-  await Promise.all(servers.map((server) => once(server.close(), 'close')));
+  const ports: number[] = [];
+  while (ports.length < count) {
+    const server = createServer().listen(++lastPort, '127.0.0.1');
+    if (!(await once(server, 'listening').catch(() => false))) continue;
+    ports.push(server.address().port);
+    await once(server.close(), 'close');
+  }
   return ports;
 }
 
