@@ -71,6 +71,7 @@ export function convertAuthentication(context: Context): Converted[] {
       context.notes.push({
         type: inReach.length > 0 ? 'changed' : 'lost',
         resource,
+        perService: true,
         message:
           'some ports in its reach are TCP or have a narrower policy, so its token rules are written for each Service in the input, and will not cover new ones',
       });

@@ -47,6 +47,7 @@ export function coverageOf(
     notes.push({
       type: 'changed',
       resource,
+      perService: config.exclusion.services.length > 0,
       message:
         'an exclusion has no equivalent, so the default denial is written for each namespace in the input, and will not cover others',
     });

@@ -4,24 +4,22 @@ import { namesIn } from '../evaluate/request.js';
 import { isFields } from '../manifests/manifest.js';
 import { isEmpty } from '../model/labels.js';
 import type { Mesh, Service, Unmodelled, Workload } from '../model/mesh.js';
-import { selecting, unmodelledOf } from '../model/selection.js';
+import { selecting, sidecarOf, unmodelledOf } from '../model/selection.js';
 import { bindingsOf } from '../model/services.js';
-import { nearest } from '../nearest.js';
 import { chainOf, type PolicyRules } from '../rules/chain.js';
 import { type Attribute, matchesIn, NEVER } from '../rules/condition.js';
 import { competingPeerPolicies, peerPoliciesOf } from '../rules/peer.js';
 import { isHeaderName } from '../schemas/authentication.js';
-import { POLICY_KINDS } from '../schemas/kinds.js';
 import { CompileError } from './error.js';
 
 // Istio passes over much of this in silence, and the result is more open than what was written.
 
 export function refuseUnenforceable(mesh: Mesh, workload: Workload): void {
-  const [doubt] = [...unmodelledOf(mesh, workload, 'server'), ...unmodelledOf(mesh, workload, 'client')];
+  const doubt =
+    unmodelledOf(mesh, workload, 'server')[0] ?? unmodelledOf(mesh, workload, 'client')[0] ?? strayDoubt(mesh);
   if (doubt) throw inDoubt(mesh, doubt);
-  const misplaced = misplacedPolicy(mesh);
-  if (misplaced) throw misplaced;
   refuseIgnoredPeerPolicies(mesh, workload);
+  refuseUnplacedOldKinds(mesh, workload);
 
   const services = new Set(bindingsOf(mesh, workload).map(({ service }) => service.resource.id));
   for (const { resource, namespace, targets } of forWaypoints(mesh))
@@ -70,19 +68,14 @@ const forWaypoints = memoize(({ authorizationPolicies, requestAuthentications }:
   [...authorizationPolicies, ...requestAuthentications].filter(({ targets }) => targets.length > 0),
 );
 
-/** One that reads as another project's, or as another namespace's, because of a slip. It might be meant for anyone. */
-const misplacedPolicy = memoize(({ resources }: Mesh): CompileError | undefined => {
-  for (const resource of resources.filter(({ kind }) => (POLICY_KINDS as readonly string[]).includes(kind))) {
-    const { group, value } = resource;
-    if (group !== 'security.istio.io') {
-      if (!nearest(group, ['security.istio.io'])) continue;
-      return new CompileError({ resource, path: ['apiVersion'] }, `is in ${group}; did you mean security.istio.io?`);
-    }
-    const fields = Object.keys(isFields(value.metadata) ? value.metadata : {});
-    const slip = fields.find((field) => field !== 'namespace' && nearest(field, ['namespace']));
-    if (slip) return new CompileError({ resource, path: ['metadata', slip] }, `has ${slip}; did you mean namespace?`);
-  }
-  return undefined;
+/** A malformed resource whose namespace is missing, or is not a name. The slip may be what hides who it is meant for. */
+const strayDoubt = memoize(({ unmodelled, problems }: Mesh): Unmodelled | undefined => {
+  const malformed = new Set(problems.filter(({ type }) => type !== 'duplicate').map(({ resource }) => resource));
+  return unmodelled.find(({ resource }) => {
+    const { metadata } = resource.value;
+    const namespace = isFields(metadata) && metadata.namespace;
+    return malformed.has(resource) && !(namespace && /^[a-z0-9-]+$/.test(String(namespace)));
+  });
 });
 
 function refuseIgnoredPeerPolicies(mesh: Mesh, workload: Workload): void {
@@ -94,6 +87,23 @@ function refuseIgnoredPeerPolicies(mesh: Mesh, workload: Workload): void {
   const level = (['mesh', 'namespace', 'workload'] as const).find((each) => second && first?.[each] !== second[each]);
   const [one, other] = level ? competingPeerPolicies(mesh, workload)[level] : [];
   if (one && other) throw new CompileError(one, `competes with ${other.resource.id} for ${workload.id}; keep one`);
+}
+
+/** The old kinds reach workloads through Services. Where the input lacks one, a restriction may be missing here. */
+function refuseUnplacedOldKinds(mesh: Mesh, workload: Workload): void {
+  const inServices = bindingsOf(mesh, workload).filter(({ service }) => service.resource.kind === 'Service');
+  const bare = sidecarOf(mesh, workload)?.ingress.find(({ port }) => !inServices.some((each) => each.port === port));
+  for (const note of mesh.conversion.notes) {
+    const { kind, namespace } = note.resource;
+    if (namespace && namespace !== workload.namespace && kind !== 'RbacConfig') continue;
+    if (note.type === 'lost' && note.scope?.length === 0)
+      throw new CompileError(note, `may be meant for ${workload.id}, but ${note.message}`);
+    if (note.perService && bare)
+      throw new CompileError(
+        note,
+        `covers only Services, and none has the port ${bare.port} of ${workload.id}; add one`,
+      );
+  }
 }
 
 const refuseUnseenAttributes = memoize(({ policy, rules }: PolicyRules): void => {

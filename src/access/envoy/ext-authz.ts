@@ -2,6 +2,7 @@ import type { Mesh, Place, Workload } from '../model/mesh.js';
 import { isExportedTo } from '../model/services.js';
 import { type Chain, chainOf } from '../rules/chain.js';
 import { glob } from '../rules/pattern.js';
+import { providerFault } from '../rules/providers.js';
 import { type GrpcAuthorizer, grpcAuthorizer, type HttpAuthorizer, httpAuthorizer } from '../schemas/authorizer.js';
 import { validate } from '../schemas/validate.js';
 import { extension, type Message } from './config.js';
@@ -29,6 +30,8 @@ export function authorizerOf(mesh: Mesh, workload: Workload): Authorizer | undef
     throw new CompileError(place, `names the provider ${name}; add it to the mesh config's extensionProviders`);
   const { data: settings, issues } = http ? validate(httpAuthorizer, http) : validate(grpcAuthorizer, grpc);
   if (!settings) throw new CompileError(place, `names the provider ${name}, whose ${issues[0]?.message}`);
+  const fault = providerFault(mesh, name);
+  if (fault) throw new CompileError(place, `names the provider ${name}, which Istio would not use: ${fault}`);
 
   const [host = '', namespace] = settings.service.split('/').reverse();
   const candidates = mesh.services.filter(

@@ -22,7 +22,9 @@ export function machinesOf(mesh: Mesh, spiffeId: string): readonly Workload[] {
 export function machineNamed(mesh: Mesh, name: string): Workload {
   const machine = entries(mesh).find(({ id }) => id === name);
   if (machine) return machine;
-  const unread = mesh.problems.find(({ resource }) => resource.id === `WorkloadEntry/${name}`);
+  const unread = mesh.problems.find(
+    ({ type, resource }) => type !== 'duplicate' && resource.id === `WorkloadEntry/${name}`,
+  );
   if (unread) throw new CompileError(unread, `cannot be read: ${unread.message}`);
   throw notFound(
     'WorkloadEntry',

@@ -3,8 +3,8 @@ import { memoize, unique } from '../collections.js';
 import { clientPolicyOf, destinationRulesOf, virtualServiceOf } from '../evaluate/destination-rules.js';
 import { sentToService, type Via } from '../evaluate/outbound.js';
 import { isFields } from '../manifests/manifest.js';
-import { TLS_MODE } from '../model/labels.js';
-import type { Mesh, Place, Service, Workload } from '../model/mesh.js';
+import { isEmpty, TLS_MODE } from '../model/labels.js';
+import type { DestinationRule, Mesh, Place, Service, Workload } from '../model/mesh.js';
 import { targetPortOf } from '../model/services.js';
 import { peerPoliciesOf } from '../rules/peer.js';
 import { expandPrincipal, ownTrustDomains } from '../rules/trust-domains.js';
@@ -30,6 +30,7 @@ interface Endpoint {
 
 const SCHEME = 'spiffe://';
 const PLAINTEXT = { transport: 'plaintext' };
+const isMeshed = ({ labels }: Workload): boolean => labels[TLS_MODE] === 'istio';
 const compiled = memoize((_service: Service) => new Map<string, ServiceCluster>());
 
 /** Clients that follow the same DestinationRules share the result. */
@@ -50,12 +51,14 @@ function buildCluster(mesh: Mesh, client: Workload, via: Via, speaks: Speaks, na
   refuseDoubtsAbout(mesh, service);
   const rules = destinationRulesOf(mesh, client, service);
   const { tls, place = { resource: service.resource } } = clientPolicyOf(rules, servicePort.number);
+  refuseDetours(rules);
+  if (!tls) refuseUncheckedNames(service);
   const endpoints = endpointsOf(mesh, client, via, tls);
   const sni = tls?.sni || `outbound_.${servicePort.number}_._.${service.host}`;
   const alpn = speaks === 'tcp' ? MESH_ALPN.tcp : MESH_ALPN.http;
   const transport = (): Message =>
     tls?.mode === 'SIMPLE' || tls?.mode === 'MUTUAL'
-      ? ordinaryClientTls(tls, place, service.host, service.subjectAltNames)
+      ? ordinaryClientTls(mesh.config, service, tls, place)
       : meshClientTls(mesh.config, serverIdentities(mesh, service, tls, place), sni, alpn);
   const raw = extension('envoy.transport_sockets.raw_buffer', 'transport_sockets.raw_buffer.v3.RawBuffer');
 
@@ -74,6 +77,26 @@ function buildCluster(mesh: Mesh, client: Workload, via: Via, speaks: Speaks, na
       ...(speaks !== 'tcp' && httpOptions(speaks)),
     },
   );
+}
+
+function refuseDetours(rules: readonly DestinationRule[]): void {
+  for (const { resource, trafficPolicy } of rules)
+    for (const field of ['tunnel', 'proxyProtocol'] as const)
+      if (trafficPolicy?.[field] !== undefined)
+        throw new CompileError(
+          { resource, path: ['spec', 'trafficPolicy', field] },
+          `has ${field}, which is not compiled for machines`,
+        );
+}
+
+/** Auto mTLS never applies to such a service, so Istio would call it in plaintext, whoever answers. */
+function refuseUncheckedNames({ resource, subjectAltNames, external, workloads, selector }: Service): void {
+  const mayBeMeshed = workloads.some(isMeshed) || (workloads.length === 0 && !isEmpty(selector));
+  if (subjectAltNames.length > 0 && (external || !mayBeMeshed))
+    throw new CompileError(
+      { resource, path: ['spec', 'subjectAltNames'] },
+      'has subjectAltNames, but would be called in plaintext; give it a DestinationRule with a TLS mode',
+    );
 }
 
 function endpointsOf(mesh: Mesh, client: Workload, via: Via, tls: ClientTls | undefined): Endpoint[] {
@@ -105,7 +128,7 @@ function resolvesItsHost({ resource, workloads, selector, host }: Service): bool
 function serverIdentities(mesh: Mesh, service: Service, tls: ClientTls | undefined, place: Place): string[] {
   if (tls?.insecureSkipVerify)
     throw new CompileError(place, 'has insecureSkipVerify with ISTIO_MUTUAL, so any server would do; remove it');
-  const meshed = service.workloads.filter(({ labels }) => labels[TLS_MODE] === 'istio');
+  const meshed = service.workloads.filter(isMeshed);
   const listed = tls?.subjectAltNames ?? [];
   const names = listed.length > 0 ? listed : [...meshed.map(({ identity }) => identity), ...service.subjectAltNames];
   if (names.length === 0)

@@ -1,6 +1,7 @@
 import { isIP } from 'node:net';
+import { isEmpty } from '../model/labels.js';
 import type { Mesh, Place, Sidecar, Workload } from '../model/mesh.js';
-import { sidecarOf } from '../model/selection.js';
+import { selecting, sidecarOf } from '../model/selection.js';
 import { inboundOf } from '../rules/inbound.js';
 import { peerPoliciesOf } from '../rules/peer.js';
 import { ownTrustDomains } from '../rules/trust-domains.js';
@@ -43,6 +44,13 @@ export function portsOf(mesh: Mesh, workload: Workload, own: Place): { ingress: 
     );
   const sidecar = sidecarOf(mesh, workload);
   if (!sidecar) throw new CompileError(own, 'has no Sidecar; add one that selects it and lists its ports');
+  const rival = selecting(mesh, mesh.sidecars, workload).find(
+    (other) =>
+      other !== sidecar &&
+      other.namespace === sidecar.namespace &&
+      isEmpty(other.selector) === isEmpty(sidecar.selector),
+  );
+  if (rival) throw new CompileError(sidecar, `competes with ${rival.resource.id} for ${workload.id}; keep one`);
   const ingress = sidecar.ingress.map((_, index) => ingressPort(mesh, workload, sidecar, index));
   const egress = sidecar.egress.flatMap((_, index) => egressPort(sidecar, index));
   const ports = [...ingress, ...egress];

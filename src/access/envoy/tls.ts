@@ -1,9 +1,9 @@
 import { isIP } from 'node:net';
 import { federatedRootsName } from '../../protocol/secret-names.js';
 import { unique } from '../collections.js';
-import type { Place } from '../model/mesh.js';
+import type { Place, Service } from '../model/mesh.js';
 import { ownTrustDomains, trustedDomains } from '../rules/trust-domains.js';
-import type { MeshConfig } from '../schemas/mesh-config.js';
+import type { MeshConfig, TlsSettings } from '../schemas/mesh-config.js';
 import type { ClientTls } from '../schemas/networking.js';
 import { extension, type Message, SDS_CLUSTER } from './config.js';
 import { CompileError } from './error.js';
@@ -13,7 +13,14 @@ import { uriSan } from './matchers.js';
 export const MESH_ALPN = { http: ['istio-http/1.1', 'istio-h2', 'istio'], tcp: ['istio'] };
 export const ANY_MESH_ALPN = [...MESH_ALPN.http, 'istio-http/1.0', 'istio-peer-exchange'];
 
-const TLS_PARAMETERS = { tls_minimum_protocol_version: 'TLSv1_2', tls_maximum_protocol_version: 'TLSv1_3' };
+function tlsParameters({ minProtocolVersion, cipherSuites, ecdhCurves }: TlsSettings): Message {
+  return {
+    tls_minimum_protocol_version: minProtocolVersion === 'TLSV1_3' ? 'TLSv1_3' : 'TLSv1_2',
+    tls_maximum_protocol_version: 'TLSv1_3',
+    cipher_suites: cipherSuites,
+    ecdh_curves: ecdhCurves,
+  };
+}
 
 function transportSocket(side: 'Upstream' | 'Downstream', fields: Message): Message {
   return extension('envoy.transport_sockets.tls', `transport_sockets.tls.v3.${side}TlsContext`, fields);
@@ -29,7 +36,7 @@ function meshContext(config: MeshConfig, domains: readonly string[], names: Mess
   const own = unique(ownTrustDomains(config));
   const foreign = unique(domains).filter((domain) => !own.includes(domain));
   return {
-    tls_params: TLS_PARAMETERS,
+    tls_params: tlsParameters(config.meshMTLS),
     alpn_protocols: alpn,
     tls_certificate_sds_secret_configs: [fromAgent('default')],
     combined_validation_context: {
@@ -65,10 +72,10 @@ export function meshClientTls(config: MeshConfig, identities: readonly string[],
 
 /** A DestinationRule's SIMPLE or MUTUAL, with the files on the machine that it names. */
 export function ordinaryClientTls(
+  config: MeshConfig,
+  { host, subjectAltNames: serviceNames }: Service,
   tls: ClientTls,
   place: Place,
-  host: string,
-  serviceNames: readonly string[],
 ): Message {
   function file(field: 'caCertificates' | 'caCrl' | 'clientCertificate' | 'privateKey'): Message {
     const filename = tls[field];
@@ -91,7 +98,7 @@ export function ordinaryClientTls(
     private_key: file('privateKey'),
   };
   const context = {
-    tls_params: TLS_PARAMETERS,
+    tls_params: tlsParameters(config.tlsDefaults),
     tls_certificates: own ? [own] : [],
     validation_context: tls.insecureSkipVerify ? undefined : validation(),
   };

@@ -232,4 +232,6 @@ export interface ConversionNote extends Place {
   readonly message: string;
   /** The workloads that what is lost applied to, if they are fewer than those of the resource's namespace. */
   readonly scope?: readonly { readonly namespace: string; readonly selector: Labels }[];
+  /** What was for a whole namespace or mesh is written for each Service in the input, and covers no other port. */
+  readonly perService?: boolean;
 }

@@ -87,7 +87,7 @@ function namesOnly(fields: unknown): Fields {
 function kindOf(value: Fields): string | undefined {
   if (typeof value.kind === 'string') return value.kind;
   const keys = ['meshConfig', 'trustDomainAliases', 'rootNamespace', 'enableAutoMtls', 'extensionProviders'];
-  const isConfig = [...keys, 'trustDomain', 'pathNormalization'].some((key) => key in value);
+  const isConfig = [...keys, 'trustDomain', 'pathNormalization', 'meshMTLS'].some((key) => key in value);
   return isConfig ? 'MeshConfig' : undefined;
 }
 

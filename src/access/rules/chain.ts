@@ -69,13 +69,13 @@ function buildChain(mesh: Mesh, workload: Workload, enforcer: Enforcer, service?
   const enforced = (action: Action): PolicyRules[] => having(action).filter(({ policy }) => !policy.dryRun);
   const [deny, allow] = [enforced('DENY'), enforced('ALLOW')];
   if (enforcer === 'ztunnel') return { enforcer, custom: [], jwt: [], audit: [], deny, allow, dryRun: [] };
-  // Istio enforces a dry-run CUSTOM policy as a DENY. A machine only reports it.
+  // Istio enforces a dry-run CUSTOM policy as a DENY. A machine only reports it, and logs a dry-run AUDIT as any other.
   const machine = isMachine(mesh, workload);
   return {
     enforcer,
     custom: customRules(mesh, machine ? enforced('CUSTOM') : having('CUSTOM'), enforcer),
     jwt: enforcer === 'http' ? attachedTo(mesh, mesh.requestAuthentications, workload, service) : [],
-    audit: enforced('AUDIT'),
+    audit: machine ? having('AUDIT') : enforced('AUDIT'),
     deny,
     allow,
     dryRun: [...(machine ? having('CUSTOM') : []), ...having('DENY'), ...having('ALLOW')].filter(

@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { nearest } from '../nearest.js';
 import { looseText, texts } from './common.js';
 import { outboundTrafficPolicy } from './networking.js';
 
@@ -19,13 +20,24 @@ const authorizer = z.looseObject({
   statusOnError: looseText.optional(),
 });
 
-export const meshConfig = z.object({
+const tlsSettings = z
+  .strictObject({
+    minProtocolVersion: z.enum(['TLS_AUTO', 'TLSV1_2', 'TLSV1_3']).optional(),
+    cipherSuites: texts,
+    ecdhCurves: texts,
+  })
+  .prefault({});
+export type TlsSettings = z.output<typeof tlsSettings>;
+
+const settings = z.object({
   rootNamespace: textOr('istio-system'),
   trustDomain: textOr('cluster.local'),
   trustDomainAliases: texts,
   caCertificates: z.array(z.object({ trustDomains: texts })).default([]),
   enableAutoMtls: z.boolean().default(true),
-  pathNormalization: z.object({ normalization: normalization.default('DEFAULT') }).prefault({}),
+  meshMTLS: tlsSettings,
+  tlsDefaults: tlsSettings,
+  pathNormalization: z.strictObject({ normalization: normalization.default('DEFAULT') }).prefault({}),
   outboundTrafficPolicy: outboundTrafficPolicy.default({ mode: 'ALLOW_ANY' }),
   defaultServiceExportTo: exportTo,
   defaultDestinationRuleExportTo: exportTo,
@@ -39,4 +51,17 @@ export const meshConfig = z.object({
     )
     .default([]),
 });
+
+/** Most of a mesh config is not read. But with one of these misspelt, the mesh is more open than was meant. */
+const RESTRICTING = ['rootNamespace', 'pathNormalization', 'meshMTLS', 'tlsDefaults'];
+
+export const meshConfig = z
+  .looseObject({})
+  .superRefine((config, context) => {
+    for (const field of Object.keys(config).filter((each) => !(each in settings.shape))) {
+      const meant = nearest(field, RESTRICTING);
+      if (meant) context.addIssue({ code: 'custom', path: [field], message: `is not a field; did you mean ${meant}?` });
+    }
+  })
+  .pipe(settings);
 export type MeshConfig = z.output<typeof meshConfig>;

@@ -44,8 +44,12 @@ export async function compileEnvoy(mesh: Mesh, options: CompileOptions): Promise
 
   const file = join(options.out, 'envoy.json');
   const draft = `${file}.${process.pid}`;
-  await mkdir(options.out, { recursive: true });
-  await writeFile(draft, `${JSON.stringify(bootstrap, null, 2)}\n`);
-  await rename(draft, file);
+  try {
+    await mkdir(options.out, { recursive: true });
+    await writeFile(draft, `${JSON.stringify(bootstrap, null, 2)}\n`);
+    await rename(draft, file);
+  } catch (cause) {
+    throw new UsageError(`cannot write ${file}`, { cause });
+  }
   return { file, identity: workload.identity, listeners: config.listeners.map(({ name }) => String(name)) };
 }

@@ -132,5 +132,4 @@ test(`Envoy does what explain says with ${MACHINES * CALLS} random calls to ${MA
         expect(seen.get(`${protocol} ${transport} ${verdict}`), `${protocol} ${transport} ${verdict}`).toBeGreaterThan(
           10,
         );
-  console.log(seen, countable.length);
 });

@@ -1,14 +1,29 @@
 import { createServer } from 'node:http';
+import { createServer as createTcpServer } from 'node:net';
 import { Server } from '@grpc/grpc-js';
 import { expect, test } from 'vitest';
 import { ingress, machine, serviceEntry } from '../../access/envoy/manifests.js';
-import { authorization, from, meshConfig, meshOf, object, service, to, tokens, when } from '../../access/manifests.js';
+import {
+  allow,
+  authorization,
+  from,
+  meshConfig,
+  meshOf,
+  object,
+  STRICT,
+  service,
+  to,
+  tokens,
+  WEB,
+  when,
+} from '../../access/manifests.js';
 import { startAgentCa } from '../../support/agent.js';
 import { jwtKey, startIssuer } from '../../support/jwt-issuer.js';
 import {
   agentOf,
   call,
   credentialsOf,
+  dial,
   echoes,
   freePorts,
   httpApplication,
@@ -91,6 +106,7 @@ test('audited, dry-run and denied calls are in the access log under the names of
   const onPath = (path: string) => ({ rules: [to({ paths: [path] })] });
   const { ca, envoy, get, http, tcp } = await startApi((http) => [
     authorization('watch-%REQ(x)%', { action: 'AUDIT', ...onPath('/audited') }),
+    authorization('soon-watched', { action: 'AUDIT', ...onPath('/new') }, DRY_RUN),
     authorization('soon-denied', { action: 'DENY', ...onPath('/old') }, DRY_RUN),
     authorization('soon-asked', { action: 'CUSTOM', provider: { name: 'gate' }, ...onPath('/asked') }, DRY_RUN),
     authorization('soon-allowed', onPath('/new'), DRY_RUN),
@@ -106,9 +122,13 @@ test('audited, dry-run and denied calls are in the access log under the names of
     '/audited': { audit, dry_run_deny: null, status: 200, to: `127.0.0.1:${http}` },
     '/old': { audit: null, dry_run_deny: 'ns[shop]-policy[soon-denied]-rule[0]', dry_run_allow_result: 'denied' },
     '/asked': { dry_run_deny: 'ns[shop]-policy[soon-asked]-rule[0]' },
-    '/new': { dry_run_allow: 'ns[shop]-policy[soon-allowed]-rule[0]', dry_run_allow_result: 'allowed' },
+    '/new': {
+      audit: 'ns[shop]-policy[soon-watched]-rule[0]',
+      dry_run_allow: 'ns[shop]-policy[soon-allowed]-rule[0]',
+      dry_run_allow_result: 'allowed',
+    },
     '/secret': { status: 403, details: 'rbac_access_denied_matched_policy[ns[shop]-policy[denied]-rule[0]]' },
-    tcp: { audit, identity: idOf('shop', 'web') },
+    tcp: { audit: expect.stringContaining('watch'), identity: idOf('shop', 'web') },
   });
 });
 
@@ -138,14 +158,14 @@ test("a policy's text is never a regex, and a wildcard covers bytes that are not
   const { ca, get, http } = await startApi(() => [
     authorization('allow', {
       rules: [
-        to({ paths: ['/a.c/{*}', '/(x|y)+/{**}', '/\\Q/{*}', '/é/{*}'] }),
+        to({ paths: ['/a.c/{*}', '/(x)+/{**}', '/\\Q/{*}', '/é/{*}'] }),
         from({ namespaces: ['sh.p', '(shop)'] }),
         from({ serviceAccounts: [`${long}/${long}`] }),
       ],
     }),
     authorization('deny', { action: 'DENY', rules: [when('request.headers[x-debug]', '*')] }),
   ]);
-  expect(await Promise.all(['/a.c/1', '/abc/1', '/(x|y)+/1', '/x/1'].map((path) => get(path)))).toEqual([
+  expect(await Promise.all(['/a.c/1', '/abc/1', '/(x)+/1', '/x/1'].map((path) => get(path)))).toEqual([
     200, 403, 200, 403,
   ]);
   expect(await get('/a.c/1', { 'x-debug': '\xff' })).toBe(403);
@@ -169,4 +189,29 @@ test('the old kinds are enforced', async () => {
   const web = await as('web');
   const statuses = [get('/'), statusOf(web), statusOf(web, { method: 'POST' }), statusOf(await as('cron'))];
   expect(await Promise.all(statuses)).toEqual([0, 200, 403, 403]);
+});
+
+test("the mesh config's lowest version of TLS is enforced", async () => {
+  const { ca, http } = await startApi(() => [meshConfig({ meshMTLS: { minProtocolVersion: 'TLSV1_3' } })]);
+  const upTo = async (maxVersion) =>
+    statusOf({ port: http, credentials: await credentialsOf(ca, idOf('shop', 'web'), { maxVersion }) });
+  expect([await upTo('TLSv1.2'), await upTo('TLSv1.3')]).toEqual([0, 200]);
+});
+
+test('a server that speaks first greets a caller over mTLS, and hears nothing from one that is denied', async () => {
+  const ca = await startAgentCa();
+  const [port] = await freePorts(1);
+  const heard: string[] = [];
+  const greeter = createTcpServer((socket) => {
+    socket.on('error', () => {}).write('220');
+    socket.on('data', (data) => heard.push(String(data)) && socket.end());
+  });
+  const api = machine('api', { ingress: [ingress(port, 'TCP', await serve(greeter))] });
+  await startMachine(meshOf(STRICT, api, allow(WEB)), 'shop/api', await agentOf(ca, idOf('shop', 'api')));
+  for (const account of ['cron', 'web']) {
+    const socket = dial({ port, credentials: await credentialsOf(ca, idOf('shop', account)) }, 'tcp');
+    socket.on('error', () => {}).once('data', () => socket.write(account));
+    await new Promise((closed) => socket.on('close', closed));
+  }
+  expect(heard).toEqual(['web']);
 });

@@ -52,11 +52,11 @@ export async function agentOf(ca, id: string, settings = {}) {
 }
 
 /** A key and certificate, as Node's TLS takes them. */
-export async function credentialsOf(ca, id: string) {
+export async function credentialsOf(ca, id: string, options = {}) {
   const directory = scratch();
   await enroll({ server: ca.address, token: await ca.token(id), directory });
   const { key, chain, roots } = readIdentity(directory);
-  return createSecureContext({ key, cert: chain, ca: roots });
+  return createSecureContext({ key, cert: chain, ca: roots, ...options });
 }
 
 /** Runs until the test ends. It is ready once its workers have started, since the config has no admin port to ask. */
