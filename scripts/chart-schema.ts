@@ -79,12 +79,21 @@ function configValueSchema(): Schema {
 const EMPTY = [null, '', [], {}];
 const unless = (allowed: unknown[], schema: Schema): Schema => ({ if: { enum: allowed }, else: schema });
 
+const STRINGS = unless(EMPTY, { type: 'object', additionalProperties: { type: 'string' } });
+
 /** The values whose defaults say too little. */
 const EXCEPTIONS: Record<string, Schema> = {
   config: configValueSchema(),
   resources: unless(EMPTY, { type: 'object' }),
   podSecurityContext: unless(EMPTY, { type: 'object' }),
   'rotate.suspend': unless([null, '', 'true', 'false'], { type: 'boolean' }),
+  'image.digest': { type: ['string', 'null'], pattern: '^(sha256:[0-9a-f]{64})?$' },
+  'backup.keep': { type: 'integer', minimum: 0 },
+  commonLabels: STRINGS,
+  commonAnnotations: STRINGS,
+  'prometheusRule.labels': STRINGS,
+  'dashboard.labels': STRINGS,
+  'dashboard.annotations': STRINGS,
 };
 
 /** A map with defaults has no other keys, and an empty one takes any. */

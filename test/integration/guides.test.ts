@@ -7,6 +7,8 @@ import { startPostgres } from '../support/postgres.js';
 
 const NOT_RUN_HERE = {
   'check-access.md': 'test/access/command.test.ts runs it',
+  'gitops.md': 'needs Argo CD or Flux; mesh/chart-values.test.ts renders its values',
+  'kubernetes-backup.md': 'needs a cluster with nodes; mesh/chart.test.ts runs its job and its restore',
   'kubernetes.md': 'needs a registry and a cluster with nodes',
   'replacing-istiod.md': 'needs a mesh on a cluster with nodes',
 };

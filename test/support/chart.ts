@@ -1,3 +1,4 @@
+import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { parse, parseAllDocuments, stringify } from 'yaml';
@@ -24,6 +25,12 @@ export async function helm(...args: string[]) {
 
 export const valuesFile = (values: object) => join(scratch({ 'values.yaml': stringify(values) }), 'values.yaml');
 
+/** The YAML blocks of a page in docs/. */
+export function yamlIn(page: string) {
+  const text = readFileSync(join(CHART, '../../../docs', page), 'utf8');
+  return [...text.matchAll(/^```yaml\n(.*?)^```/gms)].map(([, block]) => parse(block));
+}
+
 /** The chart as it was released. */
 export async function releasedChart(commit = '81852a1') {
   const directory = scratch();
@@ -36,7 +43,12 @@ export async function releasedChart(commit = '81852a1') {
 export async function renderChart({ values = {}, namespace = 'castellan-system', chart = CHART }: Release = {}) {
   const text = await helm('template', 'castellan', chart, '--namespace', namespace, '--values', valuesFile(values));
   const objects = parseAllDocuments(text).flatMap((document) => document.toJS() ?? []);
-  const find = (kind: string) => objects.find((object) => object.kind === kind);
+  /** With no name, the first of its kind that is not an optional extra. */
+  const find = (kind: string, name?: string) =>
+    objects.find(
+      ({ metadata, ...object }) =>
+        object.kind === kind && (name ? metadata.name === name : !/-(backup|dashboard)$/.test(metadata.name)),
+    );
   return { text, objects, find, config: parse(find('ConfigMap').data['castellan.yaml']) };
 }
 
@@ -64,6 +76,11 @@ export async function installChart(cluster: TestCluster, { values, namespace = '
     await waitFor(() => may(verbs[0], resources[0], scope));
   }
 
+  return { ...chart, namespace, may, ...(await asPod(cluster, namespace, config)) };
+}
+
+/** A rendered `config` on loopback, with a kubeconfig for the chart's service account. */
+export async function asPod(cluster: TestCluster, namespace: string, config) {
   const kubeconfig = await cluster.kubeconfigFor(namespace, 'castellan');
   const settings = {
     ...config,
@@ -71,5 +88,5 @@ export async function installChart(cluster: TestCluster, { values, namespace = '
     http: { ...config.http, listen: '127.0.0.1:0' },
     kubernetes: { ...config.kubernetes, kubeconfig },
   };
-  return { ...chart, namespace, kubeconfig, settings, may };
+  return { kubeconfig, settings };
 }

@@ -3,8 +3,14 @@ image:
   repository: castellan
   # The chart's appVersion if empty.
   tag: ""
+  # As sha256:HEX. It decides what is pulled, whatever the tag says.
+  digest: ""
   pullPolicy: IfNotPresent
 imagePullSecrets: []
+
+# For every object, and for the pods. No selector uses them.
+commonLabels: {}
+commonAnnotations: {}
 
 replicas: 2
 
@@ -40,6 +46,20 @@ rotate:
   schedule: "*/10 * * * *"
   suspend: false
 
+# A CronJob that writes an encrypted backup.
+backup:
+  enabled: false
+  schedule: "17 3 * * *"
+  suspend: false
+  # How many backups to keep. 0 keeps them all.
+  keep: 30
+  # A Secret of yours, in the release's namespace. Keep a copy of the passphrase outside the cluster.
+  passphraseSecret:
+    name: ""
+    key: passphrase
+  # Where the files go: any volume source, such as `persistentVolumeClaim: { claimName: castellan-backups }`.
+  volume: {}
+
 service:
   type: ClusterIP
   port: 15012
@@ -59,12 +79,30 @@ serviceMonitor:
   enabled: false
   interval: 30s
   labels: {}
+# The alerts in files/prometheus. Needs the Prometheus Operator.
+prometheusRule:
+  enabled: false
+  labels: {}
+# The dashboard in files/grafana, in a ConfigMap for Grafana's sidecar. It has the label grafana_dashboard: "1".
+dashboard:
+  enabled: false
+  labels: {}
+  annotations: {}
+
+networkPolicy:
+  enabled: false
+  # NetworkPolicy peers. An empty list admits anyone.
+  grpcFrom: []
+  httpFrom:
+    - namespaceSelector: {}
+  # NetworkPolicy egress rules. An empty list leaves egress open.
+  egress: []
 
 disruptionBudget:
   enabled: true
   maxUnavailable: 1
 
-# These apply to the replicas, the import and the CronJob alike.
+# These apply to the replicas, the import and the CronJobs alike.
 env: []
 envFrom: []
 volumes: []

@@ -1,10 +1,12 @@
-import { cpSync } from 'node:fs';
+import { cpSync, readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, describe, expect, test } from 'vitest';
-import { stringify } from 'yaml';
+import { parse, stringify } from 'yaml';
 import { loadConfig } from '../../../src/config/load.js';
-import { CHART, helm, releasedChart, renderChart } from '../../support/chart.js';
+import { VERSION } from '../../../src/runtime/package.js';
+import { CHART, helm, releasedChart, renderChart, yamlIn } from '../../support/chart.js';
 import { scratch } from '../../support/directory.js';
+import { ALERTS } from '../../support/prometheus.js';
 
 // What needs only Helm. chart.test.ts has what needs an API server.
 
@@ -22,6 +24,8 @@ describe('the values schema', () => {
     ['config.certificates.maxTtl=24', /\/maxTtl'.*got number/],
     ['config.authority.directory=/etc/cacerts', /\/directory'.*want null/],
     ['config.verifiers[0].type=kubernetes,config.verifiers[0].audience=a', /verifiers\/0'.*'audience' not allowed/],
+    ['image.digest=0123abcd', /\/digest'.*does not match/],
+    ['commonLabels.cost=12', /\/cost'.*want string/],
     // In a list, an empty key may be what was meant to limit callers.
     ['config.verifiers[0].type=kubernetes,config.verifiers[0].namespaces=null', /\/namespaces'.*got null/],
   ])('refuses --set %s', async (set, message) => {
@@ -75,7 +79,7 @@ describe('values that worked with the released chart', () => {
   };
 
   test.each(Object.entries({ defaults: {}, loose, emptyKeys, settings }))(
-    'give the same pods and Services: %s',
+    'give the same pods, Services and settings: %s',
     async (_, values) => {
       const [before, now] = [await renderChart({ values, chart: released }), await renderChart({ values })];
       const essentials = ({ find }) => {
@@ -90,11 +94,16 @@ describe('values that worked with the released chart', () => {
         ];
       };
       expect(essentials(now)).toEqual(essentials(before));
-      expect(now.config).toMatchObject(before.config);
-      const file = join(scratch({ 'castellan.yaml': stringify(now.config) }), 'castellan.yaml');
-      expect(loadConfig(file).trustDomain).toBe('cluster.local');
+      const directory = scratch({ before: stringify(before.config), now: stringify(now.config) });
+      const loaded = (name: string) => JSON.stringify(loadConfig(join(directory, name)));
+      expect(loaded('now')).toBe(loaded('before'));
     },
   );
+
+  test("may have any section's contents commented out", async () => {
+    const { config } = await renderChart({ values: { config: { server: null, rotation: null, kubernetes: null } } });
+    expect(config).toEqual((await renderChart()).config);
+  });
 
   test('render in a subchart, with `global` and a condition, where a typo is still refused', async () => {
     const dependencies = [{ name: 'castellan', version: '*', condition: 'castellan.enabled' }];
@@ -106,5 +115,100 @@ describe('values that worked with the released chart', () => {
     expect((await renderChart({ chart })).find('Deployment').spec.replicas).toBe(3);
     const values = { castellan: { config: { trustdomain: 'example.test' } } };
     await expect(renderChart({ chart, values })).rejects.toThrow("'trustdomain' not allowed");
+  });
+});
+
+const [{ backup }] = yamlIn('guides/kubernetes-backup.md');
+const on = { enabled: true };
+const EVERYTHING = { backup, serviceMonitor: on, prometheusRule: on, dashboard: on, networkPolicy: on };
+const podOf = ({ spec }) => spec?.template ?? spec?.jobTemplate?.spec.template;
+
+describe('the optional parts', () => {
+  test('are off by default', async () => {
+    const { objects } = await renderChart();
+    const optional = /^(ServiceMonitor|PrometheusRule|NetworkPolicy)|-(backup|dashboard)$/;
+    expect(objects.filter(({ kind, metadata }) => optional.test(`${kind}/${metadata.name}`))).toEqual([]);
+  });
+
+  test('carry the alerts and the dashboard unchanged, from a packaged chart too', async () => {
+    const directory = scratch();
+    await helm('package', CHART, '--destination', directory);
+    const values = { prometheusRule: { ...on, labels: { release: 'prometheus' } }, dashboard: on };
+    const { find } = await renderChart({ values, chart: join(directory, readdirSync(directory)[0]) });
+    expect(find('PrometheusRule').spec).toEqual(parse(readFileSync(ALERTS, 'utf8')));
+    expect(find('PrometheusRule').metadata.labels.release).toBe('prometheus');
+    const { metadata, data } = find('ConfigMap', 'castellan-dashboard');
+    expect(metadata.labels.grafana_dashboard).toBe('1');
+    expect(data['castellan.json']).toBe(readFileSync('deploy/grafana/dashboard.json', 'utf8'));
+  });
+
+  test('put the digest on every image, and common labels and annotations on everything but selectors', async () => {
+    const digest = `sha256:${'ab'.repeat(32)}`;
+    const commonLabels = { team: 'true', 'app.kubernetes.io/name': 'other', 'sidecar.istio.io/inject': 'true' };
+    const commonAnnotations = { note: 'a: {{ b }}\n#c' };
+    const values = { ...EVERYTHING, image: { digest }, commonLabels, commonAnnotations };
+    const [plain, { objects }] = [await renderChart({ values: EVERYTHING }), await renderChart({ values })];
+
+    const pods = objects.flatMap((object) => podOf(object) ?? []);
+    const jobs = objects.flatMap(({ spec }) => spec?.jobTemplate ?? []);
+    for (const { metadata } of [...objects, ...jobs, ...pods]) {
+      const labels = { team: 'true', 'app.kubernetes.io/name': 'castellan' };
+      expect(metadata).toMatchObject({ labels, annotations: commonAnnotations });
+    }
+    expect(pods.map(({ metadata }) => metadata.labels['sidecar.istio.io/inject'])).toEqual(Array(3).fill('false'));
+    const images = pods.flatMap(({ spec }) => [...(spec.initContainers ?? []), ...spec.containers]);
+    expect(images.map(({ image }) => image)).toEqual(Array(4).fill(`castellan:${VERSION}@${digest}`));
+    const selectorOf = ({ spec }) => spec?.selector ?? spec?.podSelector;
+    expect(objects.map(selectorOf)).toEqual(plain.objects.map(selectorOf));
+  });
+
+  test('open only the ports that are served, to the peers that are named', async () => {
+    const { networkPolicy } = yamlIn('reference/helm-chart.md').find((block) => block.networkPolicy);
+    const config = { federation: { endpoint: { listen: '[::]:8443' } } };
+    const { find, objects } = await renderChart({ values: { networkPolicy, config, backup } });
+    const ports = (port: number) => [{ port, protocol: 'TCP' }];
+    const { podSelector, ...rules } = find('NetworkPolicy').spec;
+    expect(rules).toEqual({
+      policyTypes: ['Ingress', 'Egress'],
+      ingress: [{ ports: ports(15012) }, { ports: ports(15014), from: networkPolicy.httpFrom }, { ports: ports(8443) }],
+      egress: networkPolicy.egress,
+    });
+    for (const { metadata } of objects.flatMap((object) => podOf(object) ?? [])) {
+      expect(metadata.labels).toMatchObject(podSelector.matchLabels);
+    }
+    const byDefault = (await renderChart({ values: { networkPolicy: on } })).find('NetworkPolicy').spec;
+    expect(byDefault.policyTypes).toEqual(['Ingress']);
+  });
+
+  const sqlite = { replicas: 1, rotate: { enabled: false }, config: { store: { type: 'sqlite' }, dataDir: '/data' } };
+  test.each([
+    ['no passphrase', { backup: { ...backup, passphraseSecret: {} } }, 'always encrypted'],
+    ['no volume', { backup: { ...backup, volume: {} } }, 'backup.volume must be'],
+    ['an emptyDir', { backup: { ...backup, volume: { emptyDir: {} } } }, 'outlives the pod'],
+    ['the sqlite store', { backup, ...sqlite }, 'the backup job cannot open it'],
+  ])('refuse a backup with %s', async (_, values, message) => {
+    await expect(renderChart({ values })).rejects.toThrow(message);
+  });
+});
+
+describe('for GitOps', () => {
+  test('the chart renders the same each time, reads no cluster, and owns nothing that holds the CA', async () => {
+    const [first, second] = [await renderChart({ values: EVERYTHING }), await renderChart({ values: EVERYTHING })];
+    expect(second.text).toBe(first.text);
+    expect(first.objects.filter(({ kind }) => /^(Secret|Namespace|PersistentVolumeClaim)$/.test(kind))).toEqual([]);
+
+    const directory = join(CHART, 'templates');
+    const templates = readdirSync(directory).map((name) => readFileSync(join(directory, name), 'utf8'));
+    const actions = templates.join('').match(/{{(?!-? ?\/\*).*?}}/gs);
+    const unsteady = /\b(lookup|now|rand\w+|uuidv4|gen[A-Z]\w+|Capabilities|Release\.(Is\w+|Revision))\b/;
+    expect(actions.filter((action) => unsteady.test(action))).toEqual([]);
+    expect(first.text).not.toContain('helm.sh/hook');
+  });
+
+  test("the guide's values render", async () => {
+    const [, argo, flux, later] = yamlIn('guides/gitops.md');
+    expect(flux.spec.values).toEqual(argo.spec.source.helm.valuesObject);
+    const { config } = await renderChart({ values: { ...flux.spec.values, ...later } });
+    expect(loadConfig(config).authority.create).toBe(false);
   });
 });

@@ -1,17 +1,30 @@
-import { readFileSync } from 'node:fs';
+import { readdirSync, readFileSync, utimesSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { parse, stringify } from 'yaml';
 import { loadConfig } from '../../../src/config/load.js';
 import { VERSION } from '../../../src/runtime/package.js';
-import { CHART, helm, installChart, renderChart } from '../../support/chart.js';
+import { admin, BIN, writeConfig } from '../../support/castellan.js';
+import {
+  asPod,
+  CHART,
+  helm,
+  installChart,
+  releasedChart,
+  renderChart,
+  valuesFile,
+  yamlIn,
+} from '../../support/chart.js';
+import { scratch } from '../../support/directory.js';
 import { startEmbedded } from '../../support/embedded.js';
+import { run, waitFor } from '../../support/process.js';
 import { useMeshes } from './mesh.js';
 
-const { cluster, rootsIn, secret } = useMeshes();
+const { cluster, install, rootsIn, secret } = useMeshes();
+const [{ backup }, adminSettings] = yamlIn('guides/kubernetes-backup.md');
 
 const istioValues = (name: string) => parse(readFileSync(join(CHART, '../../istio', name), 'utf8'));
-const podsOf = ({ find }) => [find('Deployment').spec.template, find('CronJob').spec.jobTemplate.spec.template];
+const podsOf = ({ objects }) => objects.flatMap(({ spec }) => spec?.template ?? spec?.jobTemplate?.spec.template ?? []);
 const containersOf = (chart) =>
   podsOf(chart).flatMap(({ spec }) => [...(spec.initContainers ?? []), ...spec.containers]);
 
@@ -78,16 +91,14 @@ describe('the chart', () => {
 
   test('has pods that the restricted Pod Security level admits, with read-only roots', async () => {
     await cluster().namespace('strict', { 'pod-security.kubernetes.io/enforce': 'restricted' });
-    const chart = await installChart(cluster(), { namespace: 'strict' });
+    const chart = await installChart(cluster(), { namespace: 'strict', values: { backup } });
     for (const { metadata, spec } of podsOf(chart)) {
       const body = { metadata: { ...metadata, generateName: 'castellan-' }, spec };
       await cluster().admin.request('POST', '/api/v1/namespaces/strict/pods', { body });
     }
-    expect(containersOf(chart).map(({ securityContext }) => securityContext.readOnlyRootFilesystem)).toEqual([
-      true,
-      true,
-      true,
-    ]);
+    expect(containersOf(chart).map(({ securityContext }) => securityContext.readOnlyRootFilesystem)).toEqual(
+      Array(4).fill(true),
+    );
 
     // The job's pod serves nothing, so no Service and no budget may count it.
     const selectors = [
@@ -139,6 +150,9 @@ describe('the chart', () => {
       nodeSelector: { pool: 'system' },
       image: { tag: 2 },
       ipv6: true,
+      commonLabels: { team: 'mesh' },
+      dashboard: { enabled: true },
+      networkPolicy: yamlIn('reference/helm-chart.md').find((block) => block.networkPolicy).networkPolicy,
       serviceMonitor: { enabled: true, labels: { release: 'prometheus' } },
       rbac: { extraRules: [{ apiGroups: [''], resources: ['nodes'], verbs: ['get'] }] },
     };
@@ -178,5 +192,110 @@ describe('the chart', () => {
     [{ config: { server: { listen: '0.0.0.0:1' } } }, 'set service.port'],
   ])('refuses %j', async (values, message) => {
     await expect(renderChart({ values })).rejects.toThrow(message);
+  });
+});
+
+describe('the CA', () => {
+  test('outlives an upgrade from the released chart, an uninstall and a reinstall', async () => {
+    const namespace = 'lifecycle';
+    await cluster().namespace(namespace);
+    const values = { config: { controllers: null }, importIstio: { enabled: false } };
+    const release = (command: string, ...args: string[]) =>
+      helm(command, 'castellan', ...args, '--namespace', namespace, '--kubeconfig', cluster().kubeconfig);
+    async function rootsOfNewPod() {
+      const { data } = await cluster().admin.get(`/api/v1/namespaces/${namespace}/configmaps/castellan`);
+      const { settings } = await asPod(cluster(), namespace, parse(data['castellan.yaml']));
+      // The authorizer learns of roles a moment after they are stored.
+      const ca = await waitFor(() => startEmbedded(settings));
+      await ca.stop();
+      return ca.roots();
+    }
+
+    await release('install', await releasedChart(), '--values', valuesFile(values));
+    const roots = await rootsOfNewPod();
+    // With --reuse-values, the templates get none of the defaults that are new since.
+    await release('upgrade', CHART, '--reuse-values', '--set', 'commonLabels.team=mesh,networkPolicy.enabled=true');
+    expect(await cluster().kubectl(['get', 'deploy,netpol', '-n', namespace, '-l', 'team=mesh', '-o', 'name'])).toBe(
+      'deployment.apps/castellan\nnetworkpolicy.networking.k8s.io/castellan\n',
+    );
+    const withBackup = [CHART, '--values', valuesFile({ backup })];
+    await expect(release('upgrade', ...withBackup, '--reuse-values')).rejects.toThrow('--reset-then-reuse-values');
+    await release('upgrade', ...withBackup, '--reset-then-reuse-values');
+
+    await release('uninstall');
+    expect(await cluster().kubectl(['get', 'deploy,cronjob,role', '-n', namespace, '-o', 'name'])).toBe('');
+    await release('install', CHART, '--values', valuesFile(values));
+    expect(await rootsOfNewPod()).toBe(roots);
+  });
+
+  test('outlives a prune, since nothing that the pods write is marked as part of the release', async () => {
+    const { settings, own, istio, text } = await install();
+    const ca = await startEmbedded(settings);
+    await expect.poll(() => secret(istio, 'istiod-tls')).toBeDefined();
+    await expect.poll(() => rootsIn(istio)).toBe(ca.roots());
+    await ca.stop();
+
+    const labels = { 'app.kubernetes.io/instance': 'castellan' };
+    const allThatIsLeft = { apiVersion: 'v1', kind: 'ConfigMap', metadata: { name: 'left', labels } };
+    const kinds = ['core/v1/Secret', 'core/v1/ConfigMap', 'core/v1/ServiceAccount', 'apps/v1/Deployment'];
+    const prune = [
+      '--prune',
+      '-l',
+      'app.kubernetes.io/instance=castellan',
+      ...kinds.map((kind) => `--prune-allowlist=${kind}`),
+    ];
+    // kubectl prunes only what it has applied on the client side.
+    await cluster().kubectl(['apply', '-f', '-'], text);
+    const pruned = await cluster().kubectl(['apply', '-n', own, ...prune, '-f', '-'], stringify(allThatIsLeft));
+    expect(pruned).toContain('deployment.apps/castellan pruned');
+
+    // Argo CD and Flux go by labels and annotations of their own, and the garbage collector by owners.
+    for (const namespace of [own, istio]) {
+      const { items } = JSON.parse(await cluster().kubectl(['get', 'secrets', '-n', namespace, '-o', 'json']));
+      expect(items).not.toEqual([]);
+      for (const { metadata } of items) {
+        expect(metadata.ownerReferences).toBeUndefined();
+        expect(Object.keys({ ...metadata.labels, ...metadata.annotations }).join()).not.toMatch(
+          /instance|argo|flux|helm/,
+        );
+      }
+    }
+    await cluster().kubectl(['apply', '-f', '-'], text);
+    const again = await asPod(cluster(), own, settings);
+    expect((await startEmbedded(again.settings)).roots()).toBe(ca.roots());
+  });
+
+  test("comes back from the backup job's file after its Secrets are lost, and from nothing else", async () => {
+    const { settings, own, istio, find } = await install({}, { backup: { ...backup, keep: 2 } });
+    const [job] = find('CronJob', 'castellan-backup').spec.jobTemplate.spec.template.spec.containers;
+    const old = (year: number) => `castellan-${own}-${year}0101T000000Z.backup`;
+    const [abandoned, others] = [`${old(2003)}.1.partial`, ['castellan-other-20000101T000000Z.backup', 'notes']];
+    const before = [old(2001), old(2002), abandoned, ...others];
+    const volume = scratch(Object.fromEntries(before.map((name) => [name, ''])));
+    utimesSync(join(volume, abandoned), 0, 0);
+    const secrets = scratch({ passphrase: 'correct horse\n' });
+
+    function runJob() {
+      const mount = job.volumeMounts.find(({ name }) => name === 'backup-passphrase').mountPath;
+      const [shell, flags, script] = job.command;
+      const prelude = `castellan() { "${process.execPath}" "${BIN}" "$@"; }\n`;
+      const env = { PATH: process.env.PATH, CASTELLAN_CONFIG: writeConfig(settings) };
+      return run(shell, [flags, prelude + script.replace(mount, secrets)], { cwd: volume, env });
+    }
+    expect(await runJob()).toMatchObject({ code: 1, stderr: expect.stringContaining('there is no CA in the store') });
+    expect(readdirSync(volume).sort()).toEqual(before.toSorted());
+
+    const ca = await startEmbedded(settings);
+    await expect.poll(() => rootsIn(istio)).toBe(ca.roots());
+    const { code, stdout } = await runJob();
+    const [, file] = /^File +(\S+) \(encrypted\)/.exec(stdout);
+    expect([code, readdirSync(volume).sort()]).toEqual([0, [old(2002), file, ...others].sort()]);
+    await ca.stop();
+
+    await cluster().kubectl(['delete', 'secrets', '--all', '-n', own]);
+    await expect(startEmbedded(settings)).rejects.toThrow('this is not a first start');
+    const config = writeConfig({ ...adminSettings, kubernetes: { kubeconfig: cluster().kubeconfig, namespace: own } });
+    await admin(config, 'restore', '--from', join(volume, file), '--passphrase-file', join(secrets, 'passphrase'));
+    expect((await startEmbedded(settings)).roots()).toBe(ca.roots());
   });
 });

@@ -1,6 +1,6 @@
 {{- define "castellan.name" -}}
 {{- $name := contains "castellan" .Release.Name | ternary .Release.Name (printf "%s-castellan" .Release.Name) -}}
-{{- /* A CronJob's name has at most 52 characters, and ours ends in -rotate. */ -}}
+{{- /* A CronJob's name has at most 52 characters, and ours end in -rotate and -backup. */ -}}
 {{- $name | trunc 45 | trimSuffix "-" -}}
 {{- end -}}
 
@@ -16,11 +16,21 @@ app.kubernetes.io/version: {{ .Chart.AppVersion | quote }}
 app.kubernetes.io/managed-by: {{ .Release.Service }}
 {{- end -}}
 
+{{- /* Takes `root`, and perhaps a `suffix` for the name and this object's own `labels` and `annotations`. */ -}}
 {{- define "castellan.metadata" -}}
-name: {{ include "castellan.name" . }}
-namespace: {{ .Release.Namespace | quote }}
+{{- $values := .root.Values -}}
+name: {{ include "castellan.name" .root }}{{ .suffix }}
+namespace: {{ .root.Release.Namespace | quote }}
 labels:
-  {{- include "castellan.labels" . | nindent 2 }}
+  {{- merge (dict) (.labels | default dict) (include "castellan.labels" .root | fromYaml) ($values.commonLabels | default dict) | toYaml | nindent 2 }}
+{{- with merge (dict) (.annotations | default dict) ($values.commonAnnotations | default dict) }}
+annotations:
+  {{- toYaml . | nindent 2 }}
+{{- end }}
+{{- end -}}
+
+{{- define "castellan.jobMetadata" -}}
+{{- pick (include "castellan.metadata" (dict "root" .) | fromYaml) "labels" "annotations" | toYaml -}}
 {{- end -}}
 
 {{- define "castellan.selector" -}}
@@ -29,9 +39,18 @@ app.kubernetes.io/instance: {{ .Release.Name | quote }}
 app.kubernetes.io/component: server
 {{- end -}}
 
+{{- /* Changes its argument. Castellan takes a null outside a list as absent, but `dig` fails on one. */ -}}
+{{- define "castellan.dropNulls" -}}
+{{- range $key, $value := . -}}
+  {{- if kindIs "invalid" $value }}{{ $_ := unset $ $key }}{{ end -}}
+  {{- if kindIs "map" $value }}{{ include "castellan.dropNulls" $value }}{{ end -}}
+{{- end -}}
+{{- end -}}
+
 {{- /* The configuration file: `config`, with what only the chart can know. */ -}}
 {{- define "castellan.config" -}}
 {{- $config := deepCopy .Values.config -}}
+{{- include "castellan.dropNulls" $config -}}
 {{- if and (eq (dig "store" "type" "sqlite" $config) "sqlite") (or (not $config.dataDir) (gt (int .Values.replicas) 1) .Values.rotate.enabled) -}}
 {{- fail "the sqlite store is for one pod: it needs replicas: 1, rotate.enabled: false and config.dataDir on a persistent volume; or set config.store.type to kubernetes or postgres" -}}
 {{- end -}}
@@ -53,9 +72,9 @@ app.kubernetes.io/component: server
 {{- $labels := dict "app.kubernetes.io/component" .component "sidecar.istio.io/inject" "false" "istio.io/dataplane-mode" "none" -}}
 {{- $annotations := dict "checksum/config" (include "castellan.config" .root | sha256sum) -}}
 labels:
-  {{- merge $labels (include "castellan.labels" .root | fromYaml) .root.Values.podLabels | toYaml | nindent 2 }}
+  {{- merge $labels (include "castellan.labels" .root | fromYaml) (.root.Values.podLabels | default dict) (.root.Values.commonLabels | default dict) | toYaml | nindent 2 }}
 annotations:
-  {{- merge $annotations .root.Values.podAnnotations | toYaml | nindent 2 }}
+  {{- merge $annotations (.root.Values.podAnnotations | default dict) (.root.Values.commonAnnotations | default dict) | toYaml | nindent 2 }}
 {{- end -}}
 
 {{- define "castellan.pod" -}}
@@ -81,7 +100,8 @@ volumes:
 {{- end -}}
 
 {{- define "castellan.container" -}}
-image: {{ printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion | toString) | quote }}
+{{- $image := printf "%s:%s" .Values.image.repository (.Values.image.tag | default .Chart.AppVersion | toString) -}}
+image: {{ list $image .Values.image.digest | compact | join "@" | quote }}
 imagePullPolicy: {{ .Values.image.pullPolicy }}
 terminationMessagePolicy: FallbackToLogsOnError
 env:

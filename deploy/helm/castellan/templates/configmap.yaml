@@ -1,7 +1,7 @@
 apiVersion: v1
 kind: ConfigMap
 metadata:
-  {{- include "castellan.metadata" . | nindent 2 }}
+  {{- include "castellan.metadata" (dict "root" .) | nindent 2 }}
 data:
   castellan.yaml: |
     {{- include "castellan.config" . | nindent 4 }}

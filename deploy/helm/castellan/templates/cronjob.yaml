@@ -2,10 +2,7 @@
 apiVersion: batch/v1
 kind: CronJob
 metadata:
-  name: {{ include "castellan.name" . }}-rotate
-  namespace: {{ .Release.Namespace | quote }}
-  labels:
-    {{- include "castellan.labels" . | nindent 4 }}
+  {{- include "castellan.metadata" (dict "root" . "suffix" "-rotate") | nindent 2 }}
 spec:
   schedule: {{ .Values.rotate.schedule | quote }}
   suspend: {{ .Values.rotate.suspend }}
@@ -13,6 +10,8 @@ spec:
   startingDeadlineSeconds: 300
   successfulJobsHistoryLimit: 1
   jobTemplate:
+    metadata:
+      {{- include "castellan.jobMetadata" . | nindent 6 }}
     spec:
       # The next run is the retry.
       backoffLimit: 0

@@ -1,11 +1,11 @@
 apiVersion: apps/v1
 kind: Deployment
 metadata:
-  {{- include "castellan.metadata" . | nindent 2 }}
+  {{- include "castellan.metadata" (dict "root" .) | nindent 2 }}
 spec:
   replicas: {{ .Values.replicas }}
   strategy:
-    {{- if eq (dig "store" "type" "sqlite" .Values.config) "sqlite" }}
+    {{- if eq (dig "store" "type" "sqlite" (include "castellan.config" . | fromYaml)) "sqlite" }}
     type: Recreate
     {{- else }}
     rollingUpdate:

@@ -1,5 +1,5 @@
 {{- /* Each rule is here only if the configuration needs it. */ -}}
-{{- $config := .Values.config -}}
+{{- $config := include "castellan.config" . | fromYaml -}}
 {{- $own := dig "kubernetes" "namespace" .Release.Namespace $config -}}
 {{- $istio := dig "controllers" "istioNamespace" "istio-system" $config -}}
 {{- $rootName := dig "controllers" "rootConfigMap" "name" "istio-ca-root-cert" $config -}}
@@ -73,7 +73,8 @@
 {{- range $namespace, $granted := $rules }}
 {{- if $granted }}
 {{- $kind := empty $namespace | ternary "ClusterRole" "Role" }}
-{{- $metadata := dict "name" (include "castellan.globalName" $) "labels" (include "castellan.labels" $ | fromYaml) }}
+{{- $metadata := omit (include "castellan.metadata" (dict "root" $) | fromYaml) "namespace" }}
+{{- $_ := set $metadata "name" (include "castellan.globalName" $) }}
 {{- with $namespace }}{{ $_ := set $metadata "namespace" . }}{{ end }}
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -1,11 +1,7 @@
 apiVersion: v1
 kind: Service
 metadata:
-  {{- include "castellan.metadata" . | nindent 2 }}
-  {{- with .Values.service.annotations }}
-  annotations:
-    {{- toYaml . | nindent 4 }}
-  {{- end }}
+  {{- include "castellan.metadata" (dict "root" . "annotations" .Values.service.annotations) | nindent 2 }}
 spec:
   type: {{ .Values.service.type }}
   selector:
@@ -20,11 +16,7 @@ spec:
 apiVersion: v1
 kind: Service
 metadata:
-  name: {{ include "castellan.name" . }}-http
-  namespace: {{ .Release.Namespace | quote }}
-  labels:
-    {{- include "castellan.labels" . | nindent 4 }}
-    app.kubernetes.io/component: http
+  {{- include "castellan.metadata" (dict "root" . "suffix" "-http" "labels" (dict "app.kubernetes.io/component" "http")) | nindent 2 }}
 spec:
   selector:
     {{- include "castellan.selector" . | nindent 4 }}

@@ -1,8 +1,4 @@
 apiVersion: v1
 kind: ServiceAccount
 metadata:
-  {{- include "castellan.metadata" . | nindent 2 }}
-  {{- with .Values.serviceAccount.annotations }}
-  annotations:
-    {{- toYaml . | nindent 4 }}
-  {{- end }}
+  {{- include "castellan.metadata" (dict "root" . "annotations" .Values.serviceAccount.annotations) | nindent 2 }}

@@ -2,10 +2,7 @@
 apiVersion: monitoring.coreos.com/v1
 kind: ServiceMonitor
 metadata:
-  name: {{ include "castellan.name" . }}
-  namespace: {{ .Release.Namespace | quote }}
-  labels:
-    {{- merge (dict) .Values.serviceMonitor.labels (include "castellan.labels" . | fromYaml) | toYaml | nindent 4 }}
+  {{- include "castellan.metadata" (dict "root" . "labels" .Values.serviceMonitor.labels) | nindent 2 }}
 spec:
   jobLabel: app.kubernetes.io/name
   selector:

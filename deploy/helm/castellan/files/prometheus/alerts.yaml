@@ -1,4 +1,4 @@
-# Alerts for Castellan. Load this file with rule_files, or paste its groups into a PrometheusRule.
+# Alerts for Castellan. Load this file with rule_files, or set the chart's prometheusRule.enabled.
 # The expiry thresholds suit the default lifetimes: leaves of 24 hours, and CAs of years.
 groups:
   - name: castellan
