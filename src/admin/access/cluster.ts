@@ -17,19 +17,27 @@ const GROUPS = /^(apps|batch|argoproj\.io|(gateway\.)?networking\.k8s\.io|(?!ins
 /** Their pods, and the controllers above them, say all that they would, and a cluster keeps many old ones. */
 const SKIPPED = ['ReplicaSet'];
 
-/** Lists everything in a cluster that bears on access. It only reads, and never asks for a Secret. */
-export async function readCluster(cluster: Cluster): Promise<Manifest[]> {
-  const origin = { file: cluster.server, lineOf: () => undefined };
-  const manifests: Manifest[] = [];
-  async function add(apiVersion: string, kind: string, path: string, query?: Query): Promise<void> {
-    for (const item of await list<Fields>(cluster, path, { query }))
-      manifests.push({ value: { apiVersion, kind, ...withoutBookkeeping(item) }, origin });
-  }
+export interface Collection {
+  readonly apiVersion: string;
+  readonly kind: string;
+  readonly path: string;
+  readonly query?: Query;
+}
 
-  for (const kind of ['Namespace', 'Service', 'Pod']) await add('v1', kind, `/api/v1/${kind.toLowerCase()}s`);
-  await add('v1', 'ConfigMap', '/api/v1/configmaps', { fieldSelector: 'metadata.name=istio' });
-  // A revision's is istio-REVISION.
-  await add('v1', 'ConfigMap', '/api/v1/configmaps', { labelSelector: 'istio.io/rev,istio.io/rev!=default' });
+/** Where a cluster keeps everything that bears on access. Secrets are never among it. */
+export async function collectionsOf(cluster: Cluster): Promise<Collection[]> {
+  const core = (kind: string, query?: Query) => ({
+    apiVersion: 'v1',
+    kind,
+    path: `/api/v1/${kind.toLowerCase()}s`,
+    query,
+  });
+  const collections: Collection[] = [
+    ...['Namespace', 'Service', 'Pod'].map((kind) => core(kind)),
+    core('ConfigMap', { fieldSelector: 'metadata.name=istio' }),
+    // A revision's is istio-REVISION.
+    core('ConfigMap', { labelSelector: 'istio.io/rev,istio.io/rev!=default' }),
+  ];
 
   const { groups } = await cluster.request<ApiGroups>('GET', '/apis');
   for (const { name: group, versions } of groups.filter(({ name }) => GROUPS.test(name))) {
@@ -40,12 +48,24 @@ export async function readCluster(cluster: Cluster): Promise<Manifest[]> {
       for (const { name, kind } of resources) {
         if (name.includes('/') || done.has(kind) || !(isRelevantKind(kind) || group === 'config.istio.io')) continue;
         done.add(kind);
-        await add(groupVersion, kind, `/apis/${groupVersion}/${name}`).catch((error: unknown) => {
-          // It only adds a remark to an explanation. Without any other kind, a verdict could be wrong.
-          if (kind !== 'NetworkPolicy' || !hasStatus(error, 403)) throw error;
-        });
+        collections.push({ apiVersion: groupVersion, kind, path: `/apis/${groupVersion}/${name}` });
       }
     }
+  }
+  return collections;
+}
+
+/** Lists everything in a cluster that bears on access. It only reads. */
+export async function readCluster(cluster: Cluster): Promise<Manifest[]> {
+  const origin = { file: cluster.server, lineOf: () => undefined };
+  const manifests: Manifest[] = [];
+  for (const { apiVersion, kind, path, query } of await collectionsOf(cluster)) {
+    const items = await list<Fields>(cluster, path, { query }).catch((error: unknown) => {
+      // It only adds a remark to an explanation. Without any other kind, a verdict could be wrong.
+      if (kind !== 'NetworkPolicy' || !hasStatus(error, 403)) throw error;
+      return [];
+    });
+    for (const item of items) manifests.push({ value: { apiVersion, kind, ...withoutBookkeeping(item) }, origin });
   }
   return manifests;
 }

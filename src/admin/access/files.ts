@@ -7,6 +7,8 @@ import { UsageError } from '../../runtime/errors.js';
 
 export const STANDARD_INPUT = '-';
 
+export const isManifestName = (name: string): boolean => /\.(ya?ml|json)$/i.test(name);
+
 /** What is left of the input limit, which all the inputs of one mesh share. */
 export interface Allowance {
   bytes: number;
@@ -18,7 +20,7 @@ export const fullAllowance = (): Allowance => ({ bytes: LIMITS.inputBytes });
 export async function readSources(input: string, allowance: Allowance): Promise<Source[]> {
   try {
     if (input === STANDARD_INPUT) return [await readStream('standard input', process.stdin, allowance)];
-    const files = (await stat(input)).isDirectory() ? await manifestsUnder(input, new Set()) : [input];
+    const files = (await stat(input)).isDirectory() ? await manifestsUnder(input) : [input];
     if (files.length === 0) throw new UsageError(`${input} has no .yaml, .yml or .json file`);
     const sources: Source[] = [];
     for (const file of files) {
@@ -42,7 +44,7 @@ async function readStream(name: string, stream: AsyncIterable<Buffer>, allowance
 }
 
 /** Follows links, as a mounted ConfigMap needs, but enters no directory twice and none that is hidden. */
-async function manifestsUnder(directory: string, entered: Set<string>): Promise<string[]> {
+export async function manifestsUnder(directory: string, entered = new Set<string>()): Promise<string[]> {
   const real = await realpath(directory);
   if (entered.has(real)) return [];
   entered.add(real);
@@ -50,7 +52,7 @@ async function manifestsUnder(directory: string, entered: Set<string>): Promise<
   for (const name of (await readdir(directory)).sort()) {
     if (name.startsWith('.') || name === 'node_modules') continue;
     const path = join(directory, name);
-    const isManifest = /\.(ya?ml|json)$/i.test(name);
+    const isManifest = isManifestName(name);
     // A dead link matters only if it was to a manifest.
     const entry = await (isManifest ? stat(path) : stat(path).catch(() => undefined));
     if (entry?.isDirectory()) files.push(await manifestsUnder(path, entered));
