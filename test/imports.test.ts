@@ -19,6 +19,7 @@ const LAYERS = [
   ['issuance'],
   ['istio'],
   ['admin'],
+  ['distribution'],
   ['server'],
   ['federation'],
   ['agent'],

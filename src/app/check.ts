@@ -2,6 +2,7 @@ import { checkAuthority } from '../admin/check-authority.js';
 import { checkContinuity, checkStore } from '../admin/check-store.js';
 import { sourcesOf } from '../ca/context.js';
 import { trustOf } from '../ca/trust.js';
+import { distributes } from '../distribution/settings.js';
 import { anyController } from '../istio/controllers/settings.js';
 import { type Finding, type HealthCheck, runCheck } from '../runtime/health.js';
 import { formatTime } from '../runtime/time.js';
@@ -55,6 +56,7 @@ export async function check(core: Core): Promise<Finding[]> {
   }
   if (config.federation.endpoint || config.federation.peers.length > 0)
     await attempt('federation', () => checkFederation(core, trust.roots));
+  if (distributes(config.access)) findings.push(await (await import('./check-access.js')).checkAccess(core));
   for (const settings of config.verifiers) {
     await attempt(`verifier ${settings.type}`, async () => {
       const verifier = await openVerifier(settings, { ...core, trust: () => trust });

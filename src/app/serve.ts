@@ -1,5 +1,6 @@
 import { readRecord } from '../ca/context.js';
 import type { Config } from '../config/schema.js';
+import { distributes } from '../distribution/settings.js';
 import { formatAddress } from '../runtime/address.js';
 import { building } from '../runtime/cleanup.js';
 import { SECOND } from '../runtime/time.js';
@@ -74,6 +75,9 @@ export function serve(config: Config, extensions: Extensions = {}, outputs?: Wor
     const crls = await startCrls(services);
     await startControllers(services, { pipeline, crls: crls.text });
     const federation = await startFederation(config.federation, { ...services, certificate: () => certificate });
+    const access = distributes(config.access)
+      ? (await import('./distribution.js')).startDistribution(services, pipeline.authenticator)
+      : undefined;
     const pages = await pagesOf(services, { notReadyReason, crls });
 
     const maxConnections = config.limits.connections;
@@ -88,6 +92,7 @@ export function serve(config: Config, extensions: Extensions = {}, outputs?: Wor
       trust,
       federation,
       crls: crls.service,
+      access,
     });
     cleanup.add(grpc.drain);
     grpc.setServing(!notReadyReason());

@@ -30,21 +30,21 @@ export interface Notes<State> {
   writer(context: NoteContext): (state?: State) => Promise<void>;
 }
 
-const stamp = { host: z.string(), seenAt: z.number() };
+export const noteStamp = { host: z.string(), seenAt: z.number() };
 
 /** When a replica's delegated issuer expires, and why that cannot be renewed. */
 export const issuerNotes = notesOf<{ signsUntil: number; problem?: string }>(
   ISSUER_NOTES_KIND,
-  z.strictObject({ ...stamp, signsUntil: z.number(), problem: z.string().optional() }),
+  z.strictObject({ ...noteStamp, signsUntil: z.number(), problem: z.string().optional() }),
 );
 
 /** A replica's open problems, by topic. A healthy one keeps no note. */
 export const problemNotes = notesOf<{ problems: Record<string, string> }>(
   PROBLEM_NOTES_KIND,
-  z.strictObject({ ...stamp, problems: z.record(z.string(), z.string()) }),
+  z.strictObject({ ...noteStamp, problems: z.record(z.string(), z.string()) }),
 );
 
-function notesOf<State extends object>(kind: string, schema: z.ZodType<Note<State>>): Notes<State> {
+export function notesOf<State extends object>(kind: string, schema: z.ZodType<Note<State>>): Notes<State> {
   return {
     async read({ store, clock }) {
       const notes = (await recordsOf(store, kind, schema).list()).map(({ value }) => value);

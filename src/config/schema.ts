@@ -2,6 +2,7 @@ import { z } from 'zod';
 import { keystoreSettings } from '../ca/keys/registry.js';
 import { rotationSettings } from '../ca/rotation/settings.js';
 import { authoritySettings } from '../ca/sources/registry.js';
+import { accessSettings } from '../distribution/settings.js';
 import { federationSettings } from '../federation/settings.js';
 import { checkRules, policySettings } from '../issuance/rules.js';
 import { controllerSettings } from '../istio/controllers/settings.js';
@@ -64,6 +65,7 @@ const fields = z.strictObject({
   policy: policySettings.prefault([]),
   crl: crlSettings.prefault({}),
   federation: federationSettings.prefault({}),
+  access: accessSettings.prefault({}),
   limits: limits.prefault({}),
   audit: z.strictObject({ file: path.optional() }).prefault({}),
   log: z.strictObject({ level: z.enum(LOG_LEVELS).default('info') }).prefault({}),

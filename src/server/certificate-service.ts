@@ -39,7 +39,7 @@ function requestOf(call: Call, peers: Peers): CertificateRequest {
   };
 }
 
-function credentialsOf(call: Call, peers: Peers): Credentials {
+export function credentialsOf(call: ServerUnaryCall<unknown, unknown>, peers: Peers): Credentials {
   const peer = call.getPeer();
   function header(name: string): string | undefined {
     const [value] = call.metadata.get(name);
@@ -56,7 +56,7 @@ function credentialsOf(call: Call, peers: Peers): Credentials {
   };
 }
 
-function statusOf({ kind, reason, message }: Refusal, requestId: string): StatusObject {
+export function statusOf({ kind, reason, message }: Refusal, requestId: string): StatusObject {
   const metadata = new Metadata();
   metadata.set(REASON_TRAILER, reason.replace(/[^\w.-]/g, '_'));
   metadata.set(REQUEST_ID_TRAILER, requestId);

@@ -2,6 +2,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { logVerbosity, Server, ServerCredentials, setLogVerbosity } from '@grpc/grpc-js';
 import { HealthImplementation } from 'grpc-health-check';
 import type { Trust } from '../ca/trust.js';
+import { AccessService } from '../generated/castellan/v1/access.js';
 import { CrlsService } from '../generated/castellan/v1/crls.js';
 import { type FederationServer, FederationService } from '../generated/castellan/v1/federation.js';
 import { type TrustServer, TrustService } from '../generated/castellan/v1/trust.js';
@@ -10,6 +11,7 @@ import type { Pipeline } from '../issuance/pipeline.js';
 import type { Address } from '../runtime/address.js';
 import type { Log } from '../runtime/log.js';
 import { MINUTE, SECOND } from '../runtime/time.js';
+import type { EnvoyConfigService } from './access-service.js';
 import { certificateService } from './certificate-service.js';
 import type { CrlService } from './crl-service.js';
 import type { OnFailedHandshake } from './failed-handshakes.js';
@@ -30,6 +32,7 @@ export interface GrpcOptions {
   readonly pipeline: Pipeline;
   readonly federation: FederationServer;
   readonly crls: CrlService;
+  readonly access?: EnvoyConfigService;
   readonly log: Log;
   readonly onFailedHandshake: OnFailedHandshake;
   trust(): Trust;
@@ -82,6 +85,8 @@ export async function startGrpc(options: GrpcOptions): Promise<GrpcServer> {
   server.addService(TrustService, trustService);
   server.addService(FederationService, options.federation);
   server.addService(CrlsService, options.crls.handlers);
+  if (options.access)
+    server.addService(AccessService, options.access.handlers({ certificatesOf: (peer) => tls.certificatesOf(peer) }));
   health.addToServer(server);
   addReflection(server);
   const tls = await listenTls({
@@ -100,6 +105,7 @@ export async function startGrpc(options: GrpcOptions): Promise<GrpcServer> {
     async drain() {
       setServing(false);
       options.crls.close();
+      options.access?.close();
       const drained = tls.close();
       // Its callback comes too soon: it does not wait for a session that is already closing, and on Node 24 all are.
       server.tryShutdown(() => {});

@@ -29,6 +29,7 @@ const FAULTS = {
   CastellanAbsent: { castellan_ready: '_x200' },
   CastellanCannotSign: { castellan_ready: steady(0) },
   CastellanStateLost: { 'castellan_problem{topic="continuity.fork"}': steady(1) },
+  CastellanAccessPolicyNotInForce: { 'castellan_problem{topic="access /etc/castellan/policy"}': steady(1) },
   CastellanProblem: { 'castellan_problem{topic="issuer"}': steady(1) },
   CastellanSigningEndsSoon: { castellan_signing_seconds_left: steady(3600) },
   CastellanCaExpiresSoon: { 'castellan_ca_certificate_expiry_timestamp_seconds{role="root"}': steady(20 * DAY) },

@@ -56,6 +56,23 @@
   {{- $grants = append $grants (list "" "" "serviceaccounts" $read nil) -}}
   {{- $grants = append $grants (list "" "" "secrets" (concat $read (list "create" "update" "delete")) nil) -}}
 {{- end -}}
+{{- if dig "access" "cluster" false $config -}}
+  {{- /* A revision's mesh config is found by a label, which RBAC cannot limit a list to. */ -}}
+  {{- $watched := dict
+    "" (list "namespaces" "services" "pods" "configmaps")
+    "apps" (list "deployments" "statefulsets" "daemonsets")
+    "batch" (list "jobs" "cronjobs")
+    "argoproj.io" (list "rollouts")
+    "gateway.networking.k8s.io" (list "gateways") -}}
+  {{- range list "security" "networking" "extensions" "authentication" "rbac" "config" -}}
+    {{- $_ := set $watched (printf "%s.istio.io" .) (list "*") -}}
+  {{- end -}}
+  {{- range $group, $resources := $watched -}}
+    {{- range $resources -}}
+      {{- $grants = append $grants (list "" $group . (list "list" "watch") nil) -}}
+    {{- end -}}
+  {{- end -}}
+{{- end -}}
 {{- if .Values.importIstio.enabled -}}
   {{- $grants = append $grants (list $istio "" "secrets" (list "get") (list "cacerts" "istio-ca-secret")) -}}
   {{- /* For the mesh's trust domain and cluster ID. Revisions put their names into those of these objects. */ -}}

@@ -20,8 +20,14 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "{{ $labels.instance }} found the CA's state lost, old or forked ({{ $labels.topic }}). Follow the runbook before you restart it."
+      - alert: CastellanAccessPolicyNotInForce
+        expr: castellan_problem{topic=~"access( .*)?"} == 1
+        for: 2m
+        labels: { severity: warning }
+        annotations:
+          summary: "Machines may be enforcing an old access policy ({{ $labels.topic }}). castellan access status has the file and line."
       - alert: CastellanProblem
-        expr: castellan_problem{topic!~"continuity[.].*"} == 1
+        expr: castellan_problem{topic!~"continuity[.].*|access( .*)?"} == 1
         for: 10m
         labels: { severity: warning }
         annotations:

@@ -1,0 +1,26 @@
+import { createHash } from 'node:crypto';
+import { join } from 'node:path';
+import type { Source } from '../access/manifests/manifest.js';
+import { isManifestName } from '../admin/access/files.js';
+
+export const CHECKSUMS = 'SHA256SUMS';
+
+/** Throws unless `sources` are exactly the manifests that `checksums` lists, in the form that sha256sum writes. */
+export function verifyChecksums(directory: string, checksums: string, sources: readonly Source[]): void {
+  const unlisted = new Map(sources.map(({ name, text }) => [name, createHash('sha256').update(text).digest('hex')]));
+  const actual = new Map(unlisted);
+  const remedy = `if the change is complete, write ${CHECKSUMS} again`;
+  for (const [index, line] of checksums.split('\n').entries()) {
+    if (line.trim() === '') continue;
+    const place = `${join(directory, CHECKSUMS)}:${index + 1}`;
+    const [, digest, name] = /^([0-9a-f]{64})\s+\*?(.+)$/i.exec(line.trim()) ?? [];
+    if (!digest || !name) throw new Error(`${place}: this is not a line as sha256sum writes it; ${remedy}`);
+    if (!isManifestName(name) || /(^|\/)\.[^/]/.test(name)) continue;
+    const file = join(directory, name);
+    if (!actual.has(file)) throw new Error(`${place}: ${name} is missing; ${remedy}`);
+    if (actual.get(file) !== digest.toLowerCase()) throw new Error(`${place}: ${name} does not match; ${remedy}`);
+    unlisted.delete(file);
+  }
+  const [extra] = unlisted.keys();
+  if (extra) throw new Error(`${extra}:1: it is not in ${CHECKSUMS}; ${remedy}`);
+}
