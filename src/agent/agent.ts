@@ -13,10 +13,11 @@ import { repeat, type Scheduler } from '../runtime/repeat.js';
 import type { Clock } from '../runtime/time.js';
 import { startHttp } from '../server/http.js';
 import type { AgentContext } from './context.js';
+import { configureEnvoy } from './envoy/start.js';
 import { watchExpiry, withholdExpired } from './expiry.js';
 import { followCrls, withCrls } from './identity/crls.js';
 import { openIdentityDirectory } from './identity/directory.js';
-import { enrolmentOf } from './identity/enrolment.js';
+import { type Enrolment, enrolmentOf } from './identity/enrolment.js';
 import { type FederatedRoots, followFederation } from './identity/federated.js';
 import { type Feed, newFeed } from './identity/feed.js';
 import { installerOf } from './identity/install.js';
@@ -25,7 +26,7 @@ import { reloadOnChange } from './identity/reload.js';
 import { keepEnrolled, type RenewalLoop } from './identity/renewal.js';
 import { agentPages } from './pages.js';
 import { resolvePermissions } from './permissions.js';
-import { type AgentSettings, conflictIn } from './settings.js';
+import { type AgentSettings, conflictIn, withDefaults } from './settings.js';
 import { serveOnSocket } from './socket.js';
 import { createWorkloadApi } from './workload-api/server.js';
 import { createSds } from './xds/sds.js';
@@ -52,12 +53,13 @@ interface CaWiring {
 
 /** Wires where the identity comes from (the CA, or mounted files) to where it goes (sockets, and a reload command). */
 export function startAgent(
-  settings: AgentSettings,
+  given: AgentSettings,
   log: Log,
   clock: Clock = Date.now,
   scheduler: Scheduler = repeat,
 ): Promise<RunningAgent> {
   return building(async (cleanup) => {
+    const settings = withDefaults(given);
     const conflict = conflictIn(settings);
     if (conflict) throw new UsageError(conflict);
     const { out, mounted, gateways = {}, reload } = settings;
@@ -72,7 +74,7 @@ export function startAgent(
       onRefused = resolve;
     });
     const wiring = { identity, federated, crls, context, cleanup, onRefused };
-    const renewal = out ? await followCa(settings, out, wiring) : undefined;
+    const ca = out ? await followCa(settings, out, wiring) : undefined;
     if (mounted) cleanup.add(await followMount({ directory: mounted, feed: identity, accept: asSvid }, context));
     cleanup.add(watchExpiry('default', identity, context));
     const secrets = out || mounted ? workloadSecrets(material) : [];
@@ -89,6 +91,10 @@ export function startAgent(
       federated,
     );
     if (settings.sds) cleanup.add(await serveOnSocket(settings.sds, [SecretDiscoveryServiceService, sds.service], log));
+    if (settings.envoy && settings.sds && ca)
+      cleanup.add(
+        await configureEnvoy(settings.envoy, { enrolment: ca.enrolment, identity, sds: settings.sds }, context),
+      );
     if (settings.workloadApi) {
       const api = createWorkloadApi(identity, federated, crls, clock);
       cleanup.add(await serveOnSocket(settings.workloadApi, [SpiffeWorkloadAPIService, api], log));
@@ -98,12 +104,16 @@ export function startAgent(
     if (reload) cleanup.add(reloadOnChange(reload, material, context));
 
     cleanup.add(() => stopping.abort());
-    const reread = (): void => renewal?.reread();
+    const reread = (): void => ca?.renewal.reread();
     return { identity, httpAddress: http && formatAddress(http.address), refused, reread, stop: cleanup.run };
   });
 }
 
-async function followCa(settings: AgentSettings, directory: string, wiring: CaWiring): Promise<RenewalLoop> {
+async function followCa(
+  settings: AgentSettings,
+  directory: string,
+  wiring: CaWiring,
+): Promise<{ renewal: RenewalLoop; enrolment: Enrolment }> {
   const { servers = [], caFile, files = {} } = settings;
   const { identity, federated, crls, context, cleanup, onRefused } = wiring;
   const { clock, log, problems, signal } = context;
@@ -131,7 +141,7 @@ async function followCa(settings: AgentSettings, directory: string, wiring: CaWi
   cleanup.add(await followCrls({ enrolment, directory, identity, crls }, context));
   const renewal = keepEnrolled({ enrolment, installer, resumed, publish: identity.set, onRefused }, context);
   cleanup.add(renewal.stop);
-  return renewal;
+  return { renewal, enrolment };
 }
 
 /** The file is read at each use, so new roots can be put there. If it goes bad, the last good ones stay. */

@@ -1,4 +1,5 @@
 import { isIPv4 } from 'node:net';
+import { join } from 'node:path';
 import { z } from 'zod';
 import { credentialSettings } from '../client/credentials/credential.js';
 import { parseProxy } from '../client/proxy.js';
@@ -36,6 +37,20 @@ const socket = permissions.extend({
     (value) => Buffer.byteLength(value) <= MAX_SOCKET_PATH_BYTES,
     `a socket's full path is at most ${MAX_SOCKET_PATH_BYTES} bytes`,
   ),
+});
+
+/** It has to leave room for /admin/envoy.sock. */
+const MAX_ENVOY_DIRECTORY_BYTES = MAX_SOCKET_PATH_BYTES - 17;
+
+const envoy = z.strictObject({
+  directory: path.refine(
+    (value) => Buffer.byteLength(value) <= MAX_ENVOY_DIRECTORY_BYTES,
+    `it holds sockets, so its full path is at most ${MAX_ENVOY_DIRECTORY_BYTES} bytes`,
+  ),
+  workload: z
+    .string()
+    .regex(/^[\w.-]+\/[\w.-]+$/, 'must name a WorkloadEntry as NAMESPACE/NAME')
+    .optional(),
 });
 
 const reload = z.strictObject({
@@ -79,6 +94,7 @@ export const agentSettings = z
     gateways,
     sds: socket,
     workloadApi: socket,
+    envoy,
     http: z.strictObject({ listen: parsed(parseLoopback) }),
     log: z.strictObject({ level: z.enum(LOG_LEVELS).optional() }),
   })
@@ -87,6 +103,7 @@ export const agentSettings = z
 export type AgentSettings = z.output<typeof agentSettings>;
 export type PermissionSettings = z.output<typeof permissions>;
 export type SocketSettings = z.output<typeof socket>;
+export type EnvoySettings = z.output<typeof envoy>;
 export type ReloadSettings = z.output<typeof reload>;
 
 const NEED_A_CA = [
@@ -100,7 +117,14 @@ const NEED_A_CA = [
   'keyType',
   'ttl',
   'files',
+  'envoy',
 ] as const;
+
+/** Envoy gets its certificates over SDS, so its directory brings a socket unless one is named. */
+export function withDefaults(settings: AgentSettings): AgentSettings {
+  const { sds, envoy } = settings;
+  return sds || !envoy ? settings : { ...settings, sds: { socket: join(envoy.directory, 'sds.sock') } };
+}
 
 /** What is wrong with these settings taken together, if anything. */
 export function conflictIn(settings: AgentSettings): string | undefined {

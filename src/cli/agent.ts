@@ -3,6 +3,7 @@ import type { Command } from 'commander';
 import { z } from 'zod';
 import { type AgentSettings, agentSettings } from '../agent/settings.js';
 import { parseSettings, readSettings } from '../config/parse.js';
+import { UsageError } from '../runtime/errors.js';
 import { createLog } from '../runtime/log.js';
 import { HOUR } from '../runtime/time.js';
 import { warnOfChangedSettings } from './changed-settings.js';
@@ -14,6 +15,8 @@ interface Flags extends EnrollFlags {
   readonly mounted?: string;
   readonly sdsSocket?: string;
   readonly workloadApiSocket?: string;
+  readonly envoyDir?: string;
+  readonly workload?: string;
 }
 
 export function addAgent(program: Command): void {
@@ -22,6 +25,11 @@ export function addAgent(program: Command): void {
     .option('--mounted <directory>', 'serve the files in this directory, with no CA')
     .option('--sds-socket <path>', "serve Envoy's SDS on this Unix socket")
     .option('--workload-api-socket <path>', 'serve the SPIFFE Workload API on this Unix socket')
+    .option(
+      '--envoy-dir <directory>',
+      "keep this machine's Envoy config, from the CA's access policy, in this directory",
+    )
+    .option('--workload <namespace/name>', "this machine's WorkloadEntry, if several have its identity")
     .addHelpText('after', "\nHere --config names the agent's own settings, and $CASTELLAN_CONFIG is not read.")
     .action(async () => {
       const flags = command.optsWithGlobals<Flags>();
@@ -58,7 +66,21 @@ function settingsOf(flags: Flags, written: unknown): AgentSettings {
   const file = config === undefined ? {} : parseSettings(agentSettings, written, config, dirname(config));
   const socket = (path: string | undefined) => (path === undefined ? undefined : { socket: path });
   const sockets = { sds: socket(flags.sdsSocket), workloadApi: socket(flags.workloadApiSocket) };
-  const given = { servers, serverName, proxy: flags.proxy || undefined, caFile, out, keyType, mounted, ...sockets };
+  const directory = flags.envoyDir ?? file.envoy?.directory;
+  if (flags.workload !== undefined && directory === undefined)
+    throw new UsageError('--workload chooses an Envoy config; give --envoy-dir too');
+  const envoy = directory === undefined ? undefined : { directory, workload: flags.workload ?? file.envoy?.workload };
+  const given = {
+    envoy,
+    servers,
+    serverName,
+    proxy: flags.proxy || undefined,
+    caFile,
+    out,
+    keyType,
+    mounted,
+    ...sockets,
+  };
   const { sds, workloadApi, ...rest } = parseSettings(agentSettings, given, 'the command line');
   return {
     ...file,
