@@ -1,6 +1,7 @@
 import { type Command, Option } from 'commander';
 import { jsonOption } from '../options.js';
 import { address, claim, header, path } from './call-options.js';
+import { addAccessStatus } from './status.js';
 
 // Only the flags are here. What they run is loaded when it is asked for, so that no other command pays for it.
 const actions = () => import('./actions.js');
@@ -62,4 +63,6 @@ export function addAccess(program: Command): void {
   subcommand(access, 'convert', "write Istio's old policy kinds and Mixer's checks as current ones")
     .argument('[input...]', INPUTS)
     .action(async (inputs, options) => (await actions()).convert(inputs, options));
+
+  addAccessStatus(access);
 }
