@@ -15,6 +15,8 @@ export async function checkAccess(core: Core): Promise<Finding> {
   const compiler = startCompiler();
   try {
     const compiled = await compileOnce(core, compiler);
+    if (!core.config.verifiers.some(({ type }) => type === 'client-certificate'))
+      throw new Error('machines ask for their config with their SVID; add a client-certificate verifier');
     const problems = compiled.flatMap(({ workload, problem }) => (problem ? `${workload} does not: ${problem}` : []));
     const count = `${compiled.length - problems.length} of ${compiled.length} machines compile`;
     if (problems.length === 0) return { name: 'access', result: 'ok', detail: count };

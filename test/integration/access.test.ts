@@ -6,7 +6,7 @@ import { largeMesh } from '../access/large-mesh.js';
 import * as m from '../access/manifests.js';
 import { castellan } from '../support/castellan.js';
 import { chromium } from '../support/chromium.js';
-import { startCluster, type TestCluster } from '../support/cluster.js';
+import { customResourceDefinition, startCluster, type TestCluster } from '../support/cluster.js';
 import { waitFor } from '../support/process.js';
 
 describe('a live cluster', () => {
@@ -17,28 +17,12 @@ describe('a live cluster', () => {
     { apiGroups: ['apps', 'batch', 'networking.istio.io'], resources: ['*'], verbs: ['list'] },
   ];
 
-  /** As in Istio, `versions` has the preferred one first, and not every kind has it. */
-  function definition(group, kind, plural, versions) {
-    const schema = { openAPIV3Schema: { type: 'object', 'x-kubernetes-preserve-unknown-fields': true } };
-    return {
-      apiVersion: 'apiextensions.k8s.io/v1',
-      kind: 'CustomResourceDefinition',
-      metadata: { name: `${plural}.${group}` },
-      spec: {
-        group,
-        scope: 'Namespaced',
-        names: { kind, plural },
-        versions: versions.map((name, index) => ({ name, schema, served: true, storage: index === 0 })),
-      },
-    };
-  }
-
   beforeAll(async () => {
     cluster = await startCluster();
     const definitions = m.yamlOf(
-      definition('security.istio.io', 'AuthorizationPolicy', 'authorizationpolicies', ['v1', 'v1beta1']),
-      definition('networking.istio.io', 'DestinationRule', 'destinationrules', ['v1', 'v1alpha3']),
-      definition('networking.istio.io', 'EnvoyFilter', 'envoyfilters', ['v1alpha3']),
+      customResourceDefinition('security.istio.io', 'AuthorizationPolicy', 'authorizationpolicies', ['v1', 'v1beta1']),
+      customResourceDefinition('networking.istio.io', 'DestinationRule', 'destinationrules', ['v1', 'v1alpha3']),
+      customResourceDefinition('networking.istio.io', 'EnvoyFilter', 'envoyfilters', ['v1alpha3']),
     );
     await cluster.kubectl(['apply', '-f', '-'], definitions);
     await cluster.kubectl(['wait', '--for=condition=Established', '--timeout=120s', 'crd', '--all']);

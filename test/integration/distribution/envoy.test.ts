@@ -16,7 +16,8 @@ import { fromRelease } from '../../support/programs.js';
 // One CA with two workers, and two machines, each with its agent and its Envoy. The tests follow one another.
 
 const API_ADDRESS = '127.0.0.2';
-const app = createServer((_request, response) => response.end('hello'));
+const DRAIN_SECONDS = 4;
+const app = createServer({ keepAliveTimeout: 0 }, (_request, response) => response.end('hello'));
 const policy = scratch();
 let [config, ca, web, api, port, tcpPort] = [] as never[];
 
@@ -37,7 +38,8 @@ async function startMachine(directory: string, ...flags: string[]) {
   const agent = launchAgent(['--server', ca.address, '--out', directory, '--envoy-dir', envoyDirectory, ...flags]);
   await agent.logged('started');
   const options = ['--disable-hot-restart', '--reject-unknown-dynamic-fields', '--concurrency', '1', '-l', 'warn'];
-  const envoy = launch(await envoyProgram(), ['-c', join(envoyDirectory, 'envoy.json'), ...options]);
+  const drain = ['--drain-time-s', String(DRAIN_SECONDS), '--drain-strategy', 'immediate'];
+  const envoy = launch(await envoyProgram(), ['-c', join(envoyDirectory, 'envoy.json'), ...options, ...drain]);
   return { agent, envoy, directory, roots: () => readFileSync(join(directory, 'root-cert.pem'), 'utf8') };
 }
 const enrol = async (name: string) =>
@@ -110,6 +112,21 @@ test('a change reaches an HTTP connection that is open', async () => {
   expect(replies.filter(({ reused }) => !reused)).toEqual([]);
   direct.agent.destroy();
   await allCurrent();
+});
+
+test("an open TCP connection outlasts other changes, and is closed once its own port's policy changes", async () => {
+  const kept = { via: tcpPort, agent: new Agent({ keepAlive: true, maxSockets: 1 }) };
+  expect(await request('/', kept)).toEqual({ status: 200, reused: false });
+  await applied(() => denyPath('/debug'));
+  await sleep(DRAIN_SECONDS * 1000 + 500);
+  expect(await request('/', kept)).toEqual({ status: 200, reused: true });
+
+  await expect.poll(() => Object.keys(kept.agent.freeSockets)).toHaveLength(1);
+  const [[socket]] = Object.values(kept.agent.freeSockets);
+  await applied(() => publish('deny.yaml', deny(to({ ports: [String(tcpPort)] }))));
+  expect(await statusOf('/', { via: tcpPort })).toBe('ECONNRESET');
+  await expect.poll(() => socket.destroyed).toBe(true);
+  await applied(() => denyPath('/admin'));
 });
 
 test('a port goes from plaintext through PERMISSIVE to STRICT and a root rotation, and no allowed request fails', async () => {

@@ -1,15 +1,13 @@
 import { existsSync, readFileSync, statSync } from 'node:fs';
 import { join } from 'node:path';
-import { afterEach, expect, onTestFinished, test } from 'vitest';
+import { afterEach, expect, test } from 'vitest';
 import { accessStatus } from '../../../src/admin/access/status.js';
 import { addRevocation } from '../../../src/admin/revocations.js';
 import { checkAccess } from '../../../src/app/check-access.js';
-import { envoyConfigClient } from '../../../src/client/envoy-config.js';
 import { EnvoyState } from '../../../src/generated/castellan/v1/access.js';
-import { writeCertificates } from '../../../src/pki/certificate.js';
-import { writePrivateKey } from '../../../src/pki/signer.js';
 import { MINUTE } from '../../../src/runtime/time.js';
 import { authorization, deny, networking, on, to, tokens, yamlOf } from '../../access/manifests.js';
+import { configClientOf } from '../../distribution/client.js';
 import { http, idOf, machine } from '../../distribution/manifests.js';
 import { startAgentCa, startTestAgent } from '../../support/agent.js';
 import { scratch, writeFiles } from '../../support/directory.js';
@@ -26,13 +24,7 @@ async function start(files = {}, settings = {}, clock = movableClock()) {
   const policy = scratch({ 'machines.yaml': MACHINES, ...files });
   const ca = await startAgentCa({ access: { directories: [policy] }, ...settings }, clock);
   const until = (probe) => waitFor(() => ca.server.tick().then(probe));
-  function connect(svid?, { address = ca.address } = {}) {
-    const identity = svid && { key: writePrivateKey(svid.key), chain: writeCertificates(svid.chain) };
-    const client = envoyConfigClient({ server: address, roots: ca.server.roots(), identity });
-    onTestFinished(client.close);
-    const nothing = { workload: '', version: '', state: 0, detail: '', problem: '', wait: false };
-    return (request = {}) => client.get({ ...nothing, ...request }, new AbortController().signal);
-  }
+  const connect = (svid?, server = ca.server) => configClientOf(server, svid);
   async function enrol(name: string) {
     const svid = await ca.server.request({ token: await ca.token(idOf(name)) });
     const get = connect(svid);
@@ -119,6 +111,20 @@ test('check counts the machines that compile, and warns of the others', async ()
 test('a policy for another trust domain is refused', async () => {
   const { ca } = await start({}, { trustDomain: 'example.org', verifiers: [] });
   expect((await checkAccess(ca.core)).detail).toContain('add a mesh.yaml that says "trustDomain: example.org"');
+});
+
+test('check fails if no verifier takes an SVID', async () => {
+  const { ca } = await start({}, { verifiers: [{ type: 'join-token' }] });
+  expect(await checkAccess(ca.core)).toMatchObject({ result: 'failed', detail: expect.stringContaining('client-certificate') });
+});
+
+test('a jwksUri that a verifier would refuse is refused, and its machine gets nothing', async () => {
+  const { origin } = await startIssuer();
+  const jwtRules = [{ issuer: origin, jwksUri: `${origin.replace('//', '//user:password@')}/keys` }];
+  const { ca, enrol } = await start({ 'jwt.yaml': yamlOf(tokens('login', { ...on('api'), jwtRules })) });
+  expect((await enrol('api')).first).toMatchObject({ config: '', problem: expect.stringMatching(/jwt\.yaml:\d+/) });
+  expect((await enrol('web')).first.config).toContain('8001');
+  expect((await checkAccess(ca.core)).detail).toMatch(/jwt\.yaml:\d+: cannot fetch the issuer's keys: .*user name or password/);
 });
 
 test("an issuer's keys are refreshed, and kept through its outage and a restart", async () => {
