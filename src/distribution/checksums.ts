@@ -1,4 +1,5 @@
 import { createHash } from 'node:crypto';
+import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { Source } from '../access/manifests/manifest.js';
 import { isManifestName } from '../admin/access/files.js';
@@ -6,9 +7,10 @@ import { isManifestName } from '../admin/access/files.js';
 export const CHECKSUMS = 'SHA256SUMS';
 
 /** Throws unless `sources` are exactly the manifests that `checksums` lists, in the form that sha256sum writes. */
-export function verifyChecksums(directory: string, checksums: string, sources: readonly Source[]): void {
-  const unlisted = new Map(sources.map(({ name, text }) => [name, createHash('sha256').update(text).digest('hex')]));
-  const actual = new Map(unlisted);
+export async function verifyChecksums(directory: string, checksums: string, sources: readonly Source[]): Promise<void> {
+  const actual = new Map<string, string>();
+  for (const source of sources) actual.set(source.name, await digestOf(source));
+  const unlisted = new Set(actual.keys());
   const remedy = `if the change is complete, write ${CHECKSUMS} again`;
   for (const [index, line] of checksums.split('\n').entries()) {
     if (line.trim() === '') continue;
@@ -21,6 +23,12 @@ export function verifyChecksums(directory: string, checksums: string, sources: r
     if (actual.get(file) !== digest.toLowerCase()) throw new Error(`${place}: ${name} does not match; ${remedy}`);
     unlisted.delete(file);
   }
-  const [extra] = unlisted.keys();
+  const [extra] = unlisted;
   if (extra) throw new Error(`${extra}:1: it is not in ${CHECKSUMS}; ${remedy}`);
+}
+
+/** Bytes that are not UTF-8, as in a Latin-1 comment, were replaced in the text. */
+async function digestOf({ name, text }: Source): Promise<string> {
+  const content = text.includes('\uFFFD') ? await readFile(name) : text;
+  return createHash('sha256').update(content).digest('hex');
 }

@@ -24,7 +24,7 @@ export async function readUndamaged(
   const checksums = await readFile(join(directory, CHECKSUMS), 'utf8').catch((error: NodeJS.ErrnoException) => {
     if (error.code !== 'ENOENT') throw error;
   });
-  if (checksums !== undefined) verifyChecksums(directory, checksums, sources);
+  if (checksums !== undefined) await verifyChecksums(directory, checksums, sources);
   await compiler.refuseDamage({ sources, before: checksums === undefined ? lastGood : [] });
   return sources;
 }

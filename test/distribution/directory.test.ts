@@ -1,5 +1,5 @@
 import { createHash } from 'node:crypto';
-import { mkdirSync, renameSync, rmSync, symlinkSync } from 'node:fs';
+import { mkdirSync, renameSync, rmSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { compilation } from '../../src/distribution/compile.js';
@@ -104,6 +104,14 @@ test.each([
   writeFiles(directory, change);
   expect(await settle()).toContain(message);
   expect(files()).toEqual(FILES);
+});
+
+test('checksums are of the bytes, so a Latin-1 comment matches', async () => {
+  const { directory, settle } = await follow();
+  const bytes = Buffer.from(`# Café\n${FILES['allow.yaml']}`, 'latin1');
+  writeFileSync(join(directory, 'allow.yaml'), bytes);
+  writeFiles(directory, { SHA256SUMS: sumsOf({ ...FILES, 'allow.yaml': bytes }) });
+  expect(await settle()).toBe('ok');
 });
 
 test("the swap of a Kubernetes volume's link is one change", async () => {
