@@ -1,6 +1,7 @@
 import { readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
+import { envoyProgram } from '../support/envoy.js';
 import { type Guide, testGuide } from '../support/guide.js';
 import { OWN_GROUP, standInForSystemd } from '../support/guide-systemd.js';
 import { startPostgres } from '../support/postgres.js';
@@ -45,6 +46,30 @@ testGuide(
     expect(await guide.sh('journalctl -u castellan-rotate')).toContain('Nothing is due.');
   },
   { replace: { 'ca.example.org': 'localhost', ...OWN_GROUP } },
+);
+
+testGuide(
+  'protect-machines.md',
+  async (guide) => {
+    await guide.sh(`mkdir bin; ln -s '${await envoyProgram()}' bin/envoy; PATH=$PWD/bin:$PATH`);
+    await standInForSystemd(guide);
+    await guide.follow('1. Write the policy', '2. Start the CA');
+    for (const host of ['web', 'api']) {
+      guide.onHost(host);
+      await standInForSystemd(guide);
+      await guide.sh(`TOKEN=$${host.toUpperCase()}_TOKEN`);
+      await guide.follow('3. Start the agent and Envoy');
+    }
+    await guide.follow('4. Start the application');
+    guide.onHost();
+    await guide.follow('5. Check that the policy is in force', '6. Make an allowed and a denied call');
+    await guide.until('journalctl -u castellan-envoy | grep /orders | grep rbac_access_denied');
+    await guide.follow('7. Change the policy', '8. Remove a policy');
+  },
+  {
+    ports: [8080, 9080],
+    replace: { 'ca.example.org': 'localhost', '192.0.2.10': '127.0.0.3', '192.0.2.20': '127.0.0.2', ...OWN_GROUP },
+  },
 );
 
 testGuide('backup.md', async (guide) => {

@@ -49,21 +49,21 @@ export function kubeconfigOf(server: string, ca: string, token: string, namespac
   });
 }
 
-  /** As in Istio, `versions` has the preferred one first, and not every kind has it. */
-  export function customResourceDefinition(group: string, kind: string, plural: string, versions: string[]) {
-    const schema = { openAPIV3Schema: { type: 'object', 'x-kubernetes-preserve-unknown-fields': true } };
-    return {
-      apiVersion: 'apiextensions.k8s.io/v1',
-      kind: 'CustomResourceDefinition',
-      metadata: { name: `${plural}.${group}` },
-      spec: {
-        group,
-        scope: 'Namespaced',
-        names: { kind, plural },
-        versions: versions.map((name, index) => ({ name, schema, served: true, storage: index === 0 })),
-      },
-    };
-  }
+/** As in Istio, `versions` has the preferred one first, and not every kind has it. */
+export function customResourceDefinition(group: string, kind: string, plural: string, versions: string[]) {
+  const schema = { openAPIV3Schema: { type: 'object', 'x-kubernetes-preserve-unknown-fields': true } };
+  return {
+    apiVersion: 'apiextensions.k8s.io/v1',
+    kind: 'CustomResourceDefinition',
+    metadata: { name: `${plural}.${group}` },
+    spec: {
+      group,
+      scope: 'Namespaced',
+      names: { kind, plural },
+      versions: versions.map((name, index) => ({ name, schema, served: true, storage: index === 0 })),
+    },
+  };
+}
 
 export async function installCluster() {
   return {

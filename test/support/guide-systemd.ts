@@ -24,6 +24,10 @@ systemctl() {
   mkdir -p "/var/lib/$(setting "$name" StateDirectory)" "/run/$(setting "$name" RuntimeDirectory)"
   if [[ $(setting "$name" Type) == oneshot ]]; then
     $(setting "$name" ExecStart) >>"/var/log/$name.journal" 2>&1
+  elif [[ $name == castellan-envoy ]]; then
+    # Restart=always, which this unit needs for its first start.
+    local command=$(setting "$name" ExecStart)
+    until $command; do sleep 2; done >>"/var/log/$name.journal" 2>&1 &
   else
     $(setting "$name" ExecStart) >>"/var/log/$name.journal" 2>&1 &
   fi
@@ -33,9 +37,9 @@ journalctl() { cat "/var/log/$2.journal"; }
 
 /** Has `systemctl` run an installed unit's own command line, as the test's user and with no sandbox. */
 export async function standInForSystemd(guide: Guide) {
-  const units = join(guide.directory, 'deploy/systemd');
-  for (const name of readdirSync(units)) {
-    writeFileSync(join(units, name), guide.localize(readFileSync(join(units, name), 'utf8')));
+  for (const name of readdirSync('deploy/systemd')) {
+    const unit = join('deploy/systemd', name);
+    writeFileSync(join(guide.directory, unit), guide.localize(readFileSync(unit, 'utf8')));
   }
   await guide.sh(STAND_INS);
 }

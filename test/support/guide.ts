@@ -37,13 +37,14 @@ async function openGuide(path: string, { ports = [], replace = {} }: GuideOption
   for (const name of ['deploy', 'examples']) cpSync(name, join(directory, name), { recursive: true });
   const free = new Map<number, number>();
   for (const port of [15012, 15014, ...ports]) free.set(port, await freePort());
+  let root = directory;
 
   /** Keeps addresses on loopback, and system directories within ours. */
   const localize = (text: string) =>
     Object.entries({ ...replace, '0.0.0.0': '127.0.0.1' })
       .reduce((result, [from, to]) => result.replaceAll(from, to), text)
       .replace(/\b\d{4,5}\b/g, (port) => String(free.get(Number(port)) ?? port))
-      .replace(/(?<![\w./-])\/(etc|var|run)\//g, `${directory}/$1/`);
+      .replace(/(?<![\w./-])\/(etc|var|run)\//g, `${root}/$1/`);
 
   const shell = openShell(directory);
   const steps = readSteps(path);
@@ -80,6 +81,10 @@ async function openGuide(path: string, { ports = [], replace = {} }: GuideOption
     directory,
     localize,
     configure,
+    /** Gives the steps that follow this host's own /etc, /var and /run or, with none, those that they began with. */
+    onHost(name = '') {
+      root = join(directory, name);
+    },
     /** Runs what the guide takes for granted, or a check of our own, in the same shell. Gives the output. */
     sh: (text: string) => run('the test', { text }),
     /** Like `sh`, until it succeeds. */

@@ -18,7 +18,8 @@ let cluster: TestCluster;
 let [ca, svid] = [] as never[];
 
 const apply = (...objects) => waitFor(() => cluster.kubectl(['apply', '-f', '-'], yamlOf(objects)));
-const denyPath = (path: string, name = 'deny') => authorization(name, { action: 'DENY', rules: [to({ paths: [path] })] });
+const denyPath = (path: string, name = 'deny') =>
+  authorization(name, { action: 'DENY', rules: [to({ paths: [path] })] });
 const policies = (...versions: string[]) =>
   customResourceDefinition('security.istio.io', 'AuthorizationPolicy', 'authorizationpolicies', versions);
 const config = async () => (await configClientOf(ca.server, svid)()).config;

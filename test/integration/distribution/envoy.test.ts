@@ -4,6 +4,7 @@ import { Agent, createServer, get } from 'node:http';
 import { join } from 'node:path';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { afterAll, beforeAll, expect, onTestFinished, test } from 'vitest';
+import { MIB, readBody, send } from '../../../src/runtime/http.js';
 import { deny, on, peer, to, yamlOf } from '../../access/manifests.js';
 import { http, idOf, machine, tcp } from '../../distribution/manifests.js';
 import { launchAgent } from '../../support/agent.js';
@@ -206,6 +207,19 @@ test('with the CA down, a restarted agent and Envoy enforce the last config', as
   await expect.poll(() => statusOf('/')).toBe(200);
   expect(await statusOf('/admin')).toBe(403);
   expect(await statusOf('/', { host: API_ADDRESS })).toBe('ECONNRESET');
+});
+
+test('a machine that has never had a config runs an Envoy with no listener, until its policy is written', async () => {
+  ca = await startServer(config);
+  const { agent, directory } = await enrol('late');
+  await agent.until(() => agent.output.stderr.includes('no WorkloadEntry has the identity'));
+  const socket = join(directory, 'envoy/admin/envoy.sock');
+  const page = async (path: string) => readBody(await send(`http://envoy${path}`, { socketPath: socket }), MIB);
+  await waitFor(async () => (await page('/ready')) === 'LIVE\n');
+  expect(await page('/listeners')).toBe('');
+
+  publish('late.yaml', machine('late', { address: '127.0.0.4', ports: [http(port)], appPort: app.address().port }));
+  await expect.poll(() => statusOf('/', { host: '127.0.0.4' })).toBe(200);
 });
 
 test('an agent says that a released CA does not distribute policy', async () => {

@@ -115,7 +115,10 @@ test('a policy for another trust domain is refused', async () => {
 
 test('check fails if no verifier takes an SVID', async () => {
   const { ca } = await start({}, { verifiers: [{ type: 'join-token' }] });
-  expect(await checkAccess(ca.core)).toMatchObject({ result: 'failed', detail: expect.stringContaining('client-certificate') });
+  expect(await checkAccess(ca.core)).toMatchObject({
+    result: 'failed',
+    detail: expect.stringContaining('client-certificate'),
+  });
 });
 
 test('a jwksUri that a verifier would refuse is refused, and its machine gets nothing', async () => {
@@ -124,7 +127,9 @@ test('a jwksUri that a verifier would refuse is refused, and its machine gets no
   const { ca, enrol } = await start({ 'jwt.yaml': yamlOf(tokens('login', { ...on('api'), jwtRules })) });
   expect((await enrol('api')).first).toMatchObject({ config: '', problem: expect.stringMatching(/jwt\.yaml:\d+/) });
   expect((await enrol('web')).first.config).toContain('8001');
-  expect((await checkAccess(ca.core)).detail).toMatch(/jwt\.yaml:\d+: cannot fetch the issuer's keys: .*user name or password/);
+  expect((await checkAccess(ca.core)).detail).toMatch(
+    /jwt\.yaml:\d+: cannot fetch the issuer's keys: .*user name or password/,
+  );
 });
 
 test("an issuer's keys are refreshed, and kept through its outage and a restart", async () => {
