@@ -1,8 +1,9 @@
 import { describe, expect, test } from 'vitest';
 import { exportIstio, importIstio } from '../../../src/admin/istio.js';
+import { startOver } from '../../../src/admin/recovery.js';
 import { readRecord } from '../../../src/ca/context.js';
 import { configMapPath } from '../../../src/kubernetes/config-maps.js';
-import { secretPath, secretsPath } from '../../../src/kubernetes/secrets.js';
+import { secretPath } from '../../../src/kubernetes/secrets.js';
 import { writeCertificates } from '../../../src/pki/certificate.js';
 import { DAY } from '../../../src/runtime/time.js';
 import { adminJson, castellan, writeConfig } from '../../support/castellan.js';
@@ -73,43 +74,40 @@ describe('installing the chart', () => {
     expect(await readRecord(core)).toBeUndefined();
   });
 
-  test('without the import leaves a running mesh untouched, until it is done over with the import', async () => {
+  test('without the import makes no root beside a running mesh, and starts once the import is done', async () => {
     const mesh = await runningMesh();
     const apps = await mesh.namespace('apps');
-    const mistaken = await startEmbedded(mesh.settings);
-    await expect.poll(() => mistaken.text('/metrics')).toContain('topic="controllers"} 1');
+    await expect(startEmbedded(mesh.settings)).rejects.toThrow(/not a first start: .* run `castellan import istio`/);
     expect(await rootsIn(mesh.istio)).toBe(root.cert);
     expect([await configMap(apps), await secret(mesh.istio, 'istiod-tls')]).toEqual([undefined, undefined]);
-    expect(await castellan(['import', 'istio', '--config', writeConfig(mesh.settings)])).toMatchObject({
-      code: 3,
-      stderr: expect.stringContaining('nothing is imported over it'),
-    });
 
-    await mistaken.stop();
-    await remove(secretsPath(mesh.own));
     await importIstio(await openTestCore(mesh.settings), IF_NEEDED);
     await startEmbedded(mesh.settings);
     await expect.poll(() => rootsIn(apps)).toBe(root.cert);
   });
 
-  test('leaves a mesh untouched whose istiod is in another namespace than it was told', async () => {
+  test('makes no root beside a mesh whose istiod is in another namespace than it was told', async () => {
     const mesh = await install();
     const apps = await mesh.namespace('apps');
     await createRoots(apps, root.cert);
-    const ca = await startEmbedded(mesh.settings);
-    const heldBack = async () => (await ca.text('/metrics')).includes('topic="controllers"} 1');
-    await expect.poll(async () => (await heldBack()) || (await rootsIn(apps)) !== root.cert).toBe(true);
+    await expect(startEmbedded(mesh.settings)).rejects.toThrow(`ConfigMap ${apps}/${ROOTS} shows a mesh`);
     expect([await rootsIn(apps), await rootsIn(mesh.istio)]).toEqual([root.cert, undefined]);
   });
 
-  test("replaces another root once its ConfigMaps are deleted, whatever an unselected namespace's holds", async () => {
+  test('told to start over, replaces another root only once the selected ConfigMaps are deleted', async () => {
     const mesh = await runningMesh();
     const apps = await mesh.namespace('apps');
     for (const namespace of [apps, await mesh.namespace('other', { mesh: 'other' })]) {
       await createRoots(namespace, root.cert);
     }
+    await startOver(await openTestCore(mesh.settings));
     const ca = await startEmbedded(mesh.settings);
     await expect.poll(() => ca.text('/metrics')).toContain('topic="controllers"} 1');
+    expect([await rootsIn(apps), await secret(mesh.istio, 'istiod-tls')]).toEqual([root.cert, undefined]);
+    expect(await castellan(['import', 'istio', '--config', writeConfig(mesh.settings)])).toMatchObject({
+      code: 3,
+      stderr: expect.stringContaining('nothing is imported over it'),
+    });
     for (const namespace of [mesh.istio, apps]) await remove(configMapPath(namespace, ROOTS));
     await expect.poll(() => rootsIn(apps)).toBe(ca.roots());
   });
