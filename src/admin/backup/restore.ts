@@ -1,4 +1,4 @@
-import { KEY_NAMES_KIND } from '../../ca/keys/key-names.js';
+import { changeKeyPrefix, KEY_NAMES_KIND } from '../../ca/keys/key-names.js';
 import { AUTHORITY_NAME, authorityCodec } from '../../ca/record.js';
 import { withLongestWaits } from '../../ca/transitions.js';
 import { JOIN_TOKEN_KIND, joinTokenCodec } from '../../enrolment/join-tokens.js';
@@ -37,5 +37,8 @@ export async function restore(target: StoredCa, { snapshot, ledger }: Backup): P
     snapshot: { ...snapshot, authority, records },
     ledger,
   });
-  return counts && { ...counts, revokedTokens };
+  if (!counts) return undefined;
+  // Now and not at its first use: if the store is rolled back to this state, the prefix shows which later keys are ours.
+  await changeKeyPrefix(target.store);
+  return { ...counts, revokedTokens };
 }
