@@ -5,14 +5,17 @@ import { formatTime } from '../runtime/time.js';
 import type { Holder } from '../store/ledger.js';
 import { type CertificateSummary, summarise } from './certificate-summary.js';
 import type { Using } from './context.js';
+import { type HolderOverview, holderOverview } from './holders.js';
 
 export interface HolderSummary {
   readonly id: string;
-  readonly count: number;
+  /** Absent where there is no ledger. */
+  readonly count?: number;
   readonly notAfter: string;
 }
 
-export interface RotationStatus {
+/** Where there is no ledger, it has the rest of a {@link HolderOverview} too. */
+export interface RotationStatus extends Partial<Omit<HolderOverview, 'holders'>> {
   readonly phase: AuthorityRecord['phase'];
   readonly aborted: boolean;
   readonly next: { readonly step: Step; readonly due: boolean; readonly dueAt: string | null; readonly why: string };
@@ -20,8 +23,8 @@ export interface RotationStatus {
   readonly signing: readonly CertificateSummary[];
   /** The coming roots while publishing, and the outgoing ones while retiring. */
   readonly other: readonly CertificateSummary[];
-  /** Absent where there is no ledger. */
-  readonly holders?: readonly HolderSummary[];
+  /** Those that the phase waits for. */
+  readonly holders: readonly HolderSummary[];
   readonly advice: readonly string[];
   readonly alarm?: string;
 }
@@ -31,10 +34,10 @@ export function summariseHolder({ id, count, notAfter }: Holder): HolderSummary 
 }
 
 export async function rotationStatus(
-  { rotation, ledger, clock }: Using<'rotation' | 'ledger' | 'clock'>,
+  { rotation, store, ledger, clock }: Using<'rotation' | 'store' | 'ledger' | 'clock'>,
   record: AuthorityRecord,
 ): Promise<RotationStatus> {
-  const { phase, current, other, abortedAt } = record;
+  const { phase, phaseEpoch, current, other, abortedAt } = record;
   const { step, dueAt, why, alarm } = await rotation.plan(record);
   return {
     phase,
@@ -42,7 +45,9 @@ export async function rotationStatus(
     next: { step, due: dueAt <= clock(), dueAt: Number.isFinite(dueAt) ? formatTime(dueAt) : null, why },
     signing: anchorsOf(current).map(summarise),
     other: other ? anchorsOf(other).map(summarise) : [],
-    holders: ledger && (await holdersOfPhase(ledger, record, clock())).map(summariseHolder),
+    ...(ledger
+      ? { holders: (await holdersOfPhase(ledger, record, clock())).map(summariseHolder) }
+      : await holderOverview({ store, clock }, record, phase === 'stable' ? 0 : phaseEpoch)),
     advice: adviceFor(record),
     alarm,
   };

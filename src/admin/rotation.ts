@@ -4,9 +4,9 @@ import { anchorsOf, generationsOf } from '../ca/record.js';
 import { allHolders } from '../ca/rotation/report.js';
 import { newerOf, type Outcome } from '../ca/rotation/rotate.js';
 import { vetSuccessor } from '../ca/rotation/successor.js';
-import { formatTime } from '../runtime/time.js';
 import { audited } from './audited.js';
 import type { Using } from './context.js';
+import { holderOverview } from './holders.js';
 import { type RotationStatus, rotationStatus, summariseHolder } from './rotation-status.js';
 
 type RotationContext = CaContext & Using<'rotation' | 'ledger'>;
@@ -52,18 +52,21 @@ export async function previewRotation(context: RotationContext, action: Rotation
 
 export type EmergencyPreview = Awaited<ReturnType<typeof previewEmergency>>;
 
-/** What an emergency rotation would break, for a person to confirm. `holders` is absent where there is no ledger. */
+/** What an emergency rotation would break, for a person to confirm. */
 export async function previewEmergency(context: RotationContext, { keepNew }: { readonly keepNew: boolean }) {
   const { ledger, clock } = context;
   const record = await requireRecord(context);
   if (!keepNew) await vetSuccessor(context, record);
   const kept = keepNew ? newerOf(record).anchors : [];
   const roots = generationsOf(record).flatMap(anchorsOf);
+  const { holders, notCovered = [] }: Pick<RotationStatus, 'holders' | 'notCovered'> = ledger
+    ? { holders: (await allHolders(ledger, clock())).map(summariseHolder) }
+    : await holderOverview(context, record, Infinity);
   return {
     epoch: record.epoch,
     dropped: roots.filter(({ caId }) => !kept.includes(caId)).map(({ name }) => name),
-    holders: ledger && (await allHolders(ledger, clock())).map(summariseHolder),
-    horizon: formatTime(record.horizon),
+    holders,
+    notCovered,
   };
 }
 

@@ -15,6 +15,7 @@ import { type Authenticator, createVerification } from '../verifiers/authenticat
 import { openVerifier } from '../verifiers/registry.js';
 import type { Verifier, VerifierContext } from '../verifiers/verifier.js';
 import type { Core } from './core.js';
+import { startHolders } from './holders.js';
 import { followReservedNames } from './reserved-names.js';
 
 async function openVerifiers(
@@ -85,6 +86,7 @@ export async function openPipeline(
     [waiting() + queue.waiting()],
   ]);
   const reservedNames = await followReservedNames(core, cleanup);
+  const holders = ledger ? undefined : await startHolders(core, authority, cleanup);
 
   const pipeline = createPipeline({
     verify: verifyForIssuance,
@@ -103,7 +105,9 @@ export async function openPipeline(
     report(decision: Decision) {
       auditDecision(audit, decision);
       metrics.count(decision);
-      if (decision.grant) void recordSigners();
+      const { grant, facts } = decision;
+      if (grant) void recordSigners();
+      if (grant && facts.id) holders?.add(facts.id, grant);
     },
   });
   return { ...pipeline, authenticator };

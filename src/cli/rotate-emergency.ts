@@ -34,15 +34,16 @@ export function addEmergency(rotate: Command): void {
     );
 }
 
-function consequences({ dropped, holders, horizon }: EmergencyPreview): string[] {
-  const unknown = `not known, as this store keeps no ledger; some may be valid until ${horizon}`;
+function consequences({ dropped, holders, notCovered }: EmergencyPreview): string[] {
   return [
     'These roots will be dropped at once, and nothing will be cross-signed:',
     ...dropped.map((name) => `  ${name}`),
     'Workloads with a certificate under them will fail handshakes with those that have renewed. Machines cannot renew',
     'by such a certificate and must enrol again, and join tokens made under these roots stop working.',
     'Holders of unexpired certificates (at most 20 are shown; `castellan certs list --valid` has all):',
-    ...(holders?.length === 0 ? ['none'] : (holders?.map(describeHolder) ?? [unknown])).map((line) => `  ${line}`),
+    ...holders.map((holder) => `  ${describeHolder(holder)}`),
+    ...(holders.length > 0 ? [] : [notCovered.length > 0 ? '  none that is known' : '  none']),
+    ...notCovered.map((text) => `Note: ${text}.`),
   ];
 }
 

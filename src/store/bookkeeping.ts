@@ -5,6 +5,7 @@ import { TRANSFER_KIND } from './transfer-mark.js';
 
 export const MARKER_KIND = 'ca-marker';
 export const CLOCK_KIND = 'clock';
+export const HOLDERS_KIND = 'holders';
 export const ISSUER_NOTES_KIND = 'issuer-notes';
 export const PROBLEM_NOTES_KIND = 'problem-notes';
 export const MACHINE_NOTES_KIND = 'machine-notes';
@@ -16,6 +17,7 @@ const KINDS = [
   TRANSFER_KIND,
   MARKER_KIND,
   CLOCK_KIND,
+  HOLDERS_KIND,
   ISSUER_NOTES_KIND,
   PROBLEM_NOTES_KIND,
   MACHINE_NOTES_KIND,

@@ -1,7 +1,7 @@
 import type { Holder, Ledger } from '../../store/ledger.js';
 import type { AuthorityRecord } from '../record.js';
 
-const MAX_HOLDERS = 20;
+export const MAX_HOLDERS = 20;
 
 /** The identities whose certificates were issued before this phase began, which are what it waits for. */
 export async function holdersOfPhase(ledger: Ledger, record: AuthorityRecord, now: number): Promise<Holder[]> {

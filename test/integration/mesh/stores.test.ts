@@ -1,13 +1,19 @@
+import { join } from 'node:path';
 import { beforeAll, describe, expect, test } from 'vitest';
 import { kubernetesKeyStore } from '../../../keystores/kubernetes.js';
 import { connect } from '../../../src/kubernetes/cluster.js';
 import { fromKubeconfigFile } from '../../../src/kubernetes/kubeconfig.js';
 import { list } from '../../../src/kubernetes/list.js';
 import { secretPath, secretsPath } from '../../../src/kubernetes/secrets.js';
+import { SECOND } from '../../../src/runtime/time.js';
 import { kubernetesStore } from '../../../src/store/kubernetes-store.js';
-import { admin, adminJson, castellan, WEB, writeConfig } from '../../support/castellan.js';
+import { API, admin, adminJson, castellan, startServer, WEB, writeConfig } from '../../support/castellan.js';
+import { scratch } from '../../support/directory.js';
 import { startEmbedded } from '../../support/embedded.js';
 import { keyStoreContract } from '../../support/keystore-contract.js';
+import { mustRun } from '../../support/process.js';
+import { fromRelease } from '../../support/programs.js';
+import { testScheduler } from '../../support/scheduler.js';
 import { storeContract } from '../../support/store-contract.js';
 import { useMeshes } from './mesh.js';
 
@@ -87,7 +93,7 @@ describe('a CA that lives in Secrets', () => {
     expect(await adminJson(config, 'token', 'list')).toHaveLength(1);
     expect(token).not.toBe('');
     expect((await adminJson(config, 'check')).ok).toBe(true);
-    expect(await castellan(['certs', 'list', '--config', config])).toMatchObject({
+    expect(await castellan(['certs', 'show', '01', '--config', config])).toMatchObject({
       code: 2,
       stderr: expect.stringContaining('keeps no ledger'),
     });
@@ -95,5 +101,70 @@ describe('a CA that lives in Secrets', () => {
     const [{ args }] = find('CronJob').spec.jobTemplate.spec.template.spec.containers;
     expect(await adminJson(config, ...args)).toMatchObject({ took: 'start', phase: 'publishing' });
     await expect.poll(() => ca.roots().match(/BEGIN/g)).toHaveLength(2);
+  });
+});
+
+describe('the summary of holders', () => {
+  async function listed(config: string) {
+    const { code, stdout, stderr } = await castellan(['certs', 'list', '--json', '--config', config]);
+    expect(code, stderr).toBe(0);
+    return { ids: JSON.parse(stdout).map(({ id }) => id), notes: stderr };
+  }
+
+  test('tells who holds a certificate across replicas and restarts, with no write per certificate', async () => {
+    const { settings } = await install();
+    const start = () =>
+      startEmbedded({ ...settings, controllers: {} }, { scheduler: testScheduler({ timers: false }) });
+    const [a, b] = [await start(), await start()];
+    const writes = () => a.metric('castellan_kubernetes_requests_total{method="PUT",resource="secrets",code="200"}');
+    await a.request();
+    await a.tick();
+    const before = await writes();
+    expect(before).toBeGreaterThan(0);
+    for (let n = 0; n < 10; n++) await a.request();
+    expect(await writes()).toBe(before);
+    await a.tick(10 * SECOND);
+    expect(await writes()).toBe(before + 1);
+
+    await b.request({ token: 'api-token' });
+    await b.stop();
+    await start();
+    const config = writeConfig(settings);
+    const { stdout, stderr } = await castellan(['certs', 'list', '--config', config]);
+    expect(stdout).toMatch(new RegExp(`^ID .*ROOT\\n${API} .* signing: .*Root.*\\n${WEB} .*\\n$`));
+    expect(stderr).toMatch(/^Note: this store keeps no ledger.*\nNote: certificates issued after .*\n$/);
+    const status = await admin(config, 'rotate', 'start');
+    expect(status).toMatch(new RegExp(`^Waits for +${WEB}: until`, 'm'));
+    expect(status).toMatch(/^Identities +2 under the signing root.*\nCoverage +this store keeps no ledger/m);
+  });
+
+  test('hinders neither the release at 81852a1 nor a backup or a migration, and admits what it missed', async () => {
+    const bin = await fromRelease('81852a1');
+    const released = (...args: string[]) => mustRun(process.execPath, [bin, ...args]);
+    async function newStore() {
+      const { store, keystore, kubernetes } = (await install()).settings;
+      return writeConfig({ store, keystore, kubernetes });
+    }
+    const config = await newStore();
+    const current = await startServer(config);
+    await current.request({ token: 'web-token', ttl: 600 * SECOND });
+    await current.stop();
+    const old = await startServer(config, undefined, bin);
+    await old.request({ token: 'api-token' });
+    await old.stop();
+    expect(old.log().filter(({ level }) => level === 'error')).toEqual([]);
+    const missed = expect.stringContaining('it may lack certificates that no replica reported');
+    expect(await listed(config)).toEqual({ ids: [WEB], notes: missed });
+
+    // The release carries every kind that it does not know. This build leaves the summary behind.
+    const [file, restored, migrated] = [join(scratch(), 'ca.backup'), await newStore(), writeConfig()];
+    await released('backup', '--config', config, '--out', file);
+    await admin(restored, 'restore', '--from', file);
+    expect(await listed(restored)).toEqual({ ids: [], notes: missed });
+    await admin(migrated, 'migrate', '--from', config);
+    const byRelease = await newStore();
+    await released('restore', '--config', byRelease, '--from', file);
+    expect(await listed(byRelease)).toEqual({ ids: [WEB], notes: missed });
+    expect(await admin(migrated, 'bundle')).toBe(await admin(config, 'bundle'));
   });
 });
