@@ -11,6 +11,7 @@ import {
   SELF_SIGNED_SECRET,
   writeCaSecret,
 } from '../istio/ca-secret.js';
+import { trustBundleCopies } from '../istio/controllers/roots.js';
 import { exportCa, writeCaDirectory } from '../istio/export.js';
 import { importCa, readIstioCa, takeoverWarnings } from '../istio/import.js';
 import { readMeshIdentity } from '../istio/mesh-identity.js';
@@ -82,10 +83,11 @@ async function locate(context: IstioContext, options: ImportOptions): Promise<Fo
   }
 
   const found = await findCaSecret(cluster, namespace);
-  const trusted = await meshRoots(cluster, namespace, rootConfigMap.name);
+  const [bundle] = await trustBundleCopies(cluster, context.config.controllers);
+  const trusted = bundle?.roots ?? (await meshRoots(cluster, namespace, rootConfigMap.name));
   if (!found) {
     if (ifNeeded && trusted.length === 0) return undefined;
-    const mesh = trusted.length > 0 ? `, though ${rootConfigMap.name} shows a mesh there` : '';
+    const mesh = trusted.length > 0 ? `, though ${bundle?.origin ?? rootConfigMap.name} shows a mesh there` : '';
     throw new UsageError(
       `namespace ${namespace} has neither ${PLUGGED_SECRET} nor ${SELF_SIGNED_SECRET}${mesh}; say where its CA is with --namespace, --secret or --directory`,
     );
@@ -94,7 +96,7 @@ async function locate(context: IstioContext, options: ImportOptions): Promise<Fo
   // istiod goes on with its own root if cacerts was made after it started.
   if (trusted.length > 0 && !trusted.some(({ caId }) => caId === root.caId)) {
     throw new NeedsOperator(
-      `${found.origin} is under root "${root.name}", which ConfigMap ${namespace}/${rootConfigMap.name} does not list, so istiod is not signing with it; name the Secret in use with --secret`,
+      `${found.origin} is under root "${root.name}", which ${bundle?.origin ?? `ConfigMap ${namespace}/${rootConfigMap.name}`} does not list, so istiod is not signing with it; name the Secret in use with --secret`,
     );
   }
   return found;

@@ -9,7 +9,6 @@ import { type HolderOverview, holderOverview } from './holders.js';
 
 export interface HolderSummary {
   readonly id: string;
-  /** Absent where there is no ledger. */
   readonly count?: number;
   readonly notAfter: string;
 }
@@ -25,6 +24,8 @@ export interface RotationStatus extends Partial<Omit<HolderOverview, 'holders'>>
   readonly other: readonly CertificateSummary[];
   /** Those that the phase waits for. */
   readonly holders: readonly HolderSummary[];
+  /** Where in a mesh of several clusters the coming root has not arrived. The switch waits for each. */
+  readonly missingRoots?: readonly string[];
   readonly advice: readonly string[];
   readonly alarm?: string;
 }
@@ -36,18 +37,21 @@ export function summariseHolder({ id, count, notAfter }: Holder): HolderSummary 
 export async function rotationStatus(
   { rotation, store, ledger, clock }: Using<'rotation' | 'store' | 'ledger' | 'clock'>,
   record: AuthorityRecord,
+  missingRoots: readonly string[] = [],
 ): Promise<RotationStatus> {
   const { phase, phaseEpoch, current, other, abortedAt } = record;
   const { step, dueAt, why, alarm } = await rotation.plan(record);
+  const held = missingRoots.length > 0;
   return {
     phase,
     aborted: phase === 'retiring' && abortedAt !== undefined,
-    next: { step, due: dueAt <= clock(), dueAt: Number.isFinite(dueAt) ? formatTime(dueAt) : null, why },
+    next: { step, due: dueAt <= clock() && !held, dueAt: Number.isFinite(dueAt) ? formatTime(dueAt) : null, why },
     signing: anchorsOf(current).map(summarise),
     other: other ? anchorsOf(other).map(summarise) : [],
     ...(ledger
       ? { holders: (await holdersOfPhase(ledger, record, clock())).map(summariseHolder) }
       : await holderOverview({ store, clock }, record, phase === 'stable' ? 0 : phaseEpoch)),
+    ...(held && { missingRoots }),
     advice: adviceFor(record),
     alarm,
   };

@@ -23,12 +23,13 @@ export interface RotationResult extends RotationStatus {
 
 const stepTaken = ({ took }: Outcome) => took !== undefined && { took };
 
-async function resultOf(context: RotationContext, { took, record }: Outcome): Promise<RotationResult> {
-  return { took: took ?? null, ...(await rotationStatus(context, record)) };
+async function resultOf(context: RotationContext, { took, record, missingRoots }: Outcome): Promise<RotationResult> {
+  return { took: took ?? null, ...(await rotationStatus(context, record, missingRoots)) };
 }
 
 export async function showRotation(context: RotationContext): Promise<RotationResult> {
-  return resultOf(context, { record: await requireRecord(context) });
+  const record = await requireRecord(context);
+  return resultOf(context, { record, missingRoots: await context.rotation.missingRoots(record) });
 }
 
 export async function rotate(context: RotationContext, action: RotationAction): Promise<RotationResult> {
@@ -39,7 +40,7 @@ export async function rotate(context: RotationContext, action: RotationAction): 
 /** What {@link rotate} would do. It fails where that would, and changes nothing. */
 export async function previewRotation(context: RotationContext, action: RotationAction): Promise<RotationResult> {
   const record = await requireRecord(context);
-  const status = await rotationStatus(context, record);
+  const status = await rotationStatus(context, record, await context.rotation.missingRoots(record));
   const { phase, aborted, next } = status;
   const steps: Record<RotationAction, Taken | null> = {
     step: next.due ? next.step : null,

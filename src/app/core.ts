@@ -15,6 +15,7 @@ import type { Config } from '../config/schema.js';
 import { anyController } from '../istio/controllers/settings.js';
 import { type KubernetesContext, kubernetesContext } from '../kubernetes/context.js';
 import type { KeyCertBundle } from '../pki/bundle.js';
+import type { Certificate } from '../pki/certificate.js';
 import type { IssuerStore } from '../revocation/crl/issuer-store.js';
 import { building } from '../runtime/cleanup.js';
 import { createLog, type Log } from '../runtime/log.js';
@@ -108,6 +109,11 @@ export function openCore(config: Config, extensions: Extensions = {}, serving = 
       return meshWitness(await surroundings.kubernetes(), config.controllers, onlyOurs);
     }
 
+    async function findMissingRoots(roots: readonly Certificate[]): Promise<string[]> {
+      const { missingRoots } = await import('../istio/missing-roots.js');
+      return missingRoots(config, surroundings, roots);
+    }
+
     const memory: RecordMemory = {};
     const caContext: CaContext = {
       ...context,
@@ -118,6 +124,7 @@ export function openCore(config: Config, extensions: Extensions = {}, serving = 
       memory,
       mayCreate: authority.create,
       meshWitness: anyController(config.controllers) ? findMesh : undefined,
+      missingRoots: config.controllers.rootConfigMap.remoteClusters ? findMissingRoots : undefined,
       steadyClock,
       leap: leapDetector({ clock, steadyClock }, { ...rotation, ...certificates }, () => memory.held),
       source: await sourceFor(authority),

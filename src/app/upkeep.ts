@@ -9,10 +9,12 @@ const MAX_BATCHES = 200;
 
 /** What `castellan rotate` does, in the server. */
 export async function rotateIfDue({ rotation, log }: Core): Promise<void> {
-  const { took, record } = await rotation.step();
+  const { took, record, missingRoots } = await rotation.step();
   if (took) log.info({ step: took, phase: record.phase }, 'took a rotation step');
   const { alarm } = await rotation.plan(record);
   if (alarm) throw new NeedsOperator(alarm);
+  if (missingRoots)
+    throw new Error(`the switch waits until every cluster has the new root: ${missingRoots.join('; ')}`);
 }
 
 /** Deletes ledger entries, join tokens and signers that expired longer ago than the retention, a little at a time. */

@@ -1,6 +1,6 @@
 import type { AuditSink } from '../audit/sink.js';
 import { createBundle, type KeyCertBundle } from '../pki/bundle.js';
-import { readCertificates } from '../pki/certificate.js';
+import { type Certificate, readCertificates } from '../pki/certificate.js';
 import { PkiError } from '../pki/error.js';
 import type { Signer } from '../pki/signer.js';
 import type { Context } from '../runtime/context.js';
@@ -29,6 +29,8 @@ export interface CaContext extends Context, TrialContext {
   readonly mayCreate: boolean;
   /** Names a root ConfigMap of the mesh that the controllers would publish to, if one has a root. */
   meshWitness?(onlyOurs: boolean): Promise<string | undefined>;
+  /** Says where in a mesh of several clusters `roots` have not arrived. */
+  missingRoots?(roots: readonly Certificate[]): Promise<string[]>;
   readonly steadyClock: Clock;
   leap(): Leap | undefined;
   /** From `authority`. */

@@ -26,6 +26,7 @@ export function describeRotation(status: RotationStatus, now: number): string[] 
     ['Next step', next.dueAt ? `${next.step}, at ${when(next.dueAt, now)}` : 'none is scheduled'],
     ['Why', next.why],
     ...holders.map((holder) => ['Waits for', describeHolder(holder)]),
+    ...(status.missingRoots ?? []).map((place) => ['Waits for', place]),
     ...identitiesByRoot.map(({ identities, role, subject }) => [
       'Identities',
       `${identities} under the ${role} root, ${subject}`,

@@ -20,7 +20,8 @@ const NOT_DONE = {
   abort: 'There is no rotation to abort.',
 };
 
-function headlineOf({ took, would }: RotationResult, action: RotationAction): string {
+function headlineOf({ took, would, missingRoots }: RotationResult, action: RotationAction): string {
+  if (would === undefined && missingRoots) return 'The switch waits until every cluster has the new root.';
   if (would === undefined) return took ? DONE[took] : NOT_DONE[action];
   return would ? `Would ${would}. Nothing was changed.` : 'Would do nothing.';
 }

@@ -85,6 +85,10 @@ export const configSchema = fields.transform((config, context) => {
     const message = 'must be less than rootTtl, or each new root would be rotated at once';
     context.addIssue({ code: 'custom', path: ['rotation', 'lifeLeft'], message });
   }
+  if (config.controllers.rootConfigMap.remoteClusters && !config.verifiers.some(({ type }) => type === 'kubernetes')) {
+    const message = 'needs a kubernetes verifier, whose clusters and remoteSecrets say which clusters there are';
+    context.addIssue({ code: 'custom', path: ['controllers', 'rootConfigMap', 'remoteClusters'], message });
+  }
   checkRules(config, context);
   return { ...config, server: { ...config.server, id } };
 });

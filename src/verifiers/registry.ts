@@ -20,10 +20,9 @@ export const verifierSettings = z.discriminatedUnion('type', [
   oidcSettings,
 ]);
 
-export async function openVerifier(
-  settings: z.output<typeof verifierSettings>,
-  context: VerifierContext,
-): Promise<Verifier> {
+export type VerifierSettings = z.output<typeof verifierSettings>;
+
+export async function openVerifier(settings: VerifierSettings, context: VerifierContext): Promise<Verifier> {
   switch (settings.type) {
     case 'static-token':
       return staticTokenVerifier(settings, context);

@@ -88,6 +88,7 @@ test.each([
   ['authority: { mode: selfsigned }', /authority.mode: .*self-signed.*intermediate/],
   ['verifiers: [{ type: token }]', /verifiers\[0\].type: .*static-token.*join-token/],
   ['verifiers: [{ type: static-token }]', 'verifiers[0].tokens: is missing'],
+  ['controllers: { rootConfigMap: { remoteClusters: true } }', 'remoteClusters: needs a kubernetes verifier'],
   ['verifiers: { type: join-token }', 'verifiers: must be a list'],
   ['verifiers:\n- type: client-certificate\n  ids:\n  # - spiffe://a/b', 'verifiers[0].ids: has no value'],
   ['trustDomain: ops@example.org', 'trustDomain: trust domain "ops@example.org" must be a bare name'],

@@ -29,6 +29,12 @@ export interface Rule {
   resourceNames?: string[];
 }
 
+/** `apiServerFlags` for a cluster that serves ClusterTrustBundles. */
+export const TRUST_BUNDLE_API = {
+  'feature-gates': 'ClusterTrustBundle=true',
+  'runtime-config': 'certificates.k8s.io/v1beta1=true',
+};
+
 const RBAC = '/apis/rbac.authorization.k8s.io/v1';
 const base64 = (text: string) => Buffer.from(text).toString('base64');
 const flags = (values: Record<string, unknown>) => Object.entries(values).map(([name, value]) => `--${name}=${value}`);

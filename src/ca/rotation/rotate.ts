@@ -7,7 +7,7 @@ import type { CaContext } from '../context.js';
 import { requireSoundClock } from '../continuity/clock.js';
 import { refuseOldRecord, requireRecord } from '../continuity/creation.js';
 import { updateRecord } from '../continuity/following.js';
-import { type AuthorityRecord, expiryOf, type Generation } from '../record.js';
+import { type AuthorityRecord, anchorsOf, expiryOf, type Generation } from '../record.js';
 import { abort, emergency, finish, start, switchOver } from '../transitions.js';
 import { rotationEvent } from './event.js';
 import { type Plan, plan, type Step } from './planner.js';
@@ -23,11 +23,15 @@ export interface Outcome {
   /** What this call did. Absent if nothing was due, or if another process got there first. */
   readonly took?: Step | 'abort' | 'emergency';
   readonly record: AuthorityRecord;
+  /** Why a switch that was due was not taken. */
+  readonly missingRoots?: readonly string[];
 }
 
 /** Each method decides afresh inside one compare-and-swap, so any number of them may run at once, or be killed. */
 export interface Rotation {
   plan(record: AuthorityRecord): Promise<Plan>;
+  /** Where in a mesh of several clusters the coming root has not arrived. The switch waits until there is no such place. */
+  missingRoots(record: AuthorityRecord): Promise<string[]>;
   /** Takes the step that is due, if one is. */
   step(): Promise<Outcome>;
   /** Starts now, whatever the schedule says, towards `next` if that is given. Does nothing if a rotation is under way. */
@@ -60,6 +64,10 @@ export function rotationOf(context: CaContext, schedule: Schedule): Rotation {
     return plan(record, { ...schedule, ...timing(), tokensUntil: tokens, intermediates, maxTtl, canStart });
   }
 
+  async function missingRoots({ phase, other }: AuthorityRecord): Promise<string[]> {
+    return phase === 'publishing' && other && context.missingRoots ? context.missingRoots(anchorsOf(other)) : [];
+  }
+
   async function take(step: Step, record: AuthorityRecord, next?: Generation): Promise<AuthorityRecord> {
     await requireSoundClock(context);
     if (step === 'finish') return finish(record, timing());
@@ -78,13 +86,15 @@ export function rotationOf(context: CaContext, schedule: Schedule): Rotation {
     if (!isEmergency) await refuseOldRecord(context);
     await requireRecord(context);
     let took: Outcome['took'];
+    let missing: Outcome['missingRoots'];
     const record = await updateRecord(context, async (current) => {
       const outcome = await choose(current);
       took = outcome.record === current ? undefined : outcome.took;
+      missing = outcome.missingRoots;
       return outcome.record;
     });
     if (took) await context.audit.record(rotationEvent(took, record));
-    return { took, record };
+    return { took, record, ...(missing && { missingRoots: missing }) };
   }
 
   /** A key is struck off only after it is gone, so a crash in between just repeats the attempt. */
@@ -101,10 +111,15 @@ export function rotationOf(context: CaContext, schedule: Schedule): Rotation {
 
   return {
     plan: planFor,
+    missingRoots,
     async step() {
       const outcome = await apply(async (record) => {
         const { step, dueAt } = await planFor(record);
-        return dueAt <= timing().now ? { took: step, record: await take(step, record) } : { record };
+        if (dueAt > timing().now) return { record };
+        const missing = await missingRoots(record);
+        return missing.length > 0
+          ? { record, missingRoots: missing }
+          : { took: step, record: await take(step, record) };
       });
       if (schedule.destroyKeys) await destroyUnusedKeys(outcome.record);
       return outcome;

@@ -1,7 +1,8 @@
 import { type ConfigMapObject, configMapPath, configMapsPath } from '../../kubernetes/config-maps.js';
 import { inform } from '../../kubernetes/informer.js';
 import { MANAGED_BY } from '../../kubernetes/secrets.js';
-import { type Controller, type ControllerContext, controllerOf, type Repairs } from './controller.js';
+import { SKIPPED_NAMESPACES } from '../root-config-map.js';
+import { type Controller, type ControllerContext, controllerOf, type Repairs, topicOf } from './controller.js';
 import { watchNamespaces } from './namespaces.js';
 
 /** One file that every namespace of the mesh is given. */
@@ -15,9 +16,6 @@ export interface Publication {
   normalise?(found: string): string;
 }
 
-/** istiod skips these too. */
-const SKIPPED = ['kube-public', 'kube-node-lease', 'local-path-storage'];
-
 /** Keeps a ConfigMap in every selected namespace. It leaves other keys as they are, and deletes nothing. */
 export function configMapController(
   { name, key, text, normalise = (found) => found }: Publication,
@@ -25,7 +23,7 @@ export function configMapController(
   context: ControllerContext,
 ): Controller {
   const { cluster } = context;
-  const topic = `controllers.${name}`;
+  const topic = topicOf(context, name);
   // Nearly all copies are alike, so they share one parse and one string.
   let last: { found: string; content: string } | undefined;
   function contentOf({ data }: ConfigMapObject): string | undefined {
@@ -35,7 +33,12 @@ export function configMapController(
     return last.content;
   }
 
-  const namespaces = watchNamespaces(context, topic, (namespace) => !SKIPPED.includes(namespace), namespaceSelector);
+  const namespaces = watchNamespaces(
+    context,
+    topic,
+    (namespace) => !SKIPPED_NAMESPACES.includes(namespace),
+    namespaceSelector,
+  );
   const query = { fieldSelector: `metadata.name=${name}` };
   const copies = inform(
     cluster,

@@ -3,6 +3,7 @@ import { KubernetesError, retryAfterOf } from '../../kubernetes/error.js';
 import type { Informer } from '../../kubernetes/informer.js';
 import { backoff } from '../../runtime/backoff.js';
 import type { Context } from '../../runtime/context.js';
+import type { Stop } from '../../runtime/repeat.js';
 import { SECOND } from '../../runtime/time.js';
 
 // A controller compares its watched copies with what is wanted twice a second, which costs no API call. The copies only
@@ -10,6 +11,8 @@ import { SECOND } from '../../runtime/time.js';
 
 export interface ControllerContext extends Context {
   readonly cluster: Cluster;
+  /** Names the cluster, if it is not our own. */
+  readonly remoteId?: string;
   /** Whether to go on writing. */
   active(): boolean;
 }
@@ -33,10 +36,25 @@ export interface Plan {
   repairs(): Repairs;
 }
 
+export const TICK = SECOND / 2;
 const CONCURRENCY = 4;
 const FIRST_PAUSE = SECOND / 4;
 const OUTAGE_PAUSE = 4 * SECOND;
 const LONGEST_PAUSE = 60 * SECOND;
+
+/** The topic of a problem in this cluster. @example 'controllers.cluster.east.istio-ca-root-cert' */
+export function topicOf({ remoteId }: ControllerContext, ...names: string[]): string {
+  return ['controllers', ...(remoteId === undefined ? [] : ['cluster', remoteId]), ...names].join('.');
+}
+
+/** Each has a loop of its own, so that a long backfill of Secrets keeps no new namespace waiting for its roots. */
+export function runController({ topic, sync, stop }: Controller, { repeat, problems }: Context): Stop {
+  const stopLoop = repeat(TICK, () => problems.watch(topic, sync));
+  return async () => {
+    await Promise.all([stopLoop(), stop()]);
+    problems.forget(topic);
+  };
+}
 
 /** A repair that keeps being needed is made less and less often, whether it fails or another writer undoes it. */
 export function controllerOf(plan: Plan, { active }: ControllerContext): Controller {

@@ -1,22 +1,23 @@
-import type { Authority } from '../../ca/authority.js';
-import type { Trust } from '../../ca/trust.js';
-import { newCleanup } from '../../runtime/cleanup.js';
+import type { KubernetesContext } from '../../kubernetes/context.js';
 import { lazy } from '../../runtime/once.js';
 import type { Stop } from '../../runtime/repeat.js';
-import { SECOND } from '../../runtime/time.js';
+import type { VerifierSettings } from '../../verifiers/registry.js';
 import { citadelController } from './citadel-secrets.js';
-import { configMapController, type Publication } from './config-maps.js';
-import type { Controller } from './controller.js';
+import { runController, TICK } from './controller.js';
 import { istiodTlsController } from './istiod-tls.js';
 import type { IssuingContext } from './leaf-secret.js';
 import { leaseOf } from './lease.js';
-import { refuseForeignMesh, rootPublication } from './roots.js';
+import { distributeToRemoteClusters } from './remote-distribution.js';
+import { refuseForeignMesh } from './roots.js';
 import type { ControllerSettings } from './settings.js';
+import { type DistributionContext, distributeTrust } from './trust-distribution.js';
 
-export interface LeaderParts extends Omit<IssuingContext, 'active'> {
-  readonly authority: Authority;
-  /** The CRLs as PEM: empty once they are withdrawn, undefined if there never were any. */
-  crls(): string | undefined;
+export interface LeaderParts
+  extends Omit<DistributionContext, 'active'>,
+    Pick<IssuingContext, 'pipeline'>,
+    KubernetesContext {
+  /** They say which other clusters there are. */
+  readonly verifiers: readonly VerifierSettings[];
 }
 
 export interface Candidate {
@@ -25,14 +26,13 @@ export interface Candidate {
 }
 
 const LEASE = 'castellan-controllers';
-const TICK = SECOND / 2;
 
 /** Takes part in leader election, and runs the controllers for as long as it leads. Nothing else in the server waits for it. */
 export function runLeaderElection(settings: ControllerSettings, parts: LeaderParts): Candidate {
   const { cluster, authority, repeat, problems, log } = parts;
   const lease = leaseOf(cluster, LEASE, settings.leaseDuration);
   // Once the mesh is known to be ours, an unknown root in a ConfigMap is only damage to repair.
-  const meshIsOurs = lazy(() => refuseForeignMesh(cluster, settings, authority));
+  const meshIsOurs = lazy(() => refuseForeignMesh(cluster, settings, authority, 'own'));
   let endTerm: Stop | undefined;
   let contendAt = 0;
 
@@ -75,46 +75,23 @@ export function runLeaderElection(settings: ControllerSettings, parts: LeaderPar
   };
 }
 
-/** Each has a loop of its own, so that a long backfill of Secrets keeps no new namespace waiting for its roots. */
 function runControllers(settings: ControllerSettings, parts: LeaderParts, leading: () => boolean): Stop {
   const { rootConfigMap, istiodTls, citadelSecrets } = settings;
-  const { authority, repeat, problems } = parts;
-  const cleanup = newCleanup();
   let ended = false;
-  const active = (): boolean => !ended && leading() && !authority.forked();
-  /** The latest roots that every namespace has been offered. */
-  let published: Trust | undefined;
+  const active = (): boolean => !ended && leading() && !parts.authority.forked();
 
-  function run({ topic, sync, stop }: Controller, done?: (trust: Trust) => void): void {
-    const stopLoop = repeat(TICK, async () => {
-      const { trust } = authority.view();
-      await problems.watch(topic, sync);
-      if (active()) done?.(trust);
-    });
-    cleanup.add(async () => {
-      await Promise.all([stopLoop(), stop()]);
-      problems.forget(topic);
-    });
-  }
-
-  const publish = (publication: Publication): Controller =>
-    configMapController(publication, rootConfigMap.namespaceSelector, { ...parts, active });
-  if (rootConfigMap.enabled) {
-    run(publish(rootPublication(rootConfigMap.name, authority)), (trust) => {
-      published = trust;
-    });
-    // A sidecar looks for the file only when it sends Envoy its roots, so it must be there before the first CRL.
-    run(publish({ name: rootConfigMap.crlName, key: 'ca-crl.pem', text: parts.crls }));
-  }
+  const local = distributeTrust(settings, { ...parts, active });
+  const stops = [local.stop];
+  if (rootConfigMap.remoteClusters)
+    stops.push(distributeToRemoteClusters(settings, parts.verifiers, { ...parts, active }));
 
   // The roots go out before any certificate that needs them.
-  const rootsAreOut = (): boolean => !rootConfigMap.enabled || published === authority.view().trust;
-  const issuing = { ...parts, active: () => active() && rootsAreOut() };
-  if (istiodTls.enabled) run(istiodTlsController(settings, issuing));
-  if (citadelSecrets.enabled) run(citadelController(settings, issuing));
+  const issuing = { ...parts, active: () => active() && local.rootsAreOut() };
+  if (istiodTls.enabled) stops.push(runController(istiodTlsController(settings, issuing), parts));
+  if (citadelSecrets.enabled) stops.push(runController(citadelController(settings, issuing), parts));
 
-  return () => {
+  return async () => {
     ended = true;
-    return cleanup.run();
+    await Promise.all(stops.map((stop) => stop()));
   };
 }

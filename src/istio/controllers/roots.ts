@@ -1,12 +1,12 @@
 import type { Authority } from '../../ca/authority.js';
 import type { Cluster } from '../../kubernetes/cluster.js';
 import { type ConfigMapObject, configMapPath } from '../../kubernetes/config-maps.js';
-import { list } from '../../kubernetes/list.js';
-import type { KubernetesObject } from '../../kubernetes/objects.js';
+import type { ObjectMeta } from '../../kubernetes/objects.js';
 import { MANAGED_BY } from '../../kubernetes/secrets.js';
 import { type Certificate, writeCertificates } from '../../pki/certificate.js';
 import { NeedsOperator } from '../../runtime/errors.js';
-import { ROOT_KEY, rootsIn } from '../root-config-map.js';
+import { type ClusterTrustBundle, trustBundlePath } from '../cluster-trust-bundle.js';
+import { ROOT_KEY, rootsIn, selectedConfigMaps } from '../root-config-map.js';
 import type { Publication } from './config-maps.js';
 import type { ControllerSettings } from './settings.js';
 
@@ -20,25 +20,42 @@ export function rootPublication(name: string, authority: Authority): Publication
   };
 }
 
+const FOREIGN = {
+  own: {
+    outcome: 'the controllers are held back',
+    toKeep: 'check controllers.istioNamespace and run `castellan import istio` on an empty store',
+  },
+  remote: {
+    outcome: 'nothing is written to this cluster',
+    toKeep: 'remove the cluster from the verifier or delete its remote secret',
+  },
+};
+
 /** Throws if a mesh is running on roots that were never ours, since to publish ours would cut it off. */
 export async function refuseForeignMesh(
   cluster: Cluster,
   settings: ControllerSettings,
   authority: Authority,
+  which: keyof typeof FOREIGN,
 ): Promise<void> {
-  const { name } = settings.rootConfigMap;
-  const copies = await meshCopies(cluster, settings);
+  const kinds = [
+    { copies: await configMapCopies(cluster, settings), remove: 'that ConfigMap in every namespace' },
+    { copies: await trustBundleCopies(cluster, settings), remove: 'that ClusterTrustBundle' },
+  ];
+  const { outcome, toKeep } = FOREIGN[which];
   const { trust, record } = authority.view();
   const ours = [...[...trust.roots, ...trust.formerRoots].map(({ caId }) => caId), ...record.distrusted];
-  const theirs = copies.find(({ roots }) => roots.length > 0);
-  if (!theirs || copies.some(({ roots }) => roots.some(({ caId }) => ours.includes(caId)))) return;
-  throw new NeedsOperator(
-    `the controllers are held back, because ConfigMap ${theirs.namespace}/${name} shows a mesh that trusts only ${theirs.roots.map((root) => `"${root.name}"`)}, which is not a root of this CA; to keep that root, check controllers.istioNamespace and run \`castellan import istio\` on an empty store, or to replace it and break the mesh until every pod has restarted, delete that ConfigMap in every namespace`,
-  );
+  for (const { copies, remove } of kinds) {
+    const theirs = copies.find(({ roots }) => roots.length > 0);
+    if (!theirs || copies.some(({ roots }) => roots.some(({ caId }) => ours.includes(caId)))) continue;
+    throw new NeedsOperator(
+      `${outcome}, because ${theirs.origin} shows a mesh that trusts only ${theirs.roots.map((root) => `"${root.name}"`)}, which is not a root of this CA; to keep that root, ${toKeep}, or to replace it and break the mesh until every pod has restarted, delete ${remove}`,
+    );
+  }
 }
 
 /**
- * Names a ConfigMap that shows a running mesh, for a store with no CA in it. With `onlyOurs`, it must be one that
+ * Names an object that shows a running mesh, for a store with no CA in it. With `onlyOurs`, it must be one that
  * Castellan has written.
  */
 export async function meshWitness(
@@ -46,46 +63,45 @@ export async function meshWitness(
   settings: ControllerSettings,
   onlyOurs: boolean,
 ): Promise<string | undefined> {
-  const found = (await meshCopies(cluster, settings)).find(
-    ({ roots, ours }) => roots.length > 0 && (ours || !onlyOurs),
-  );
+  const copies = [...(await configMapCopies(cluster, settings)), ...(await trustBundleCopies(cluster, settings))];
+  const found = copies.find(({ roots, ours }) => roots.length > 0 && (ours || !onlyOurs));
   if (!found) return undefined;
-  const name = `ConfigMap ${found.namespace}/${settings.rootConfigMap.name}`;
   const roots = found.roots.map((root) => `"${root.name}"`);
   return found.ours
-    ? `${name} has ${roots}, which Castellan published`
-    : `${name} shows a mesh that trusts ${roots} (to take it over from istiod, run \`castellan import istio\`)`;
+    ? `${found.origin} has ${roots}, which Castellan published`
+    : `${found.origin} shows a mesh that trusts ${roots} (to take it over from istiod, run \`castellan import istio\`)`;
 }
 
+/** The roots in one object. */
 interface Copy {
-  readonly namespace: string;
+  readonly origin: string;
   readonly roots: readonly Certificate[];
   readonly ours: boolean;
 }
 
-function copyOf({ metadata, data }: ConfigMapObject): Copy {
-  const ours = Object.entries(MANAGED_BY).every(([label, value]) => metadata.labels?.[label] === value);
-  return { namespace: metadata.namespace ?? '', roots: rootsIn(data?.[ROOT_KEY] ?? ''), ours };
+function copyOf(kind: string, { namespace, name, labels }: ObjectMeta, text = ''): Copy {
+  const ours = Object.entries(MANAGED_BY).every(([label, value]) => labels?.[label] === value);
+  return { origin: `${kind} ${namespace ? `${namespace}/` : ''}${name}`, roots: rootsIn(text), ours };
 }
 
-async function meshCopies(cluster: Cluster, { istioNamespace, rootConfigMap }: ControllerSettings): Promise<Copy[]> {
+const configMapCopy = ({ metadata, data }: ConfigMapObject): Copy => copyOf('ConfigMap', metadata, data?.[ROOT_KEY]);
+
+async function configMapCopies(cluster: Cluster, settings: ControllerSettings): Promise<Copy[]> {
+  const { istioNamespace, rootConfigMap } = settings;
   const inIstioNamespace = await cluster.get<ConfigMapObject>(configMapPath(istioNamespace, rootConfigMap.name));
-  const copies = inIstioNamespace ? [copyOf(inIstioNamespace)] : [];
-  // With none there, istiod may be running in another namespace than we were told.
-  return !copies[0]?.roots.length && rootConfigMap.enabled ? selectedCopies(cluster, rootConfigMap) : copies;
+  const copies = inIstioNamespace ? [configMapCopy(inIstioNamespace)] : [];
+  if (copies[0]?.roots.length || !rootConfigMap.enabled) return copies;
+
+  // With none there, istiod may be running in another namespace than we were told. Each different text counts once.
+  const byText = new Map<string | undefined, ConfigMapObject>();
+  for (const copy of (await selectedConfigMaps(cluster, rootConfigMap)).values()) {
+    if (copy) byText.set(copy.data?.[ROOT_KEY], copy);
+  }
+  return [...byText.values()].map(configMapCopy);
 }
 
-/** The roots in the ConfigMaps that we would overwrite: each different text once, with a namespace that has it. */
-async function selectedCopies(
-  cluster: Cluster,
-  { name, namespaceSelector: labelSelector }: ControllerSettings['rootConfigMap'],
-): Promise<Copy[]> {
-  const namespaces = await list<KubernetesObject>(cluster, '/api/v1/namespaces', { query: { labelSelector } });
-  const selected = new Set(namespaces.map(({ metadata }) => metadata.name));
-  const query = { fieldSelector: `metadata.name=${name}` };
-  const byText = new Map<string | undefined, ConfigMapObject>();
-  for (const configMap of await list<ConfigMapObject>(cluster, '/api/v1/configmaps', { query })) {
-    if (selected.has(configMap.metadata.namespace ?? '')) byText.set(configMap.data?.[ROOT_KEY], configMap);
-  }
-  return [...byText.values()].map(copyOf);
+export async function trustBundleCopies(cluster: Cluster, { clusterTrustBundle }: ControllerSettings): Promise<Copy[]> {
+  if (!clusterTrustBundle.enabled) return [];
+  const found = await cluster.get<ClusterTrustBundle>(trustBundlePath(clusterTrustBundle.name));
+  return found ? [copyOf('ClusterTrustBundle', found.metadata, found.spec.trustBundle)] : [];
 }

@@ -10,12 +10,17 @@ const objectName = z
   .string()
   .regex(/^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$/, 'must be lower-case letters, digits, dots and hyphens');
 
-const rootConfigMap = z.strictObject({
-  enabled,
-  name: objectName.default('istio-ca-root-cert'),
-  crlName: objectName.default('istio-ca-crl'),
-  namespaceSelector: z.string({ error: 'write it as for kubectl -l, such as "mesh=on,tier!=test"' }).optional(),
-});
+const rootConfigMap = z
+  .strictObject({
+    enabled: z.boolean().optional(),
+    name: objectName.default('istio-ca-root-cert'),
+    crlName: objectName.default('istio-ca-crl'),
+    namespaceSelector: z.string({ error: 'write it as for kubectl -l, such as "mesh=on,tier!=test"' }).optional(),
+    remoteClusters: z.boolean().default(false),
+  })
+  .transform((settings) => ({ ...settings, enabled: settings.enabled ?? settings.remoteClusters }));
+
+const clusterTrustBundle = z.strictObject({ enabled, name: objectName.default('root-cert') });
 
 const istiodTls = z.strictObject({
   enabled,
@@ -33,12 +38,14 @@ export const controllerSettings = z.strictObject({
   istioNamespace: namespaceName.default('istio-system'),
   leaseDuration: duration(2 * SECOND).prefault('15s'),
   rootConfigMap: rootConfigMap.prefault({}),
+  clusterTrustBundle: clusterTrustBundle.prefault({}),
   istiodTls: istiodTls.prefault({}),
   citadelSecrets: citadelSecrets.prefault({}),
 });
 
 export type ControllerSettings = z.output<typeof controllerSettings>;
 
-export function anyController({ rootConfigMap, istiodTls, citadelSecrets }: ControllerSettings): boolean {
-  return [rootConfigMap, istiodTls, citadelSecrets].some(({ enabled }) => enabled);
+export function anyController(settings: ControllerSettings): boolean {
+  const { rootConfigMap, clusterTrustBundle, istiodTls, citadelSecrets } = settings;
+  return [rootConfigMap, clusterTrustBundle, istiodTls, citadelSecrets].some(({ enabled }) => enabled);
 }

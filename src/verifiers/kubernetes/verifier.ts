@@ -1,12 +1,12 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { type Cluster, connect } from '../../kubernetes/cluster.js';
 import { fromKubeconfigFile } from '../../kubernetes/kubeconfig.js';
+import { followRemoteSecrets } from '../../kubernetes/remote-secrets.js';
 import { refusal } from '../../protocol/reasons.js';
 import { building } from '../../runtime/cleanup.js';
 import { SECOND } from '../../runtime/time.js';
 import type { Verifier, VerifierContext } from '../verifier.js';
 import { type ClusterScope, type ClusterVerifier, openClusterVerifier, quote } from './cluster-verifier.js';
-import { followRemoteSecrets } from './remote-secrets.js';
 import type { KubernetesVerifierSettings } from './settings.js';
 import { readToken, type Token } from './token.js';
 
@@ -22,7 +22,7 @@ export function kubernetesVerifier(settings: KubernetesVerifierSettings, context
     );
     const configured = new Map<string, ClusterVerifier>();
     function signedByAnyCluster(token: Token): boolean {
-      const remotes = [...(secrets?.verifiers().values() ?? [])].map(({ verifier }) => verifier);
+      const remotes = [...(secrets?.clusters().values() ?? [])].map(({ opened }) => opened);
       return [...configured.values(), ...remotes].some((verifier) => verifier.signed(token));
     }
     function add(cluster: Cluster, scope: ClusterScope): void {
@@ -45,6 +45,7 @@ export function kubernetesVerifier(settings: KubernetesVerifierSettings, context
         local,
         {
           namespace: settings.remoteSecrets.namespace ?? local.namespace,
+          topic: 'remote secrets',
           isConfigured: (id) => configured.has(id) || (ids.get(id) ?? id) !== id,
           open: (cluster, id) =>
             openClusterVerifier(
@@ -59,8 +60,7 @@ export function kubernetesVerifier(settings: KubernetesVerifierSettings, context
       );
     cleanup.add(() => secrets?.close());
 
-    const find = (id: string): ClusterVerifier | undefined =>
-      configured.get(id) ?? secrets?.verifiers().get(id)?.verifier;
+    const find = (id: string): ClusterVerifier | undefined => configured.get(id) ?? secrets?.clusters().get(id)?.opened;
 
     function verifierFor(name: string): ClusterVerifier {
       const id = ids.get(name) ?? name;
@@ -69,7 +69,7 @@ export function kubernetesVerifier(settings: KubernetesVerifierSettings, context
       if (secrets?.mayDescribe(id)) {
         throw refusal('kubernetes_unavailable', "the cluster's remote secret cannot be used just now");
       }
-      const known = [...configured.keys(), ...(secrets?.verifiers().keys() ?? [])];
+      const known = [...configured.keys(), ...(secrets?.clusters().keys() ?? [])];
       throw refusal('cluster_unknown', `there is no cluster ${quote(name)} here`, {
         cause: `the known clusters are ${known.join(', ')}`,
       });
@@ -94,7 +94,7 @@ export function kubernetesVerifier(settings: KubernetesVerifierSettings, context
         await secrets?.started;
         secrets?.check();
         for (const verifier of configured.values()) await verifier.check();
-        for (const { verifier } of secrets?.verifiers().values() ?? []) await verifier.check();
+        for (const { opened } of secrets?.clusters().values() ?? []) await opened.check();
       },
       close: cleanup.run,
     };

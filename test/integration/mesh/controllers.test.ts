@@ -13,7 +13,7 @@ import { scratch, writeFiles } from '../../support/directory.js';
 import { movableClock, openTestCore, startEmbedded } from '../../support/embedded.js';
 import { cacerts, makeCa, opensslKey, opensslVerify } from '../../support/openssl.js';
 import { waitFor } from '../../support/process.js';
-import { ROOTS, useMeshes } from './mesh.js';
+import { problemsOf, ROOTS, useMeshes } from './mesh.js';
 
 const { cluster, install, configMap, secret, rootsIn, filesIn, createSecret, patch, remove } = useMeshes();
 
@@ -100,6 +100,13 @@ test('the CRL ConfigMap can have another name, and CRLs that istiod left in it a
   await startEmbedded(mesh.settings);
   await expect.poll(async () => (await configMap(bare, 'mesh-crls'))?.data).toEqual({ 'ca-crl.pem': '' });
   expect((await configMap(theirs, 'mesh-crls')).data).toEqual(data);
+});
+
+test('a ClusterTrustBundle that the API server does not serve is a problem that names the remedy', async () => {
+  const { settings, istio } = await install({ controllers: { clusterTrustBundle: { enabled: true } } });
+  const ca = await startEmbedded(settings);
+  await expect.poll(await problemsOf(settings)).toContain('enable its ClusterTrustBundle feature gate');
+  await expect.poll(() => rootsIn(istio)).toBe(ca.roots());
 });
 
 describe('istiod-tls', () => {

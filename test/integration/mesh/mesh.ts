@@ -1,19 +1,26 @@
 import { afterAll, afterEach, beforeAll } from 'vitest';
+import { problemNotes } from '../../../src/ca/replica-notes.js';
 import { configMapPath, configMapsPath } from '../../../src/kubernetes/config-maps.js';
 import { dataOf, secretPath, secretsPath, textsOf } from '../../../src/kubernetes/secrets.js';
 import { staticTokens } from '../../support/castellan.js';
 import { installChart } from '../../support/chart.js';
 import { startCluster, type TestCluster } from '../../support/cluster.js';
-import { stopEmbedded } from '../../support/embedded.js';
+import { openTestCore, stopEmbedded } from '../../support/embedded.js';
 
 export const ROOTS = 'istio-ca-root-cert';
 
+/** Gives a function that tells the running replicas' problems as `castellan status` finds them, one on each line. */
+export async function problemsOf(settings: Record<string, unknown>) {
+  const core = await openTestCore(settings);
+  return async () => (await problemNotes.read(core)).flatMap(({ problems }) => Object.values(problems)).join('\n');
+}
+
 /** Starts one API server for the file. Each test has a release of the chart, and namespaces, of its own in it. */
-export function useMeshes() {
+export function useMeshes(options?: Parameters<typeof startCluster>[0]) {
   let cluster: TestCluster;
   let count = 0;
   beforeAll(async () => {
-    cluster = await startCluster();
+    cluster = await startCluster(options);
   });
   afterEach(stopEmbedded);
   afterAll(() => cluster?.stop());
@@ -24,8 +31,8 @@ export function useMeshes() {
     const namespace = async (suffix: string, labels = {}) =>
       (await cluster.namespace(`${name}-${suffix}`, { mesh: name, ...labels })).metadata.name;
     await namespace('istio');
-    const rootConfigMap = { namespaceSelector: `mesh=${name}` };
-    const own = { istioNamespace: istio, rootConfigMap, ...controllers };
+    const rootConfigMap = { namespaceSelector: `mesh=${name}`, ...controllers.rootConfigMap };
+    const own = { istioNamespace: istio, ...controllers, rootConfigMap };
     const chart = await installChart(cluster, {
       namespace: `${name}-ca`,
       values: { ...values, config: { verifiers: [staticTokens()], ...config, controllers: own } },

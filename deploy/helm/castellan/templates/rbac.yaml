@@ -5,6 +5,8 @@
 {{- $rootName := dig "controllers" "rootConfigMap" "name" "istio-ca-root-cert" $config -}}
 {{- $crlName := dig "controllers" "rootConfigMap" "crlName" "istio-ca-crl" $config -}}
 {{- $roots := dig "controllers" "rootConfigMap" "enabled" false $config -}}
+{{- $bundle := dig "controllers" "clusterTrustBundle" "enabled" false $config -}}
+{{- $bundleName := dig "controllers" "clusterTrustBundle" "name" "root-cert" $config | printf "istio.io:istiod-ca:%s" -}}
 {{- $istiodTls := dig "controllers" "istiodTls" "enabled" false $config -}}
 {{- $citadel := dig "controllers" "citadelSecrets" "enabled" false $config -}}
 {{- $read := list "get" "list" "watch" -}}
@@ -33,12 +35,12 @@
 {{- else if has "kubernetes" (list (dig "keystore" "type" "" $config) (dig "previousKeystore" "type" "" $config)) -}}
   {{- $grants = append $grants (list $own "" "secrets" (list "get" "list" "create" "delete") nil) -}}
 {{- end -}}
-{{- if or $roots $istiodTls $citadel -}}
+{{- if or $roots $bundle $istiodTls $citadel -}}
   {{- /* RBAC cannot limit `create` by name. */ -}}
   {{- $grants = append $grants (list $own "coordination.k8s.io" "leases" (list "create") nil) -}}
   {{- $grants = append $grants (list $own "coordination.k8s.io" "leases" (list "get" "update") (list "castellan-controllers")) -}}
 {{- end -}}
-{{- if or $roots $istiodTls $citadel .Values.importIstio.enabled -}}
+{{- if or $roots $bundle $istiodTls $citadel .Values.importIstio.enabled -}}
   {{- $grants = append $grants (list $istio "" "configmaps" (list "get") (list $rootName)) -}}
 {{- end -}}
 {{- if or $roots $citadel -}}
@@ -47,6 +49,11 @@
 {{- if $roots -}}
   {{- $grants = append $grants (list "" "" "configmaps" (list "create") nil) -}}
   {{- $grants = append $grants (list "" "" "configmaps" (append $read "update") (list $rootName $crlName)) -}}
+{{- end -}}
+{{- if $bundle -}}
+  {{- $grants = append $grants (list "" "certificates.k8s.io" "signers" (list "attest") (list "istio.io/istiod-ca")) -}}
+  {{- $grants = append $grants (list "" "certificates.k8s.io" "clustertrustbundles" (list "create") nil) -}}
+  {{- $grants = append $grants (list "" "certificates.k8s.io" "clustertrustbundles" (append $read "update") (list $bundleName)) -}}
 {{- end -}}
 {{- if $istiodTls -}}
   {{- $grants = append $grants (list $istio "" "secrets" (list "create") nil) -}}
