@@ -1,3 +1,4 @@
+import type { ReservedName } from '../issuance/rules.js';
 import { istiodNames } from '../istio/controllers/istiod-names.js';
 import { readCertificates } from '../pki/certificate.js';
 import type { SpiffeId } from '../pki/spiffe-id.js';
@@ -10,7 +11,7 @@ import type { Core } from './core.js';
 export async function followReservedNames(
   { config, trustDomain, clock, repeat }: Core,
   cleanup: Cleanup,
-): Promise<(id: SpiffeId) => readonly string[]> {
+): Promise<(id: SpiffeId) => readonly ReservedName[]> {
   const { server, federation, controllers } = config;
   const istiod = controllers.istiodTls.enabled ? istiodNames(controllers, trustDomain) : undefined;
   const inFiles: (readonly string[])[] = [];
@@ -25,5 +26,9 @@ export async function followReservedNames(
     // The listener reports files that have gone bad, and goes on with the last good ones. So do we.
     cleanup.add(repeat(SECOND / 2, () => read().catch(() => undefined)));
   }
-  return (id) => [...server.names, ...inFiles.flat(), ...(istiod && id !== istiod.id ? istiod.hosts : [])];
+  return (id) => [
+    ...server.names,
+    ...inFiles.flat(),
+    ...(istiod && id !== istiod.id ? [...istiod.hosts, istiod.revisionHost] : []),
+  ];
 }

@@ -6,7 +6,7 @@ import { refusal } from '../protocol/reasons.js';
 import type { Revocations } from '../revocation/follow.js';
 import { idInTrustDomain } from '../verifiers/identity.js';
 import type { Caller } from '../verifiers/verifier.js';
-import { dnsNamesOf, type Rule } from './rules.js';
+import { dnsNamesOf, type ReservedName, type Rule } from './rules.js';
 
 export interface PolicyOptions {
   readonly trustDomain: string;
@@ -14,7 +14,7 @@ export interface PolicyOptions {
   readonly maxTtl: number;
   /** Whoever held the server's ID, or one of the reserved names, could pose as the control plane. */
   readonly serverId: SpiffeId;
-  reservedNames(id: SpiffeId): readonly string[];
+  reservedNames(id: SpiffeId): readonly ReservedName[];
   /** The first whose pattern matches an ID applies to it. */
   readonly rules?: readonly Rule[];
   readonly revocations?: Revocations;

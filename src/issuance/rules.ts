@@ -43,6 +43,12 @@ const normalised = (name: string): string =>
     .replace(/\.$/, '')
     .replace(/^[^.]*\*[^.]*/, '*');
 
+/** A host name of the control plane, or a pattern for those that are not known in advance. */
+export type ReservedName = string | RegExp;
+
+const passesFor = (name: string, own: ReservedName): boolean =>
+  own instanceof RegExp ? own.test(name) : overlap(name, normalised(own));
+
 /** In lower case only, or two IDs that differ by case would share a name. */
 const isLabel = (value: string): boolean => /^[a-z0-9-]+$/.test(value);
 
@@ -50,7 +56,7 @@ const isLabel = (value: string): boolean => /^[a-z0-9-]+$/.test(value);
 export function dnsNamesOf(
   templates: readonly Template[],
   values: Readonly<Record<string, string>>,
-  reserved: readonly string[],
+  reserved: readonly ReservedName[],
 ): string[] {
   let names: string[];
   try {
@@ -58,7 +64,7 @@ export function dnsNamesOf(
   } catch (cause) {
     throw refusal('dns_name_invalid', 'policy cannot make a DNS name for this identity', { cause });
   }
-  const taken = names.find((name) => reserved.some((own) => overlap(name, normalised(own))));
+  const taken = names.find((name) => reserved.some((own) => passesFor(name, own)));
   if (taken) throw refusal('dns_name_reserved', `${taken} would let its holder pose as the CA or istiod`);
   return [...new Set(names)];
 }

@@ -49,9 +49,10 @@ test.each([
 
 test("the names in istiod's certificate are reserved for istiod, where we issue it", async () => {
   const { outcomeFor } = await setUp({ controllers: { istiodTls: { enabled: true, revisions: ['canary'] } } });
-  for (const path of ['/service/istiod', '/ns/istio-system/sa/istiod-canary']) {
+  for (const path of ['/service/istiod', '/ns/istio-system/sa/istiod-canary', '/service/istiod-not-installed-yet']) {
     expect(await outcomeFor(path), path).toBe(RESERVED);
   }
+  expect(await outcomeFor('/service/gateway')).toBe('issued');
   expect(await outcomeFor('/ns/istio-system/sa/istiod')).toBe('issued');
   expect(await (await setUp({})).outcomeFor('/service/istiod')).toBe('issued');
 });

@@ -131,6 +131,37 @@ describe('istiod-tls', () => {
     await expect.poll(() => ca.audit().filter(({ principal }) => principal === 'istiod-tls')).toHaveLength(2);
   });
 
+  test("gains and loses a revision's name as its Service comes and goes", async () => {
+    const { settings, istio } = await install();
+    const services = `/api/v1/namespaces/${istio}/services`;
+    const createService = (name: string, labels: object) =>
+      cluster().ensure(services, { metadata: { name, labels }, spec: { clusterIP: 'None' } });
+    const names = async () => new X509Certificate((await filesIn(istio, 'istiod-tls'))['tls.crt']).subjectAltName;
+    await createService('istiod', { app: 'istiod', 'istio.io/rev': 'default' });
+    await createService('istiod-odd', { app: 'istiod', 'istio.io/rev': 'Not_A.Name' });
+    await createService('gateway', { app: 'gateway', 'istio.io/rev': 'other' });
+    await startEmbedded(settings);
+    const before = await waitFor(names);
+    expect(before.match(/DNS:[^.]+/g)).toEqual(['DNS:istiod', 'DNS:istiod-remote', 'DNS:istio-pilot']);
+
+    await createService('istiod-1-31', { app: 'istiod', 'istio.io/rev': '1-31' });
+    await expect.poll(names).toContain(`DNS:istiod-1-31.${istio}.svc`);
+    await remove(`${services}/istiod-1-31`);
+    await expect.poll(names).toBe(before);
+  });
+
+  test('is kept with no problem by an account that may not list Services', async () => {
+    const { settings, istio, may } = await install({ controllers: { istiodTls: { revisions: ['canary'] } } });
+    const roles = `/apis/rbac.authorization.k8s.io/v1/namespaces/${istio}/roles`;
+    const [{ metadata, rules }] = (await cluster().admin.get(roles)).items;
+    await patch(`${roles}/${metadata.name}`, { rules: rules.filter(({ resources }) => resources[0] !== 'services') });
+    await expect.poll(() => may('list', 'services', { namespace: istio })).toBe(false);
+    const ca = await startEmbedded(settings);
+    const files = await changed(istio, 'istiod-tls', 'tls.crt');
+    expect(new X509Certificate(files['tls.crt']).subjectAltName).toContain('istiod-canary');
+    expect(await ca.text('/metrics')).not.toMatch(/topic="controllers.*"} 1/);
+  });
+
   test('is replaced when its key does not match, when it is not a certificate, and when it is deleted', async () => {
     const { settings, istio } = await install();
     await startEmbedded(settings);

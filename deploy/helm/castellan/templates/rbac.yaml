@@ -58,6 +58,8 @@
 {{- if $istiodTls -}}
   {{- $grants = append $grants (list $istio "" "secrets" (list "create") nil) -}}
   {{- $grants = append $grants (list $istio "" "secrets" (append $read "update") (list "istiod-tls")) -}}
+  {{- /* For istiod's revisions. */ -}}
+  {{- $grants = append $grants (list $istio "" "services" (list "list" "watch") nil) -}}
 {{- end -}}
 {{- if $citadel -}}
   {{- $grants = append $grants (list "" "" "serviceaccounts" $read nil) -}}
