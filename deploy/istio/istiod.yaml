@@ -5,3 +5,9 @@ global:
 pilot:
   env:
     ENABLE_CA_SERVER: "false"
+  # istiod looks for its certificate only as it starts, and without one it becomes Ready and serves no proxy. Given these
+  # flags it exits instead, and Kubernetes restarts it until Castellan has written the Secret istiod-tls.
+  extraContainerArgs:
+    - --tlsCertFile=/var/run/secrets/istiod/tls/tls.crt
+    - --tlsKeyFile=/var/run/secrets/istiod/tls/tls.key
+    - --caCertFile=/var/run/secrets/istiod/tls/ca.crt

@@ -12,7 +12,7 @@ export interface AdminSettings {
   readonly authority: SourceSettings & { readonly next?: SourceSettings };
   readonly controllers: ControllerSettings;
   readonly rotation: { readonly minWait: number };
-  readonly server: { readonly id: SpiffeId };
+  readonly server: { readonly id: SpiffeId; readonly names: readonly string[] };
   readonly store: { readonly type: string };
   readonly verifiers: readonly z.output<typeof verifierSettings>[];
 }

@@ -1,4 +1,5 @@
 import { checkAuthority } from '../admin/check-authority.js';
+import { checkMesh } from '../admin/check-mesh.js';
 import { checkContinuity, checkStore } from '../admin/check-store.js';
 import { sourcesOf } from '../ca/context.js';
 import { trustOf } from '../ca/trust.js';
@@ -53,6 +54,7 @@ export async function check(core: Core): Promise<Finding[]> {
       await cluster.now();
       return `reached ${cluster.server}`;
     });
+    if (findings.at(-1)?.result === 'ok') findings.push(...(await checkMesh(core, record)));
   }
   if (config.federation.endpoint || config.federation.peers.length > 0)
     await attempt('federation', () => checkFederation(core, trust.roots));

@@ -1,6 +1,7 @@
 import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
+import { checkMesh } from '../../../src/admin/check-mesh.js';
 import { importIstio } from '../../../src/admin/istio.js';
 import { previewRotation, showRotation } from '../../../src/admin/rotation.js';
 import { requireRecord } from '../../../src/ca/continuity/creation.js';
@@ -79,6 +80,23 @@ describe('rootConfigMap.remoteClusters', () => {
     const { token } = await east.pod(late, 'web');
     const { id } = await ca.request({ token, headers: { clusterid: 'east' }, roots: await inEast(late) });
     expect(id).toBe(`spiffe://cluster.local/ns/${late}/sa/web`);
+  });
+
+  test("has check name a remote proxy that still uses istiod's CA", async () => {
+    const mesh = await installWith({ clusters: [entry('east')] });
+    const apps = await mesh.eastNamespace('apps');
+    await east.serviceAccount(apps, 'default');
+    const spec = { containers: [{ name: 'istio-proxy', image: 'proxy' }] };
+    await east.ensure(`/api/v1/namespaces/${apps}/pods`, { metadata: { name: 'old' }, spec });
+    await startEmbedded(mesh.settings);
+    const core = await openTestCore(mesh.settings);
+    const details = async () => (await checkMesh(core, await requireRecord(core))).map(({ detail }) => detail);
+    await expect
+      .poll(details)
+      .toEqual([
+        'every namespace of every cluster has the root',
+        `cannot go on yet: cluster east: 1 proxy still uses istiod's CA: ${apps}/old`,
+      ]);
   });
 
   test('is off by default', async () => {

@@ -43,6 +43,10 @@
 {{- if or $roots $bundle $istiodTls $citadel .Values.importIstio.enabled -}}
   {{- $grants = append $grants (list $istio "" "configmaps" (list "get") (list $rootName)) -}}
 {{- end -}}
+{{- if or $roots $bundle $istiodTls -}}
+  {{- /* For `castellan check`: istiod's pods and, during a takeover, every proxy's. */ -}}
+  {{- $grants = append $grants (list (.Values.importIstio.enabled | ternary "" $istio) "" "pods" (list "list") nil) -}}
+{{- end -}}
 {{- if or $roots $citadel -}}
   {{- $grants = append $grants (list "" "" "namespaces" (list "list" "watch") nil) -}}
 {{- end -}}
