@@ -8,7 +8,7 @@ const LAYERS = [
   ['runtime'],
   ['protocol'],
   ['kubernetes', 'vault', 'keystores'],
-  ['store', 'client'],
+  ['store', 'client', 'cloud'],
   ['upstreams'],
   ['access'],
   ['audit'],

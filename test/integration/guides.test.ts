@@ -7,9 +7,11 @@ import { OWN_GROUP, standInForSystemd } from '../support/guide-systemd.js';
 import { startPostgres } from '../support/postgres.js';
 
 const NOT_RUN_HERE = {
+  'azure-key-vault.md': 'needs Azure; test/keystores/azure-key-vault.test.ts uses its role',
   'check-access.md': 'test/access/command.test.ts runs it',
   'gitops.md': 'needs Argo CD or Flux; mesh/chart-values.test.ts renders its values',
   'kubernetes-backup.md': 'needs a cluster with nodes; mesh/chart.test.ts runs its job and its restore',
+  'gcp-kms.md': 'needs Google Cloud; test/keystores/gcp-kms.test.ts uses its role',
   'kubernetes.md': 'needs a registry and a cluster with nodes',
   'replacing-istiod.md': 'needs a mesh on a cluster with nodes',
 };

@@ -31,7 +31,7 @@ interface Key {
 }
 
 /** Node signs only what it has hashed itself. */
-function signDigest(key: KeyObject, hash: string, digest: Buffer) {
+export function signDigest(key: KeyObject, hash: string, digest: Buffer) {
   const cwd = scratch({ key: writePrivateKey(key), digest });
   openssl(['pkeyutl', '-sign', '-inkey', 'key', '-in', 'digest', '-pkeyopt', `digest:${hash}`, '-out', 'out'], { cwd });
   return readFileSync(join(cwd, 'out'));

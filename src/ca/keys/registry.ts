@@ -3,6 +3,7 @@ import { z } from 'zod';
 import { fileKeyStore } from '../../../keystores/file.js';
 import type { KeyStore, Warn } from '../../../keystores/keystore.js';
 import { kubernetesKeyStore, type SecretsClient } from '../../../keystores/kubernetes.js';
+import { azureKeyVaultSettings, gcpKmsSettings } from '../../cloud/settings.js';
 import type { Context } from '../../runtime/context.js';
 import { explain } from '../../runtime/errors.js';
 import { httpOrigin } from '../../runtime/http-text.js';
@@ -24,6 +25,8 @@ export const keystoreSettings = z.discriminatedUnion('type', [
     endpoint: httpOrigin.optional(),
     timeout,
   }),
+  gcpKmsSettings,
+  azureKeyVaultSettings,
   z.strictObject({ type: z.literal('pkcs11'), module: path, token: z.string().min(1), pin: secret, timeout }),
   vaultSettings.extend({ type: z.literal('vault-transit'), mount: vaultPath.prefault('transit') }),
 ]);
@@ -47,6 +50,16 @@ export async function openKeyStore(settings: KeystoreSettings, context: Keystore
       const { awsKmsKeyStore } = await import('../../../keystores/aws-kms.js');
       const call = outsideCalls('AWS KMS', { timeout: settings.timeout });
       return awsKmsKeyStore({ ...settings, call, claims, warn });
+    }
+    case 'gcp-kms': {
+      const { gcpKmsKeyStore } = await import('../../../keystores/gcp-kms.js');
+      const { connectCloudKms } = await import('../../cloud/gcp.js');
+      return gcpKmsKeyStore({ ...settings, api: connectCloudKms(settings, context.clock), clock: context.clock });
+    }
+    case 'azure-key-vault': {
+      const { azureKeyVaultKeyStore } = await import('../../../keystores/azure-key-vault.js');
+      const { connectKeyVault } = await import('../../cloud/azure.js');
+      return azureKeyVaultKeyStore({ ...settings, api: connectKeyVault(settings, context.clock), claims, warn });
     }
     case 'pkcs11': {
       const { pkcs11KeyStore } = await import('../../../keystores/pkcs11.js');
