@@ -24,6 +24,14 @@ const annotated = (resource, annotations) => ({ ...resource, metadata: { ...reso
 const traffic = (trafficPolicy, spec = {}) => m.destinationRule('api', { host: HOST, trafficPolicy, ...spec });
 const mysql = m.service('api', [{ name: 'mysql', port: 3306 }]);
 const onHttp = (operation) => to({ ports: ['8080'], ...operation });
+const CRON = from({ principals: [principal('cron', 'ops')] });
+const EXCLUDED = 'traffic.sidecar.istio.io/excludeOutboundPorts';
+const cronWith = (annotations) => m.deployment('ops/cron', { annotations });
+const imports = (...hosts) => m.networking('Sidecar', 'ops/default', { egress: [{ hosts }] });
+const discovering = (...values) =>
+  m.meshConfig({
+    discoverySelectors: [{ matchExpressions: [{ key: 'kubernetes.io/metadata.name', operator: 'In', values }] }],
+  });
 const unmeshedServer = m.service('legacy/batch');
 
 /**
@@ -172,6 +180,32 @@ const CASES = {
       ],
     ],
   },
+  'caller-skips-mtls': {
+    found: [
+      ['a Sidecar that does not import the Service', 'error', [imports('./*'), allow(CRON)], 'deny'],
+      ['the same under STRICT', 'error', [STRICT, imports('./*'), allow(CRON)], 'fails'],
+      [
+        'a Service that is not exported',
+        'error',
+        [annotated(httpOnly, { 'networking.istio.io/exportTo': '.' }), allow(from({ serviceAccounts: ['ops/cron'] }))],
+        'deny',
+      ],
+      ['an excluded port', 'error', [httpOnly, cronWith({ [EXCLUDED]: '80' }), allow(CRON)], 'deny'],
+    ],
+    quiet: [
+      ['a Sidecar that imports it', [imports('./*', 'shop/*'), allow(CRON)]],
+      ['another port that is not excluded', [cronWith({ [EXCLUDED]: '5432' }), allow(CRON)]],
+      ['a caller that no rule names', [STRICT, imports('./*'), allow(WEB)]],
+      [
+        'a caller that speaks mTLS itself',
+        [
+          httpOnly,
+          cronWith({ [EXCLUDED]: '80', 'proxy.istio.io/config': 'proxyMetadata: { OUTPUT_CERTS: /certs }' }),
+          allow(CRON),
+        ],
+      ],
+    ],
+  },
   'plaintext-to-strict': {
     found: [
       ['DISABLE', 'error', [STRICT, clientTls('DISABLE')], 'fails'],
@@ -256,6 +290,7 @@ const CASES = {
         'the target port in a DestinationRule',
         'warning',
         [traffic({ portLevelSettings: [{ port: { number: 8080 }, tls: {} }] })],
+        'allow',
       ],
       ['the target port at a waypoint', 'warning', [behind, atWaypoint(to({ ports: ['8080'] }))], 'deny'],
     ],
@@ -278,7 +313,7 @@ const CASES = {
         ],
       ],
       ['two for a namespace', 'warning', [mode('STRICT', 'a'), mode('PERMISSIVE', 'b')]],
-      ['a selector in the root namespace', 'warning', [m.peer('istio-system/x', on('api'))]],
+      ['a selector in the root namespace', 'warning', [m.peer('istio-system/x', on('api'))], 'allow'],
     ],
     quiet: [['one at each level', [STRICT, mode('STRICT'), portModes({ 8080: 'STRICT' }), m.peer('web', on('web'))]]],
   },
@@ -435,8 +470,14 @@ const CASES = {
         ],
       ],
       ['no workloads given', 'info', [authorization('new/x', on('job'))]],
+      ['a namespace that istiod does not read', 'warning', [discovering('ops'), allow(WEB)]],
+      ['a host that only DNS completes', 'warning', [clientTls('DISABLE', 'api', { host: 'api.shop' })], 'allow'],
     ],
     quiet: [
+      [
+        'TLS for a Service that istiod does not read',
+        [discovering('shop', 'ops'), unmeshedServer, clientTls('ISTIO_MUTUAL', 'all', { host: '*.local' }), allow(WEB)],
+      ],
       ['from the root namespace', [authorization('istio-system/x', on('api'))]],
       [
         'a label that injection adds',
@@ -653,7 +694,12 @@ const CASES = {
       ],
     ],
   },
-  'not-modelled': { found: [['an EnvoyFilter', 'info', [m.networking('EnvoyFilter', 'lua', {})]]] },
+  'not-modelled': {
+    found: [
+      ['an EnvoyFilter', 'info', [m.networking('EnvoyFilter', 'lua', {})]],
+      ['proxyless gRPC', 'info', [cronWith({ 'inject.istio.io/templates': 'grpc-agent' })]],
+    ],
+  },
 };
 
 const aboveInfo = (findings) => findings.filter(({ severity }) => severity !== 'info');

@@ -1,4 +1,4 @@
-import { readFileSync, symlinkSync } from 'node:fs';
+import { readFileSync, symlinkSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { checkMesh } from '../../src/access/check.js';
@@ -101,6 +101,15 @@ test('a directory is read to any depth, without what is hidden, and a link back 
   });
   symlinkSync(directory, join(directory, 'b/loop'));
   expect([...(await readMesh([directory])).namespaces.keys()]).toEqual(['a', 'c']);
+});
+
+test("a file that PowerShell's > wrote, in UTF-16 with CRLF, gives the same findings", async () => {
+  const text = m.yamlOf(m.shop(), m.mode('DISABLE'), m.allow(m.WEB));
+  const file = join(scratch(), 'mesh.yaml');
+  writeFileSync(file, `\uFEFF${text.replaceAll('\n', '\r\n')}`, 'utf16le');
+  const expected = checkMesh(m.meshOf(text)).map((finding) => ({ ...finding, file }));
+  expect(expected).toMatchObject([{ code: 'identity-without-mtls' }]);
+  expect(checkMesh(await readMesh([file]))).toEqual(expected);
 });
 
 test('an input that is missing or has no manifests is refused by name', async () => {

@@ -360,3 +360,57 @@ describe('ambient', () => {
     ],
   ]);
 });
+
+describe("the Gateway API's routes", () => {
+  const closed = [m.deployment('next'), m.service('next'), m.authorization('next', m.on('next'))];
+  const route = (id, backend, parent = {}) =>
+    m.object('gateway.networking.k8s.io/v1', 'HTTPRoute', id, {
+      parentRefs: [{ group: '', kind: 'Service', name: 'api', namespace: 'shop', ...parent }],
+      rules: [{ backendRefs: [{ name: backend, namespace: 'shop', port: 80 }] }],
+    });
+  const waypoint = [m.namespace('shop', { ...m.AMBIENT, 'istio.io/use-waypoint': 'waypoint' }), m.waypoint('waypoint')];
+  cases([
+    ["the backend's policy decides", [closed, route('a', 'next')], {}, 'deny+mtls'],
+    ['a waypoint follows them too', [...waypoint, closed, route('a', 'next')], {}, 'deny+mtls'],
+    ['two for one Service are merged', [closed, route('a', 'api'), route('b', 'next')], {}, 'unknown+mtls'],
+    ['one for another port is passed over', [closed, route('a', 'next', { port: 5432 })], {}, 'allow+mtls'],
+    ["so is a Gateway's", [closed, route('a', 'next', { kind: undefined })], {}, 'allow+mtls'],
+    ["so is another namespace's", [closed, route('ops/a', 'next')], {}, 'allow+mtls'],
+    ['except by its own clients', [closed, route('ops/a', 'next')], { from: 'ops/cron' }, 'deny+mtls'],
+    ['a backend that is not given is unknown', [route('a', 'next')], {}, 'unknown'],
+  ]);
+});
+
+describe('namespace selectors', () => {
+  const discovering = (...matchExpressions) => m.meshConfig({ discoverySelectors: [{ matchExpressions }] });
+  const injected = discovering({ key: 'istio-injection', operator: 'Exists' });
+  const allBut = (name) => discovering({ key: 'kubernetes.io/metadata.name', operator: 'NotIn', values: [name] });
+  function waypointFor(operator) {
+    const waypoint = m.waypoint('ops/waypoint');
+    const selector = { matchExpressions: [{ key: 'istio.io/use-waypoint', operator }] };
+    waypoint.spec.listeners[0].allowedRoutes = { namespaces: { from: 'Selector', selector } };
+    const labels = { ...m.AMBIENT, 'istio.io/use-waypoint': 'waypoint', 'istio.io/use-waypoint-namespace': 'ops' };
+    return [m.namespace('shop', labels), waypoint, m.authorization('closed', m.onService('api'))];
+  }
+  cases([
+    ['discovered namespaces are judged as ever', [injected, STRICT], {}, 'allow+mtls'],
+    ['a proxy in another is unknown', [allBut('ops')], { from: 'ops/cron' }, 'unknown+mtls'],
+    ['a server with no proxy is reached', [injected, m.service('legacy/batch')], { to: 'legacy/batch:80' }, 'allow'],
+    ['an empty root namespace need not be discovered', [injected, m.namespace('istio-system')], {}, 'allow+mtls'],
+    ['one with a policy must', [injected, m.namespace('istio-system'), STRICT], {}, 'unknown+mtls'],
+    ['a waypoint serves the namespaces that it selects', waypointFor('Exists'), {}, 'deny+mtls'],
+    ['and no others', waypointFor('DoesNotExist'), {}, 'allow+mtls'],
+  ]);
+});
+
+test.each([
+  ['sidecar.istio.io/interceptionMode', 'NONE', m.SIDECAR],
+  ['inject.istio.io/templates', 'grpc-agent', m.SIDECAR],
+  ['ambient.istio.io/bypass-inbound-capture', 'true', m.AMBIENT],
+])('a call to a pod with %s: %s is unknown, and says why', (name, value, labels) => {
+  const { verdict, reasons } = m.explain([
+    m.namespace('shop', labels),
+    m.deployment('api', { annotations: { [name]: value } }),
+  ]);
+  expect([verdict, reasons.at(-1).text]).toEqual(['unknown', expect.stringContaining(name)]);
+});

@@ -22,6 +22,7 @@ export const httpDenyOnTcp: Check = {
       const withoutHttp = replaceTerms(conditionOf(mesh, policy, rule, { enforcer: 'http' }), (term) =>
         isHttpOnly(term) ? NEVER : undefined,
       );
+      const namesPorts = termsOf(rule).some(({ key, negated }) => key === 'destination.port' && !negated);
       const tcpPorts = portsUnder(mesh, policy).filter((each) => mainChainOf(each).enforcer === 'tcp');
       // The rule does the same to every port of one number.
       for (const port of uniqueBy(tcpPorts, (each) => each.port)) {
@@ -32,7 +33,9 @@ export const httpDenyOnTcp: Check = {
           severity: denied === ALWAYS ? 'error' : 'warning',
           place: placeOf(written),
           message: `${describeRule(policy, rule)} has ${fields.join(', ')}, which Istio drops on TCP, so it closes ${describePort(port)} ${denied === ALWAYS ? 'to everyone' : `for ${describe(denied)}`}`,
-          remedy: 'Add the HTTP `ports` to the rule.',
+          remedy: namesPorts
+            ? 'List only HTTP ports in the rule. If this port does carry HTTP, say so in its name or `appProtocol`.'
+            : 'Add the HTTP `ports` to the rule.',
           subject: describePort(port),
           related: [port.workload.resource],
           call: () => ({ from: likelyCaller(mesh, port, denied).id, to: addressOf(port.target) }),

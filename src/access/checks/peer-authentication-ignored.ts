@@ -1,5 +1,5 @@
 import { groupBy } from '../collections.js';
-import { formatLabels, isEmpty } from '../model/labels.js';
+import { formatLabels, isEmpty, selects } from '../model/labels.js';
 import type { Mesh, PeerAuthentication, Workload } from '../model/mesh.js';
 import { OUTSIDE } from '../model/workloads.js';
 import { competingPeerPolicies, possibleWinners } from '../rules/peer.js';
@@ -13,12 +13,17 @@ export const peerAuthenticationIgnored: Check = {
   *run(mesh) {
     const isIgnored = ({ namespace, selector }: PeerAuthentication): boolean =>
       namespace === mesh.config.rootNamespace && !isEmpty(selector);
-    for (const { resource } of mesh.peerAuthentications.filter(isIgnored))
+    for (const { resource, selector } of mesh.peerAuthentications.filter(isIgnored))
       yield {
         severity: 'warning',
         place: { resource, path: ['spec', 'selector'] },
         message: `${resource.id} has a selector in the root namespace, so Istio ignores it`,
         remedy: "Move it to the workload's namespace.",
+        call() {
+          const meant = mesh.workloads.find(({ labels }) => selects(selector, labels));
+          const [port] = (meant && portsByWorkload(mesh).get(meant)) ?? [];
+          return port && { from: OUTSIDE.id, to: addressOf(port.target) };
+        },
       };
 
     for (const workload of mesh.workloads.filter(({ dataplane }) => dataplane !== 'none'))

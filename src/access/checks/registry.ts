@@ -5,6 +5,7 @@ import { allowShadowed } from './allow-shadowed.js';
 import { ambientPortMode } from './ambient-port-mode.js';
 import { leftToZtunnel } from './beyond-ztunnel.js';
 import { callerOutsideMesh } from './caller-outside-mesh.js';
+import { callerSkipsMtls } from './caller-skips-mtls.js';
 import type { Check } from './check.js';
 import { contradictoryRule } from './contradictory-rule.js';
 import { customProvider } from './custom-provider.js';
@@ -48,6 +49,7 @@ export const CHECKS: readonly Check[] = [
   identityWithoutMtls,
   plaintextEscapes,
   callerOutsideMesh,
+  callerSkipsMtls,
   plaintextToStrict,
   mtlsToPlaintext,
   secureNaming,

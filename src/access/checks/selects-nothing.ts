@@ -1,10 +1,12 @@
 import { addTo, memoize } from '../collections.js';
 import { workloadsByNamespace } from '../evaluate/callers.js';
+import { isDiscovered } from '../model/config.js';
 import { formatLabels, GATEWAY_NAME, isEmpty, pairsOf, selects } from '../model/labels.js';
 import type { Attached, Mesh, Workload } from '../model/mesh.js';
+import { CLUSTER_DOMAIN } from '../model/services.js';
 import { OUTSIDE } from '../model/workloads.js';
 import { editDistance, MAX_COMPARED } from '../nearest.js';
-import { addressOf } from '../survey/calls.js';
+import { addressOf, callTo } from '../survey/calls.js';
 import { portsByWorkload } from '../survey/ports.js';
 import { isApplication, workloadsUnder } from '../survey/reach.js';
 import { type Check, type Observation, some } from './check.js';
@@ -20,14 +22,42 @@ export const selectsNothing: Check = {
     ];
     for (const policies of kinds)
       for (const policy of policies.filter(({ targets }) => targets.length === 0)) {
+        if (!isDiscovered(mesh, policy.namespace)) continue;
         const reached = workloadsUnder(mesh, policies, policy);
         if (reached.some(({ dataplane }) => dataplane !== 'none')) continue;
         // A default for the whole mesh is sound with nothing under it yet.
         if (policy.namespace === mesh.config.rootNamespace && isEmpty(policy.selector)) continue;
         yield reached.length > 0 ? onlyUnmeshed(mesh, policy, reached) : noWorkload(mesh, policy);
       }
+    for (const { resource, namespace } of kinds.flat().filter(({ namespace }) => !isDiscovered(mesh, namespace)))
+      yield {
+        severity: 'warning',
+        place: { resource },
+        message: `${resource.id} is in the namespace ${namespace}, which discoverySelectors leave out, so istiod ignores it`,
+        remedy: 'Give the Namespace the labels that the mesh config selects.',
+        related: [mesh.configSource],
+      };
+    yield* partlyQualifiedHosts(mesh);
   },
 };
+
+/** DNS completes `api.shop` and `api.shop.svc`. Istio completes only a name with no dot. */
+function* partlyQualifiedHosts(mesh: Mesh): Generator<Observation> {
+  const services = new Map(mesh.services.map((service) => [service.host, service]));
+  for (const { resource, host, trafficPolicy } of mesh.destinationRules) {
+    const setsTls = trafficPolicy?.tls || trafficPolicy?.portLevelSettings.some(({ tls }) => tls);
+    const meant = services.get(`${host.replace(/\.svc$/, '')}.${CLUSTER_DOMAIN}`);
+    if (!setsTls || !meant || services.has(host)) continue;
+    yield {
+      severity: 'warning',
+      place: { resource, path: ['spec', 'host'] },
+      message: `${resource.id} sets TLS for ${host}, which is no Service's host, since Istio completes only a name without a dot`,
+      remedy: `Write ${meant.host}.`,
+      related: [meant.resource],
+      call: () => meant.ports[0] && callTo(mesh, meant, meant.ports[0].number),
+    };
+  }
+}
 
 function onlyUnmeshed(mesh: Mesh, { resource }: Attached, reached: readonly Workload[]): Observation {
   const service = mesh.services.find(

@@ -3,7 +3,7 @@ import { destinationRulesFor } from '../evaluate/destination-rules.js';
 import type { Mesh, Place, Service, Workload } from '../model/mesh.js';
 import { bindingsOf, targetPortOf } from '../model/services.js';
 import { OUTSIDE } from '../model/workloads.js';
-import { addressOf, callMeantBy } from '../survey/calls.js';
+import { addressOf, callMeantBy, callTo } from '../survey/calls.js';
 import { declaredPortsOf, portsUnder } from '../survey/ports.js';
 import { allValues, workloadsUnder } from '../survey/reach.js';
 import { type Check, type Observation, placeOf } from './check.js';
@@ -57,7 +57,8 @@ export const wrongPort: Check = {
           if (!port || !meant || listed.includes(meant.number) || service.ports.some(({ number }) => number === port))
             continue;
           const place = { resource, path: ['spec', 'trafficPolicy', 'portLevelSettings', index] };
-          yield forServicePort(place, port, service, meant.number, 'a DestinationRule takes');
+          const call: Observation['call'] = () => callTo(mesh, service, meant.number);
+          yield { ...forServicePort(place, port, service, meant.number, 'a DestinationRule takes'), call };
         }
       }
   },

@@ -76,11 +76,10 @@ function deliver(question: Question, client: Workload, target: Target): Outcome 
   const routes = virtualService?.destinations.filter(
     ({ onPorts }) => onPorts.length === 0 || onPorts.includes(servicePort.number),
   );
-  if (!virtualService || !routes?.length) return toEndpoints(question, client, target);
+  if (!routes?.length) return toEndpoints(question, client, target);
 
-  const { resource } = virtualService;
   const ways = uniqueBy(routes, ({ host, port, subset }) => `${host} ${port} ${subset}`).map(
-    ({ host, port, subset }) => {
+    ({ resource, host, port, subset }) => {
       const next = host === service.host ? service : mesh.services.find((each) => each.host === host);
       const nextPort =
         next?.ports.length === 1 && !port

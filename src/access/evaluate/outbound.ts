@@ -77,7 +77,7 @@ export function hiddenBecause(
 ): { because: string; place?: Place } | undefined {
   if (client.dataplane !== 'waypoint' && !isExportedTo(service.exportTo, service.namespace, client.namespace))
     return {
-      because: `${service.resource.id} is not exported to its namespace`,
+      because: `${service.resource.id} is ${service.exportTo.length > 0 ? 'not exported to its namespace' : 'in a namespace that discoverySelectors leave out'}`,
       place: { resource: service.resource },
     };
   const sidecar = sidecarOf(mesh, client);
@@ -96,7 +96,7 @@ export function hiddenBecause(
   return { because: `${resource.id} does not import ${service.host}`, place: { resource, path: ['spec', 'egress'] } };
 }
 
-function capturesOutbound({ annotations, dataplane }: Workload, { via, server, port }: Hop): boolean {
+export function capturesOutbound({ annotations, dataplane }: Workload, { via, server, port }: Hop): boolean {
   if (dataplane !== 'sidecar') return true;
   const setting = (name: string): string | undefined => annotations[`traffic.sidecar.istio.io/${name}`];
   const dialled = String(via?.servicePort.number ?? port);

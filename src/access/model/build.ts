@@ -1,14 +1,14 @@
 import { unique } from '../collections.js';
 import { convertOldKinds, manifestOf } from '../convert/old-kinds.js';
 import type { Manifest } from '../manifests/manifest.js';
-import { readConfig } from './config.js';
+import { isDiscovered, readConfig } from './config.js';
 import { withDeployedGateways } from './gateways.js';
 import type { Converted, Mesh, Resource } from './mesh.js';
 import { readPolicies } from './policies.js';
 import { readResources } from './resources.js';
 import { readRouting } from './routing.js';
 import { readServices, withEndpoints } from './services.js';
-import { readUnmodelled } from './unmodelled.js';
+import { readUnmodelled, undiscovered, unmodelledCapture } from './unmodelled.js';
 import { readWorkloads } from './workloads.js';
 
 export interface MeshOptions {
@@ -28,15 +28,21 @@ export function buildMesh(manifests: readonly Manifest[], { namespace = 'default
     workloads: readWorkloads(input, namespaces, config.trustDomain),
     services: readServices(input, config),
   });
-  const services = withEndpoints(deployed.services, deployed.workloads);
+  const services = withEndpoints(deployed.services, deployed.workloads).map((service) =>
+    isDiscovered({ config, namespaces }, service.namespace) ? service : { ...service, exportTo: [] },
+  );
   const workloads = unique([...deployed.workloads, ...services.flatMap(({ workloads }) => workloads)]);
 
   const conversion = convertOldKinds(input, { config, namespaces, workloads, services });
   const sources = new Map(conversion.documents.map(asResource));
   const withConverted = { ...input, resources: [...input.resources, ...sources.keys()] };
   const policies = readPolicies(withConverted, (resource) => sources.get(resource) ?? resource);
-  const routing = readRouting(input);
-  const unmodelled = readUnmodelled(input, conversion.notes, config.rootNamespace);
+  const routing = readRouting(input, services);
+  const unmodelled = [
+    ...readUnmodelled(input, conversion.notes, config.rootNamespace),
+    ...undiscovered({ ...input, config, configSource, namespaces }),
+    ...workloads.flatMap(unmodelledCapture),
+  ];
   return {
     ...input,
     config,

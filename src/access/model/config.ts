@@ -2,7 +2,8 @@ import { type Fields, isFields } from '../manifests/manifest.js';
 import { parseYaml } from '../manifests/yaml.js';
 import { type MeshConfig, meshConfig } from '../schemas/mesh-config.js';
 import { withoutNulls } from '../schemas/validate.js';
-import type { Resource } from './mesh.js';
+import { selectsNamespace } from './labels.js';
+import type { Mesh, Resource } from './mesh.js';
 import { type Input, parse } from './resources.js';
 
 const at = (value: unknown, ...keys: string[]): unknown =>
@@ -16,6 +17,13 @@ export function readConfig(input: Input): { config: MeshConfig; configSource?: R
   const fields = configSource && fieldsOf(configSource, input);
   const config = configSource && fields ? parse(input, configSource, meshConfig, withoutNulls(fields)) : undefined;
   return config ? { config, configSource } : { config: meshConfig.parse({}) };
+}
+
+/** Whether istiod reads what is in a namespace. One that is not given is taken to be among those that it does. */
+export function isDiscovered({ config, namespaces }: Pick<Mesh, 'config' | 'namespaces'>, name: string): boolean {
+  const labels = namespaces.get(name)?.labels;
+  if (!labels || config.discoverySelectors.length === 0) return true;
+  return config.discoverySelectors.some((selector) => selectsNamespace(selector, name, labels));
 }
 
 export function holdsConfig({ kind, name, value }: Resource): boolean {

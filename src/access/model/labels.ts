@@ -1,5 +1,6 @@
 import { addTo } from '../collections.js';
 import type { Labels } from '../schemas/common.js';
+import type { LabelSelector } from '../schemas/kubernetes.js';
 
 export const GATEWAY_NAME = 'gateway.networking.k8s.io/gateway-name';
 export const TLS_MODE = 'security.istio.io/tlsMode';
@@ -7,6 +8,21 @@ export const TLS_MODE = 'security.istio.io/tlsMode';
 export function selects(selector: Labels, labels: Labels): boolean {
   for (const key in selector) if (labels[key] !== selector[key]) return false;
   return true;
+}
+
+/** `labels` are those that the Namespace is written with. The API server adds one with its name. */
+export function selectsNamespace(
+  { matchLabels, matchExpressions }: LabelSelector,
+  name: string,
+  labels: Labels,
+): boolean {
+  const all: Labels = { ...labels, 'kubernetes.io/metadata.name': name };
+  const holds = matchExpressions.every(({ key, operator, values }) => {
+    if (operator === 'Exists' || operator === 'DoesNotExist')
+      return Object.hasOwn(all, key) === (operator === 'Exists');
+    return values.some((value) => value === all[key]) === (operator === 'In');
+  });
+  return holds && selects(matchLabels, all);
 }
 
 export function isEmpty(selector: Labels): boolean {

@@ -107,6 +107,7 @@ export interface Service {
   /** Clients choose the endpoint: a headless Service, or `resolution: NONE`. */
   readonly passthrough: boolean;
   readonly external: boolean;
+  /** Empty if istiod does not read its namespace. */
   readonly exportTo: readonly string[];
   readonly subjectAltNames: readonly string[];
 }
@@ -175,13 +176,23 @@ export interface DestinationRule {
   readonly subsets: readonly { name: string; labels: Labels; trafficPolicy?: TrafficPolicy }[];
 }
 
-/** Only those that apply to sidecars. */
+/** Only those that route calls inside the mesh. Istio makes one from a Service's HTTPRoutes and the like, and so do we. */
 export interface VirtualService {
   readonly resource: Resource;
   readonly host: string;
   readonly exportTo: readonly string[];
-  /** `onPorts` is empty for a route that takes every port. A delegated route has no host. */
-  readonly destinations: readonly { onPorts: number[]; host?: string; subset?: string; port?: number }[];
+  readonly destinations: readonly Destination[];
+}
+
+export interface Destination {
+  /** The route that names it. */
+  readonly resource: Resource;
+  /** Empty for a route that takes every port. */
+  readonly onPorts: readonly number[];
+  /** A delegated route has none. */
+  readonly host?: string;
+  readonly subset?: string;
+  readonly port?: number;
 }
 
 export interface Sidecar extends Attached {
@@ -207,6 +218,8 @@ export interface Sidecar extends Attached {
 /** Something that may change a verdict in a way that we cannot work out. */
 export interface Unmodelled extends Attached {
   readonly reason: string;
+  /** What the user can do about it. A malformed or old resource has none, since other findings speak of it. */
+  readonly remedy?: string;
   /** A policy acts on servers; an extension on the Envoy proxies on the given side; anything else on both ends. */
   readonly affects: 'servers' | 'inbound proxies' | 'outbound proxies' | 'gateways' | 'proxies' | 'everything';
 }

@@ -1,6 +1,7 @@
 import { istioObject } from '../schemas/common.js';
 import * as networking from '../schemas/networking.js';
-import type { Mesh } from './mesh.js';
+import { readMeshRoutes } from './gateway-routes.js';
+import type { Mesh, Service } from './mesh.js';
 import { protocolNamed } from './protocols.js';
 import { byAge, type Input, parseAll } from './resources.js';
 import { fullHost } from './services.js';
@@ -8,7 +9,10 @@ import { fullHost } from './services.js';
 const GROUP = 'networking.istio.io';
 
 /** The kinds that decide where a client's proxy sends a call, and how. */
-export function readRouting(input: Input): Pick<Mesh, 'destinationRules' | 'virtualServices' | 'sidecars'> {
+export function readRouting(
+  input: Input,
+  services: readonly Service[],
+): Pick<Mesh, 'destinationRules' | 'virtualServices' | 'sidecars'> {
   const destinationRules = parseAll(input, GROUP, ['DestinationRule'], istioObject(networking.destinationRule))
     .map(([resource, { spec }]) => ({
       ...spec,
@@ -23,15 +27,14 @@ export function readRouting(input: Input): Pick<Mesh, 'destinationRules' | 'virt
     .flatMap(([resource, { spec }]) => {
       const destinations = [...spec.http, ...spec.tcp, ...spec.tls].flatMap(({ match, route, delegate }) => {
         const onPorts = match.every(({ port }) => port) ? match.map(({ port }) => port ?? 0) : [];
-        if (delegate) return [{ onPorts }];
+        if (delegate) return [{ resource, onPorts }];
         return route.map(({ destination: { host, subset, port } }) => {
-          return { onPorts, host: fullHost(host, resource.namespace), subset, port: port?.number };
+          return { resource, onPorts, host: fullHost(host, resource.namespace), subset, port: port?.number };
         });
       });
       const { exportTo } = spec;
       return spec.hosts.map((host) => ({ resource, host: fullHost(host, resource.namespace), exportTo, destinations }));
-    })
-    .sort(byAge);
+    });
 
   const sidecars = parseAll(input, GROUP, ['Sidecar'], istioObject(networking.sidecar))
     .map(([resource, { spec }]) => ({
@@ -61,5 +64,9 @@ export function readRouting(input: Input): Pick<Mesh, 'destinationRules' | 'virt
     }))
     .sort(byAge);
 
-  return { destinationRules, virtualServices, sidecars };
+  return {
+    destinationRules,
+    virtualServices: [...virtualServices, ...readMeshRoutes(input, services)].sort(byAge),
+    sidecars,
+  };
 }

@@ -2,11 +2,11 @@ import { uniqueBy } from '../collections.js';
 import { isFields } from '../manifests/manifest.js';
 import { nearest } from '../nearest.js';
 import { istioObject, selector } from '../schemas/common.js';
-import { EXTENSION_KINDS, NETWORKING_KINDS } from '../schemas/kinds.js';
+import { EXTENSION_KINDS, NETWORKING_KINDS, ROUTE_KINDS } from '../schemas/kinds.js';
 import { extension } from '../schemas/networking.js';
 import type { TargetRef } from '../schemas/targets.js';
-import { holdsConfig } from './config.js';
-import type { ConversionNote, Resource, Unmodelled } from './mesh.js';
+import { holdsConfig, isDiscovered } from './config.js';
+import type { ConversionNote, Mesh, Resource, Unmodelled, Workload } from './mesh.js';
 import { type Input, parseAll } from './resources.js';
 
 /** Call it last: every document that could not be read by then is something that we cannot judge. */
@@ -18,6 +18,7 @@ export function readUnmodelled(input: Input, notes: readonly ConversionNote[], r
       selector: spec.workloadSelector?.labels ?? spec.selector?.matchLabels ?? {},
       targets: (spec.targetRef ? [spec.targetRef] : spec.targetRefs) as TargetRef[],
       reason: 'can change what the proxy does, and is not modelled',
+      remedy: 'If it has no bearing on access, leave it out of the input.',
       affects: proxiesOf(spec.configPatches?.map(({ match }) => match?.context)),
     }),
   );
@@ -49,6 +50,39 @@ export function readUnmodelled(input: Input, notes: readonly ConversionNote[], r
   return [...extensions, ...unreadable, ...unconverted];
 }
 
+/** istiod ignores the pods and policies of a namespace that `discoverySelectors` leave out. */
+export function undiscovered(mesh: Pick<Mesh, 'config' | 'configSource' | 'namespaces' | 'resources'>): Unmodelled[] {
+  const { config, configSource: resource, namespaces, resources } = mesh;
+  // The root namespace reaches every workload, but only if there is something in it.
+  const matters = (name: string): boolean =>
+    name !== config.rootNamespace ||
+    resources.some(({ namespace, group }) => namespace === name && /^(security|networking)\.istio\.io$/.test(group));
+  const left = [...namespaces.keys()].filter((name) => !isDiscovered(mesh, name) && matters(name));
+  return left.flatMap((namespace) => {
+    const reason = `has discoverySelectors that leave out the namespace ${namespace}, so istiod ignores what is in it`;
+    return (['servers', 'proxies'] as const).flatMap((affects) =>
+      resource ? { resource, namespace, selector: {}, targets: [], reason, affects } : [],
+    );
+  });
+}
+
+/** The annotations with which a pod's calls do not pass through its proxy in the usual way. */
+const CAPTURE_ANNOTATIONS = [
+  { dataplane: 'sidecar', name: 'sidecar.istio.io/interceptionMode', value: /^NONE$/, affects: 'proxies' },
+  { dataplane: 'sidecar', name: 'inject.istio.io/templates', value: /\bgrpc-(agent|simple)\b/, affects: 'proxies' },
+  { dataplane: 'ambient', name: 'ambient.istio.io/bypass-inbound-capture', value: /^true$/i, affects: 'servers' },
+] as const;
+
+export function unmodelledCapture(workload: Workload): Unmodelled[] {
+  const { resource, namespace, labels: selector, annotations, isEntry } = workload;
+  return CAPTURE_ANNOTATIONS.flatMap(({ dataplane, name, value, affects }) => {
+    if (!resource || isEntry || workload.dataplane !== dataplane || !value.test(annotations[name] ?? '')) return [];
+    const reason = `has ${name}: ${annotations[name]}, which is not modelled`;
+    const remedy = 'Test its policies in a cluster, since calls may not pass through a proxy.';
+    return { resource, namespace, selector, targets: [], reason, remedy, affects };
+  });
+}
+
 function proxiesOf(contexts: readonly (string | undefined)[] | undefined): Unmodelled['affects'] {
   const only = (context: string): boolean => contexts?.every((each) => each === context) ?? false;
   if (only('SIDECAR_INBOUND')) return 'inbound proxies';
@@ -59,7 +93,7 @@ function proxiesOf(contexts: readonly (string | undefined)[] | undefined): Unmod
 /** A malformed workload or Service is simply not there. */
 function reachOf(resource: Resource): Unmodelled['affects'] | undefined {
   const { kind, group } = resource;
-  const routing: readonly string[] = [...NETWORKING_KINDS, ...EXTENSION_KINDS, 'Document', 'Gateway'];
+  const routing: readonly string[] = [...NETWORKING_KINDS, ...ROUTE_KINDS, ...EXTENSION_KINDS, 'Document', 'Gateway'];
   if (kind.startsWith('Workload')) return undefined;
   if (routing.includes(kind) || group === 'networking.istio.io' || holdsConfig(resource)) return 'everything';
   return group.endsWith('istio.io') || /Policy$|Authentication$|Role|Rbac/.test(kind) ? 'servers' : undefined;

@@ -1,7 +1,7 @@
 import { memoize } from '../collections.js';
 import * as kubernetes from '../schemas/kubernetes.js';
 import { GATEWAY_API } from './gateways.js';
-import { GATEWAY_NAME, selects } from './labels.js';
+import { GATEWAY_NAME, selectsNamespace } from './labels.js';
 import type { Mesh, Service, Workload } from './mesh.js';
 
 /** The waypoint that a Service or workload asks for, and whether it gets it. */
@@ -45,11 +45,11 @@ export function waypointOf(mesh: Mesh, user: Service | Workload): WaypointUse | 
   const { waypoint, serves, admits } = found;
   if (serves !== traffic && serves !== 'all')
     return isMeant ? { name, status: 'refused', reason: `its istio.io/waypoint-for is ${serves}` } : undefined;
-  const namespaceLabels = { ...ofNamespace, 'kubernetes.io/metadata.name': user.namespace };
   const isAdmitted =
     waypoint.namespace === user.namespace ||
     admits.some(
-      ({ from, selector }) => from === 'All' || (from === 'Selector' && selects(selector.matchLabels, namespaceLabels)),
+      ({ from, selector }) =>
+        from === 'All' || (from === 'Selector' && selectsNamespace(selector, user.namespace, ofNamespace)),
     );
   if (isAdmitted) return { name, status: 'used', waypoint };
   return { name, status: 'refused', reason: `its allowedRoutes leave out the namespace ${user.namespace}` };

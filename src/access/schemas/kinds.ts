@@ -21,6 +21,9 @@ export const NETWORKING_KINDS = [
   'WorkloadGroup',
 ] as const;
 
+/** The Gateway API's. With a Service as a parent, one routes calls inside the mesh. */
+export const ROUTE_KINDS = ['HTTPRoute', 'GRPCRoute', 'TCPRoute', 'TLSRoute'] as const;
+
 /** They can change a proxy in any way, so a verdict on a proxy that has one is unknown. */
 export const EXTENSION_KINDS = ['EnvoyFilter', 'WasmPlugin', 'TrafficExtension'] as const;
 
@@ -40,6 +43,7 @@ const RELEVANT = new Set<string>([
   ...CONTROLLER_KINDS,
   ...POLICY_KINDS,
   ...NETWORKING_KINDS,
+  ...ROUTE_KINDS,
   ...EXTENSION_KINDS,
   ...OLD_KINDS,
   ...['Namespace', 'Pod', 'Service', 'Gateway', 'NetworkPolicy', 'ConfigMap', 'IstioOperator', 'Istio', 'MeshConfig'],

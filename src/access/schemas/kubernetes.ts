@@ -1,5 +1,5 @@
 import { z } from 'zod';
-import { looseLabels, looseText, portNumber } from './common.js';
+import { looseLabels, looseText, portNumber, texts } from './common.js';
 
 // These take only the fields that bear on access, and leave the rest to the API server to judge.
 
@@ -74,11 +74,19 @@ export const service = z.object({
     .prefault({}),
 });
 
+export const labelSelector = z.object({
+  matchLabels: looseLabels,
+  matchExpressions: z
+    .array(z.object({ key: z.string(), operator: z.enum(['In', 'NotIn', 'Exists', 'DoesNotExist']), values: texts }))
+    .default([]),
+});
+export type LabelSelector = z.output<typeof labelSelector>;
+
 const allowedRoutes = z.object({
   namespaces: z
     .object({
       from: z.string().default('Same'),
-      selector: z.object({ matchLabels: looseLabels }).prefault({}),
+      selector: labelSelector.prefault({}),
     })
     .prefault({}),
 });
@@ -100,4 +108,21 @@ export const gateway = z.object({
       )
       .default([]),
   }),
+});
+
+const reference = (kind: string) =>
+  z.object({
+    kind: z.string().default(kind),
+    name: looseText,
+    namespace: looseText.optional(),
+    port: z.int().optional(),
+  });
+
+export const route = z.object({
+  spec: z
+    .object({
+      parentRefs: z.array(reference('Gateway')).default([]),
+      rules: z.array(z.object({ backendRefs: z.array(reference('Service')).default([]) })).default([]),
+    })
+    .prefault({}),
 });

@@ -1,6 +1,7 @@
 import { z } from 'zod';
 import { nearest } from '../nearest.js';
 import { looseText, texts } from './common.js';
+import { labelSelector } from './kubernetes.js';
 import { outboundTrafficPolicy } from './networking.js';
 
 const normalization = z.enum(['DEFAULT', 'NONE', 'BASE', 'MERGE_SLASHES', 'DECODE_AND_MERGE_SLASHES']);
@@ -34,6 +35,7 @@ const settings = z.object({
   trustDomain: textOr('cluster.local'),
   trustDomainAliases: texts,
   caCertificates: z.array(z.object({ trustDomains: texts })).default([]),
+  discoverySelectors: z.array(labelSelector).default([]),
   enableAutoMtls: z.boolean().default(true),
   meshMTLS: tlsSettings,
   tlsDefaults: tlsSettings,

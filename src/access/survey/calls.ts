@@ -5,11 +5,11 @@ import { callersNamedIn, workloadsByNamespace } from '../evaluate/callers.js';
 import { reduce } from '../evaluate/reduce.js';
 import { readsToken, requestOf, satisfy, withValidToken } from '../evaluate/satisfy.js';
 import type { Call } from '../explain.js';
-import type { AuthorizationPolicy, Mesh, Rule, Term, Workload } from '../model/mesh.js';
+import type { AuthorizationPolicy, Mesh, Rule, Service, Term, Workload } from '../model/mesh.js';
 import { isIdentity } from '../model/policies.js';
-import { identityOf, supposedCaller } from '../model/workloads.js';
+import { identityOf, OUTSIDE, supposedCaller } from '../model/workloads.js';
 import { ALWAYS, type Condition, NEVER, replaceTerms } from '../rules/condition.js';
-import type { Connection } from './connections.js';
+import { type Connection, typicalClients } from './connections.js';
 import { conditionOf, type EnforcedPort, factsAt, mainChainOf, portsUnder } from './ports.js';
 
 export function addressOf(target: Target): string {
@@ -33,6 +33,11 @@ export function callWhere(
 
 export function callOf({ client, via }: Connection): Call {
   return { from: client.id, to: addressOf(via) };
+}
+
+/** A call to a Service from a client that follows its DestinationRules. */
+export function callTo(mesh: Mesh, service: Service, port: number): Call {
+  return { from: (typicalClients(mesh, service)[0] ?? OUTSIDE).id, to: `${service.id}:${port}` };
 }
 
 const firstAmbient = memoize(({ workloads }: Mesh) => workloads.find(({ dataplane }) => dataplane === 'ambient'));

@@ -40,7 +40,9 @@ async function readStream(name: string, stream: AsyncIterable<Buffer>, allowance
     if (allowance.bytes < 0) throw pastLimit('inputBytes', name);
     chunks.push(chunk);
   }
-  return { name, text: Buffer.concat(chunks).toString() };
+  const bytes = Buffer.concat(chunks);
+  // Windows PowerShell's `>` writes UTF-16 with a byte order mark, and kubectl reads that.
+  return { name, text: bytes.toString(bytes[0] === 0xff && bytes[1] === 0xfe ? 'utf16le' : 'utf8') };
 }
 
 /** Follows links, as a mounted ConfigMap needs, but enters no directory twice and none that is hidden. */
