@@ -404,6 +404,13 @@ const CASES = {
   },
   'unknown-caller': {
     found: [
+      [
+        'the parts in the wrong order',
+        'warning',
+        [allow(from({ principals: ['cluster.local/sa/web/ns/shop'] }))],
+        'deny',
+      ],
+      ['namespace for ns', 'warning', [allow(from({ principals: ['cluster.local/namespace/shop/sa/web'] }))], 'deny'],
       ['a misspelt account', 'warning', [allow(from({ principals: [principal('wbe')] }))], 'deny'],
       [
         'a path that is no account',
@@ -471,6 +478,12 @@ const CASES = {
       ],
       ['no workloads given', 'info', [authorization('new/x', on('job'))]],
       ['a namespace that istiod does not read', 'warning', [discovering('ops'), allow(WEB)]],
+      [
+        'ports that the sidecar leaves alone',
+        'warning',
+        [m.deployment('api', { annotations: { 'traffic.sidecar.istio.io/includeInboundPorts': '' } }), allow(WEB)],
+        'allow',
+      ],
       ['a host that only DNS completes', 'warning', [clientTls('DISABLE', 'api', { host: 'api.shop' })], 'allow'],
     ],
     quiet: [
@@ -777,6 +790,11 @@ test('one mistake that harms many workloads is one finding, which names the reso
       related: ['PeerAuthentication/istio-system/default', 'Service/shop/api', 'Deployment/shop/api'],
     },
   ]);
+});
+
+test('an old policy that Istio never read says so', () => {
+  const policy = m.object('authentication.istio.io/v1alpha1', 'Policy', 'strict', { peers: [{ mtls: {} }] });
+  expect(checkMesh(m.meshOf(m.shop(), policy))[0].message).toContain('is not named default, so Istio ignored it');
 });
 
 test('an annotation waives the codes that it names, and no other', () => {

@@ -414,3 +414,20 @@ test.each([
   ]);
   expect([verdict, reasons.at(-1).text]).toEqual(['unknown', expect.stringContaining(name)]);
 });
+
+describe('a document that cannot be parsed', () => {
+  const broken = (metadata, kind = 'AuthorizationPolicy') => [`kind: ${kind}\nmetadata:${metadata}\nspec: [*]\n`];
+  cases([
+    ['makes its namespace unknown', broken('\n  name: a\n  namespace: shop'), {}, 'unknown+mtls'],
+    ['in flow style too', broken(' {name: a, namespace: shop}'), {}, 'unknown+mtls'],
+    ['but no other namespace', broken(' {name: a, namespace: ops}'), {}, 'allow+mtls'],
+    [
+      'unless its own cannot be made out',
+      broken('\n  name: a\n  namespace: {{ .Release.Namespace }}'),
+      {},
+      'unknown+mtls',
+    ],
+    ['or it names two', broken('\n  namespace: shop\nmetadata:\n  namespace: ops'), {}, 'unknown+mtls'],
+    ['or it is the mesh config', broken('\n  name: istio\n  namespace: mesh', 'ConfigMap'), {}, 'unknown+mtls'],
+  ]);
+});

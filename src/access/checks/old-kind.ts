@@ -1,3 +1,4 @@
+import { groupBy } from '../collections.js';
 import { OLD_KINDS } from '../schemas/kinds.js';
 import type { Check } from './check.js';
 
@@ -7,9 +8,9 @@ export const oldKind: Check = {
   *run({ resources, conversion }) {
     const isOld = ({ kind, group }: { kind: string; group: string }): boolean =>
       group.endsWith('.istio.io') && (kind === 'rule' || OLD_KINDS.some((old) => old === kind));
+    const notes = groupBy(conversion.notes, ({ resource }) => resource);
     for (const resource of resources.filter(isOld)) {
-      const lost = conversion.notes.filter((note) => note.resource === resource && note.type === 'lost');
-      const remark = lost.length > 0 ? `, except that ${lost.map(({ message }) => message).join('; and ')}` : '';
+      const remark = (notes.get(resource) ?? []).map(({ message }) => `; ${message}`).join('');
       yield {
         severity: 'info',
         place: { resource },

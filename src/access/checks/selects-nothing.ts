@@ -37,9 +37,28 @@ export const selectsNothing: Check = {
         remedy: 'Give the Namespace the labels that the mesh config selects.',
         related: [mesh.configSource],
       };
+    yield* excludedPorts(mesh);
     yield* partlyQualifiedHosts(mesh);
   },
 };
+
+/** Policies whose workloads have sidecars, and keep every port that they declare from them. */
+function* excludedPorts(mesh: Mesh): Generator<Observation> {
+  for (const policy of mesh.authorizationPolicies.filter(({ selector }) => !isEmpty(selector))) {
+    const workloads = workloadsUnder(mesh, mesh.authorizationPolicies, policy);
+    const ports = workloads.flatMap((workload) => portsByWorkload(mesh).get(workload) ?? []);
+    const [port] = ports;
+    if (!port || ports.some(({ chains }) => chains.length > 0)) continue;
+    yield {
+      severity: 'warning',
+      place: { resource: policy.resource },
+      message: `${policy.resource.id} selects ${port.workload.id}, but an annotation keeps all its ports from the sidecar, so nothing enforces the policy`,
+      remedy: 'Correct its `excludeInboundPorts` or `includeInboundPorts`.',
+      related: [port.workload.resource],
+      call: () => ({ from: OUTSIDE.id, to: addressOf(port.target) }),
+    };
+  }
+}
 
 /** DNS completes `api.shop` and `api.shop.svc`. Istio completes only a name with no dot. */
 function* partlyQualifiedHosts(mesh: Mesh): Generator<Observation> {

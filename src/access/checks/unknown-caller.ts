@@ -25,7 +25,7 @@ export const unknownCaller: Check = {
     for (const written of allValues(mesh, isIdentity)) {
       const { policy, rule, term, value } = written;
       const { namespace, account } = callerOf(mesh, written);
-      const fault = namespace && faultOf(mesh, namespace, account);
+      const fault = namespace ? faultOf(mesh, namespace, account) : misshapen(mesh, value);
       if (!fault) continue;
       const message = `${term.field} in ${policy.resource.id} has ${value}, but ${fault.message}`;
       yield { ...fault, place: placeOf(written), message, call: () => callMeantBy(mesh, policy, rule) };
@@ -43,6 +43,14 @@ function callerOf({ config }: Mesh, { policy, term, value }: WrittenValue): { na
   if (![...ownTrustDomains(config), 'cluster.local', '*'].includes(domain) || rest.startsWith('*')) return {};
   // A path that is not /sa/ACCOUNT is no account's either.
   return { namespace, account: rest.includes('*') ? undefined : rest.replace(/^\/sa\//, '') };
+}
+
+/** An ID outside Kubernetes may have any path, but these are slips. */
+function misshapen({ workloads }: Mesh, principal: string): Omit<Observation, 'place'> | undefined {
+  if (!/^[^/]+\/(sa\/[^/]+\/ns|namespaces?)\//.test(principal)) return undefined;
+  if (workloads.some(({ identity }) => identity === `spiffe://${principal}`)) return undefined;
+  const remedy = 'Write TRUST_DOMAIN/ns/NAMESPACE/sa/ACCOUNT.';
+  return { severity: 'warning', message: "no pod's identity has that form", remedy };
 }
 
 function faultOf(mesh: Mesh, namespace: string, account: string | undefined): Omit<Observation, 'place'> | undefined {

@@ -118,8 +118,8 @@ function unreadable(fragment: Fragment, offset: number, syntaxError: string): Ma
   const { text, file } = fragment;
   const all = (pattern: RegExp): string[] => [...text.matchAll(pattern)].map((match) => match[1] ?? '');
   const kinds = valuesOf('kind', fragment).map((kind) => /^\w+/.exec(kind)?.[0] ?? 'Document');
-  const [name] = all(/^[ \t]+name: *["']?([\w.-]+)/gm);
-  const namespaces = all(/^[ \t]+namespace: *["']?([\w-]+)/gm);
+  const [name] = all(/(?:^[ \t]+|[{,] *)name: *["']?([\w.-]+)/gm);
+  const namespaces = all(/(?:^[ \t]+|[{,] *)namespace: *["']?([\w-]+)/gm);
   // With two kinds or two namespaces, it could be either.
   const only = (values: string[]): string | undefined => (new Set(values).size === 1 ? values[0] : undefined);
   return {

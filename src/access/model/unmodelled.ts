@@ -26,13 +26,17 @@ export function readUnmodelled(input: Input, notes: readonly ConversionNote[], r
   const broken = input.problems.filter(({ type }) => type !== 'duplicate').map(({ resource }) => resource);
   const misplaced = new Set(
     input.problems
-      .filter(({ path }) => path?.[0] === 'metadata' && nearest(String(path[1]), ['namespace']))
+      .filter(({ type, path, resource }) =>
+        type === 'syntax'
+          ? !hasNamespace(resource)
+          : path?.[0] === 'metadata' && nearest(String(path[1]), ['namespace']),
+      )
       .map(({ resource }) => resource),
   );
   const unreadable = uniqueBy(broken, (resource) => resource).flatMap((resource): Unmodelled[] => {
     const affects = reachOf(resource);
-    // With its namespace misspelt, it may have been meant for any.
-    const isAnywhere = holdsConfig(resource) || misplaced.has(resource);
+    // With its namespace misspelt or not made out, it may have been meant for any.
+    const isAnywhere = mayHoldConfig(resource) || misplaced.has(resource);
     const namespace = (!isAnywhere && resource.namespace) || rootNamespace;
     const written = isFields(resource.value.spec) ? resource.value.spec.selector : undefined;
     const labels = affects === 'servers' ? selector.safeParse(written).data?.matchLabels : undefined;
@@ -90,11 +94,18 @@ function proxiesOf(contexts: readonly (string | undefined)[] | undefined): Unmod
   return only('GATEWAY') ? 'gateways' : 'proxies';
 }
 
+const hasNamespace = ({ value }: Resource): boolean => isFields(value.metadata) && Boolean(value.metadata.namespace);
+
+/** Of a ConfigMap that cannot be parsed, only the name is known. */
+function mayHoldConfig(resource: Resource): boolean {
+  return holdsConfig(resource) || (resource.kind === 'ConfigMap' && resource.name === 'istio');
+}
+
 /** A malformed workload or Service is simply not there. */
 function reachOf(resource: Resource): Unmodelled['affects'] | undefined {
   const { kind, group } = resource;
   const routing: readonly string[] = [...NETWORKING_KINDS, ...ROUTE_KINDS, ...EXTENSION_KINDS, 'Document', 'Gateway'];
   if (kind.startsWith('Workload')) return undefined;
-  if (routing.includes(kind) || group === 'networking.istio.io' || holdsConfig(resource)) return 'everything';
+  if (routing.includes(kind) || group === 'networking.istio.io' || mayHoldConfig(resource)) return 'everything';
   return group.endsWith('istio.io') || /Policy$|Authentication$|Role|Rbac/.test(kind) ? 'servers' : undefined;
 }
