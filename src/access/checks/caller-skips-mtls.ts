@@ -66,9 +66,9 @@ function commonBypass(mesh: Mesh, { policy, rule, single }: WrittenValue): Bypas
   return first;
 }
 
-/** Prometheus, for one, has its sidecar write the certificate out, and then speaks mTLS itself. */
-function hasOwnCertificate({ annotations }: Workload): boolean {
-  return annotations['proxy.istio.io/config']?.includes('OUTPUT_CERTS') ?? false;
+/** Prometheus, for one, has its sidecar write the certificate out, and then speaks mTLS itself. So may a machine. */
+function hasOwnCertificate({ annotations, isEntry }: Workload): boolean {
+  return Boolean(isEntry || annotations['proxy.istio.io/config']?.includes('OUTPUT_CERTS'));
 }
 
 /** A sidecar also learns of the Services that its routes lead to. */
