@@ -1,16 +1,21 @@
+import { execFile } from 'node:child_process';
 import { readFileSync } from 'node:fs';
+import { createServer as createHttpServer } from 'node:http';
 import { createServer } from 'node:https';
 import { join } from 'node:path';
+import { promisify } from 'node:util';
 import { credentials, makeClientConstructor, Server, status } from '@grpc/grpc-js';
 import { HealthImplementation, service as healthService } from 'grpc-health-check';
 import { expect, onTestFinished, test } from 'vitest';
 import { explainCall } from '../../../src/access/explain.js';
+import { compileEnvoy } from '../../../src/admin/access/compile.js';
 import { egress, ingress, machine, serviceEntry } from '../../access/envoy/manifests.js';
 import {
   authorization,
   destinationRule,
   from,
   meshOf,
+  mode,
   on,
   peer,
   principal,
@@ -21,6 +26,7 @@ import {
 import { startAgentCa } from '../../support/agent.js';
 import { castellan } from '../../support/castellan.js';
 import { scratch } from '../../support/directory.js';
+import { envoyProgram } from '../../support/envoy.js';
 import { fileOf } from '../../support/federation.js';
 import { makeCa } from '../../support/openssl.js';
 import {
@@ -204,4 +210,27 @@ test('each service on a shared port gets what auto mTLS or its DestinationRule s
     const { verdict, mtls } = explainCall(mesh, { from: 'shop/api', to: `${name}.internal:${port}` });
     expect({ allow: mtls ? 'mtls' : 'plaintext', fails: 503 }[verdict], name).toBe(expected[name]);
   }
+});
+
+test('an application may be on a Unix socket', async () => {
+  const [port] = await freePorts(1);
+  const path = join(scratch(), 'app');
+  const application = createHttpServer((_, response) => response.end('hello')).listen(path);
+  onTestFinished(() => void application.close());
+  const api = machine('api', { ingress: [ingress(port, 'HTTP', 0, { defaultEndpoint: `unix://${path}` })] });
+  await startMachine(meshOf(mode('DISABLE'), api), 'shop/api', { socket: '/unused' });
+  expect(await call({ port })).toMatchObject({ status: 200, body: 'hello' });
+});
+
+// Running it would ask a name server.
+test('Envoy validates a service that is found through DNS', async () => {
+  const mesh = meshOf(
+    machine('web', { egress: [egress(8080, 'api.internal')] }),
+    serviceEntry('api', [[8080, 'HTTP']], { resolution: 'DNS', workloadSelector: undefined }),
+  );
+  const { file } = await compileEnvoy(mesh, { workload: 'shop/web', sdsSocket: '/unused', out: scratch() });
+  expect(readFileSync(file, 'utf8')).toContain('STRICT_DNS');
+  const { stdout, stderr } = await promisify(execFile)(await envoyProgram(), ['--mode', 'validate', '-c', file]);
+  expect(stdout).toContain('OK');
+  expect(stderr).not.toMatch(/deprecated/i);
 });

@@ -105,7 +105,7 @@ test("a partner's roots vouch for the partner's trust domain, and for no other",
 test.each([
   ['alone', []],
   ['that federates', [FEDERATED]],
-])('a machine %s refuses a revoked peer, and no other', async (_, config) => {
+])('a machine %s refuses a revoked caller, and no other', async (_, config) => {
   const ca = await startAgentCa({ crl: { sign: true } });
   const { listeners, tries } = await ports();
   const [web, cron] = [await credentialsOf(ca, idOf('shop', 'web')), await credentialsOf(ca, idOf('shop', 'cron'))];
@@ -115,4 +115,22 @@ test.each([
   await revoke(ca.core.store, { by: 'id', target: idOf('shop', 'web'), revokedAt: ca.clock() });
   await expect.poll(() => agent.after(10_000).then(() => tries(web))).toEqual([0, false]);
   expect(await tries(cron)).toEqual([200, true]);
+});
+
+test('a machine refuses a revoked server', async () => {
+  const ca = await startAgentCa({ crl: { sign: true } });
+  const { tcp, listeners } = await ports();
+  const mesh = meshOf(
+    machine('api', { ingress: listeners }, { address: '127.0.0.2' }),
+    serviceEntry('api', [[tcp, 'TCP']]),
+    machine('web', { egress: [egress(tcp, 'api.internal', 'TCP')] }),
+  );
+  const web = await agentOf(ca, idOf('shop', 'web'));
+  await startMachine(mesh, 'shop/api', await agentOf(ca, idOf('shop', 'api')));
+  await startMachine(mesh, 'shop/web', web);
+  expect(await echoes({ port: tcp })).toBe(true);
+  await revoke(ca.core.store, { by: 'id', target: idOf('shop', 'api'), revokedAt: ca.clock() });
+  await expect.poll(() => web.after(10_000).then(() => echoes({ port: tcp }))).toBe(false);
+  const credentials = await credentialsOf(ca, idOf('shop', 'unchecking'));
+  expect(await echoes({ host: '127.0.0.2', port: tcp, credentials })).toBe(true);
 });
