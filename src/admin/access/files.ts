@@ -1,6 +1,7 @@
-import { createReadStream } from 'node:fs';
+import { createReadStream, readFile } from 'node:fs';
 import { readdir, realpath, stat } from 'node:fs/promises';
 import { join } from 'node:path';
+import { promisify } from 'node:util';
 import { LIMITS, pastLimit } from '../../access/manifests/limits.js';
 import type { Source } from '../../access/manifests/manifest.js';
 import { UsageError } from '../../runtime/errors.js';
@@ -24,8 +25,11 @@ export async function readSources(input: string, allowance: Allowance): Promise<
     if (files.length === 0) throw new UsageError(`${input} has no .yaml, .yml or .json file`);
     const sources: Source[] = [];
     for (const file of files) {
-      if ((await stat(file)).size > allowance.bytes) throw pastLimit('inputBytes', file);
-      sources.push(await readStream(file, createReadStream(file), allowance));
+      const entry = await stat(file);
+      if (entry.size > allowance.bytes) throw pastLimit('inputBytes', file);
+      // A stream costs more for each file, but a pipe has no size to check beforehand.
+      const content = entry.isFile() && entry.size > 0 ? [await promisify(readFile)(file)] : createReadStream(file);
+      sources.push(await readStream(file, content, allowance));
     }
     return sources;
   } catch (cause) {
@@ -33,7 +37,11 @@ export async function readSources(input: string, allowance: Allowance): Promise<
   }
 }
 
-async function readStream(name: string, stream: AsyncIterable<Buffer>, allowance: Allowance): Promise<Source> {
+async function readStream(
+  name: string,
+  stream: AsyncIterable<Buffer> | Buffer[],
+  allowance: Allowance,
+): Promise<Source> {
   const chunks: Buffer[] = [];
   for await (const chunk of stream) {
     allowance.bytes -= chunk.length;
@@ -51,12 +59,15 @@ export async function manifestsUnder(directory: string, entered = new Set<string
   if (entered.has(real)) return [];
   entered.add(real);
   const files: string[][] = [];
-  for (const name of (await readdir(directory)).sort()) {
+  const listing = await readdir(directory, { withFileTypes: true });
+  for (const listed of listing.sort((a, b) => (a.name < b.name ? -1 : 1))) {
+    const { name } = listed;
     if (name.startsWith('.') || name === 'node_modules') continue;
     const path = join(directory, name);
     const isManifest = isManifestName(name);
     // A dead link matters only if it was to a manifest.
-    const entry = await (isManifest ? stat(path) : stat(path).catch(() => undefined));
+    const target = () => (isManifest ? stat(path) : stat(path).catch(() => undefined));
+    const entry = listed.isSymbolicLink() ? await target() : listed;
     if (entry?.isDirectory()) files.push(await manifestsUnder(path, entered));
     else if (isManifest && entry?.isFile()) files.push([path]);
   }
