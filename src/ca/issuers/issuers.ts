@@ -1,6 +1,6 @@
 import { isDeepStrictEqual } from 'node:util';
 import { NeedsOperator, UsageError } from '../../runtime/errors.js';
-import { formatTime } from '../../runtime/time.js';
+import { formatTime, SECOND } from '../../runtime/time.js';
 import { type CaContext, openHeld, sourcesOf } from '../context.js';
 import { requireSoundClock } from '../continuity/clock.js';
 import {
@@ -25,6 +25,9 @@ export interface Issuers {
   /** Those of the issuer in use, and of what the sources supply. */
   warnings(): string[];
 }
+
+/** Sources are polled twice a second, which is too often to read every cluster. */
+const SURVEY_INTERVAL = 5 * SECOND;
 
 /** `update` applies a change to the record: in the store or, for a trial, to a copy. */
 export function issuersOf(
@@ -58,13 +61,31 @@ export function issuersOf(
     if (own.length > 0 && context.clock() < issuer.notAfter) await tryAsServer(issuer, roots, own, context);
   }
 
+  let absence: { places: string[]; askAgainAt: number } | undefined;
+
+  /** A move waits for every cluster, as a switch does, but only while this replica has something else to sign with. */
+  async function requireRootEverywhere(coming: Generation, { origin }: Source): Promise<void> {
+    const { missingRoots, clock, steadyClock } = context;
+    if (!missingRoots || !inUse || inUse.issuer.notAfter <= clock()) return;
+    if (!absence || absence.askAgainAt <= steadyClock()) {
+      const places = await missingRoots(anchorsOf(coming));
+      absence = places.length > 0 ? { places, askAgainAt: steadyClock() + SURVEY_INTERVAL } : undefined;
+    }
+    if (absence) {
+      throw new Error(`the change to ${origin} waits until every cluster has its root: ${absence.places.join('; ')}`);
+    }
+  }
+
   async function accept(source: Source, snapshot: SourceSnapshot): Promise<void> {
     await update(async (record) => {
       try {
         if (!concerns(record, source, snapshot.generation)) return record;
         const next = offer(record, snapshot.generation, context.timing());
         // A move to another root counts on a wait being over, as a rotation step does.
-        if (next.generations !== record.generations) await requireSoundClock(context);
+        if (next.generations !== record.generations) {
+          await requireSoundClock(context);
+          await requireRootEverywhere(next.current, source);
+        }
         if (next !== record) await tryAgainst(next, snapshot.issuer);
         return next;
       } catch (error) {

@@ -5,6 +5,7 @@ import { checkMesh } from '../../../src/admin/check-mesh.js';
 import { importIstio } from '../../../src/admin/istio.js';
 import { previewRotation, showRotation } from '../../../src/admin/rotation.js';
 import { requireRecord } from '../../../src/ca/continuity/creation.js';
+import { anchorsOf } from '../../../src/ca/record.js';
 import { TRUST_BUNDLES_PATH, trustBundleName, trustBundlePath } from '../../../src/istio/cluster-trust-bundle.js';
 import { configMapPath, configMapsPath } from '../../../src/kubernetes/config-maps.js';
 import { dataOf, secretPath, secretsPath } from '../../../src/kubernetes/secrets.js';
@@ -12,7 +13,7 @@ import { DAY } from '../../../src/runtime/time.js';
 import { admin, writeConfig } from '../../support/castellan.js';
 import { kubeconfigOf, startCluster, type TestCluster, TRUST_BUNDLE_API } from '../../support/cluster.js';
 import { opensslCrl } from '../../support/crl.js';
-import { scratch } from '../../support/directory.js';
+import { scratch, writeFiles } from '../../support/directory.js';
 import { openTestCore, startEmbedded } from '../../support/embedded.js';
 import { istioCaSecret, istiodRoot } from '../../support/istiod-ca.js';
 import { cacerts, makeCa } from '../../support/openssl.js';
@@ -207,6 +208,28 @@ describe('a rotation', () => {
 
     await mesh.removeSecret('broken');
     expect(await job.rotation.step()).toMatchObject({ took: 'switch' });
+  });
+
+  test('that is made by replacing the files of a CA directory waits too', async () => {
+    const [old, coming] = [makeCa(), makeCa()];
+    const bothRoots = { 'root-cert.pem': old.cert + coming.cert };
+    const directory = scratch({ ...cacerts(old), ...bothRoots });
+    const authority = { mode: 'intermediate', directory };
+    const mesh = await installWith({ clusters: [entry('east')] }, { ...QUICK, authority });
+    const locked = await mesh.eastNamespace('locked');
+    const data = { 'root-cert.pem': old.cert };
+    await east.ensure(configMapsPath(locked), { metadata: { name: ROOTS }, immutable: true, data });
+    await startEmbedded(mesh.settings);
+    const core = await openTestCore(mesh.settings);
+    const signingRoot = async () => anchorsOf((await requireRecord(core)).current)[0].pem;
+
+    writeFiles(directory, { ...cacerts(coming), ...bothRoots });
+    await expect
+      .poll(await problemsOf(mesh.settings))
+      .toContain('waits until every cluster has its root: cluster east');
+    expect(await signingRoot()).toBe(old.cert);
+    await east.admin.request('DELETE', configMapPath(locked, ROOTS));
+    await expect.poll(signingRoot).toBe(coming.cert);
   });
 });
 
