@@ -12,7 +12,9 @@ import { strayName, uncarriedName } from './names.js';
 const ORGANIZATION = '55040a';
 const EXTENSION_REQUEST = '2a864886f70d01090e';
 const [KEY_USAGE, ALTERNATIVE_NAMES, BASIC_CONSTRAINTS, EXTENDED_KEY_USAGE] = ['551d0f', '551d11', '551d13', '551d25'];
-const KEY_ENCIPHERMENT = 0x20;
+export const KEY_ENCIPHERMENT = 0x20;
+
+type Usages = Pick<ReturnType<typeof readExtensions>, 'keyUsage' | 'extendedKeyUsage'>;
 
 export interface Vetted {
   /** What an upstream may hold against the CSR. Only its sender can mend that, since it is signed. */
@@ -28,20 +30,25 @@ export function vetCsr(csr: VerifiedCsr, approved: Names, { copiesNames }: { cop
   try {
     requested = readRequest(csr);
   } catch (error) {
-    throw error instanceof PkiError ? refuse(error.message) : error;
+    throw error instanceof PkiError ? notForwardable(error.message) : error;
   }
   const { names, flaw } = requested;
   if (strayName(names, approved))
-    throw refuse(`it names something other than ${[...approved.uris, ...approved.hosts].join(', ')}`);
+    throw notForwardable(`it names something other than ${[...approved.uris, ...approved.hosts].join(', ')}`);
   if (copiesNames && uncarriedName(names, approved)) throw namesRequired(approved);
   return { flaw };
 }
 
-function refuse(cause: string): Refusal {
+/** The usages that a vetted CSR asks for. Both are absent from most. */
+export function requestedUsages(der: Buffer): Usages {
+  return readRequest({ der }).usages;
+}
+
+export function notForwardable(cause: string): Refusal {
   return refusal('csr_not_forwardable', `the CSR cannot go to the upstream CA: ${cause}`);
 }
 
-function readRequest({ der }: VerifiedCsr): Vetted & { names: Names } {
+function readRequest({ der }: Pick<VerifiedCsr, 'der'>): Vetted & { names: Names; usages: Usages } {
   const fields = DerReader.sequence(der).enter(SEQUENCE);
   fields.next(INTEGER); // version
   const subject = fields.next(SEQUENCE).content;
@@ -50,7 +57,8 @@ function readRequest({ der }: VerifiedCsr): Vetted & { names: Names } {
 
   const list = requestedExtensions(fields.optional(tagged(0))?.content);
   const critical = criticalityOf(list);
-  const { keyUsage = 0, extendedKeyUsage = [], hasOtherNames, uris, hosts } = readExtensions(list);
+  const extensions = readExtensions(list);
+  const { keyUsage = 0, extendedKeyUsage = [], hasOtherNames, uris, hosts } = extensions;
   if (keyUsage & ~(DIGITAL_SIGNATURE | KEY_ENCIPHERMENT))
     throw new PkiError('it asks for a key usage other than digitalSignature and keyEncipherment');
   if (extendedKeyUsage.some((usage) => usage !== SERVER_AUTH && usage !== CLIENT_AUTH))
@@ -59,7 +67,7 @@ function readRequest({ der }: VerifiedCsr): Vetted & { names: Names } {
 
   const flawed = subject.length === 0 && critical.get(ALTERNATIVE_NAMES) === false;
   const flaw = 'its subject is empty and its alternative names are not critical, which RFC 5280 forbids';
-  return { names: { uris, hosts }, flaw: flawed ? flaw : undefined };
+  return { names: { uris, hosts }, usages: extensions, flaw: flawed ? flaw : undefined };
 }
 
 /** Empty, or `O=""` as Istio's agent writes it. */

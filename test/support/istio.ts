@@ -12,7 +12,7 @@ import { freePort, launch } from './process.js';
 type Program = 'pilot-agent' | 'pilot-discovery' | 'ztunnel';
 type Env = Record<string, string | undefined>;
 
-export function istioProgram(name: Program) {
+export function istioProgram(name: Program | 'cert-manager-controller' | 'cert-manager.crds.yaml') {
   const directory = process.env.ISTIO_BIN;
   if (!directory) throw new Error('set ISTIO_BIN to a directory that holds pilot-agent, pilot-discovery and ztunnel');
   const program = resolve(directory, name);

@@ -26,12 +26,12 @@ export interface UpstreamUnderTest {
   serverName?: string;
 }
 
-/** The first block in `language` of docs/reference/upstreams.md that has `word`, so that tests run under the documented policies. */
-export function documented(language: string, word: string) {
-  const page = readFileSync(new URL('../../docs/reference/upstreams.md', import.meta.url), 'utf8');
+/** The first block in `language` of a page under docs/ that has `word`, so that tests run under the documented policies. */
+export function documented(language: string, word: string, path = 'reference/upstreams.md') {
+  const page = readFileSync(new URL(`../../docs/${path}`, import.meta.url), 'utf8');
   const blocks = [...page.matchAll(/^```(\w+)\n(.*?)^```$/gms)];
   const block = blocks.find(([, kind, text]) => kind === language && text.includes(word));
-  if (!block) throw new Error(`docs/reference/upstreams.md has no ${language} block with ${word}`);
+  if (!block) throw new Error(`docs/${path} has no ${language} block with ${word}`);
   return block[2];
 }
 

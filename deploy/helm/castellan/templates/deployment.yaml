@@ -48,7 +48,9 @@ spec:
           startupProbe:
             httpGet: { path: /healthz, port: http }
             periodSeconds: 2
-            failureThreshold: 60
+            {{- /* A person may have to approve the first intermediate. The CA gives up by itself, within a day. */}}
+            {{- $upstream := dig "authority" "upstream" dict .Values.config }}
+            failureThreshold: {{ and (eq (get $upstream "type") "cert-manager") (hasKey $upstream "timeout") | ternary 43260 60 }}
           readinessProbe:
             httpGet: { path: /readyz, port: http }
             periodSeconds: 5

@@ -86,6 +86,11 @@
     {{- end -}}
   {{- end -}}
 {{- end -}}
+{{- range list (dig "authority" "upstream" dict $config) (dig "authority" "next" "upstream" dict $config) -}}
+  {{- if eq (get . "type") "cert-manager" -}}
+    {{- $grants = append $grants (list (.namespace | default $own) "cert-manager.io" "certificaterequests" (list "create" "get" "list" "delete") nil) -}}
+  {{- end -}}
+{{- end -}}
 {{- if .Values.importIstio.enabled -}}
   {{- $grants = append $grants (list $istio "" "secrets" (list "get") (list "cacerts" "istio-ca-secret")) -}}
   {{- /* For the mesh's trust domain and cluster ID. Revisions put their names into those of these objects. */ -}}
