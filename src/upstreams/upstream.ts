@@ -31,6 +31,8 @@ export interface Upstream {
   readonly copiesNames: boolean;
   /** It grants no shorter lifetime than this. */
   readonly minTtl: number;
+  /** The pause between an RA's trials of it while it fails, where each trial may be billed. */
+  readonly probePause?: number;
   signLeaf(request: LeafRequest): Promise<string>;
   /** Asks for a CA that may issue only leaves. Absent where the protocol cannot. */
   signCa?(request: CaRequest): Promise<string>;

@@ -22,6 +22,8 @@ export interface Terms {
   spki?: Buffer;
   /** OIDs. */
   usages?: string[];
+  /** Whether a leaf has keyEncipherment too. */
+  enciphers?: boolean;
 }
 
 export const rootsFile = (...roots: string[]) => join(scratch({ 'roots.pem': roots.join('') }), 'roots.pem');
@@ -34,7 +36,8 @@ export async function signCsr(pem: string, { ca, isCa = false, ...terms }: Terms
   const requested = csr.getExtension('2.5.29.17');
   const names =
     terms.names ?? (requested ? new x509.SubjectAlternativeNameExtension(requested.rawData).names.toJSON() : []);
-  const { keyCertSign, cRLSign, digitalSignature } = x509.KeyUsageFlags;
+  const { keyCertSign, cRLSign, digitalSignature, keyEncipherment } = x509.KeyUsageFlags;
+  const leafUsage = digitalSignature | (terms.enciphers ? keyEncipherment : 0);
   const { crypto, ...signing } = asWebCrypto(localSigner(createPrivateKey(ca.key)));
   const certificate = await x509.X509CertificateGenerator.create(
     {
@@ -47,7 +50,7 @@ export async function signCsr(pem: string, { ca, isCa = false, ...terms }: Terms
       notAfter: new Date(terms.notAfter),
       extensions: [
         new x509.BasicConstraintsExtension(isCa, isCa ? 0 : undefined, true),
-        new x509.KeyUsagesExtension(isCa ? keyCertSign | cRLSign : digitalSignature, true),
+        new x509.KeyUsagesExtension(isCa ? keyCertSign | cRLSign : leafUsage, true),
         ...(isCa
           ? []
           : [new x509.ExtendedKeyUsageExtension(terms.usages ?? ['1.3.6.1.5.5.7.3.1', '1.3.6.1.5.5.7.3.2'])]),

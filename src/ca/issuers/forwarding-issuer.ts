@@ -106,7 +106,7 @@ export function forwardingIssuer(upstream: Upstream, context: ForwardingContext)
       // An upstream that refuses our own ID is there, and may well sign for others.
       (cause: unknown) => (isOutage(cause) ? new Error(`${upstream.name} is failing`, { cause }) : undefined),
     );
-    probeAt = clock() + PROBE_PAUSE;
+    probeAt = clock() + (upstream.probePause ?? PROBE_PAUSE);
   }
 
   return {
