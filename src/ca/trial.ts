@@ -54,6 +54,8 @@ const ANY_CAUSE =
 export async function tryIssuer(issuer: Issuer, { roots, anchors, id, hosts, clock }: Trial): Promise<void> {
   const key = await generateKey('P-256');
   const csr = readCsr(await createCsr(localSigner(key), { uris: [id], hosts }));
+  // Before the time is read: an upstream may take long over a first intermediate, and need not backdate it.
+  if (issuer.delegated && issuer.path.length === 0) await issuer.prepare?.(anchors);
   const now = clock();
   const notAfter = wholeSeconds(Math.min(now + MINUTE, issuer.notAfter));
   if (notAfter <= now) throw new PkiError(`the CA's chain expired at ${formatTime(notAfter)}; renew or replace it`);

@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { auditedCertificate } from '../../audit/certificate.js';
 import type { KeyCertBundle } from '../../pki/bundle.js';
 import { createCaCsr, intermediateName } from '../../pki/ca-csr.js';
@@ -16,6 +17,8 @@ export interface UpstreamIssuerContext extends DelegationContext {
 }
 
 const RETRY_PAUSE = 5 * SECOND;
+/** A timer may fire a little early by the wall clock. */
+const TIMER_SLACK = 20;
 
 /** Has the upstream make `signer` a CA that may issue only leaves. */
 async function certifyAt(
@@ -33,6 +36,9 @@ async function certifyAt(
     const bundle = verifyCa(reply, signer, trustDomain, { ttl, now: clock(), anchors });
     const certified = { ...auditedCertificate(bundle.certificate), issuer: bundle.path[1]?.name };
     await audit.record({ audit: 'delegated-issuer', ...certified, upstream: upstream.name });
+    // The upstream's clock may be up to a minute ahead of ours. Until the certificate is valid, nothing can be signed.
+    const early = bundle.certificate.notBefore - clock();
+    if (early > 0) await sleep(early + TIMER_SLACK);
     return bundle;
   } catch (cause) {
     throw new Error(`cannot get an intermediate from ${upstream.name}`, { cause });

@@ -10,7 +10,7 @@ import { readCsr } from '../../../src/pki/csr.js';
 import { buildPath, rootOf } from '../../../src/pki/path.js';
 import { generateKey, localSigner, spkiOf } from '../../../src/pki/signer.js';
 import { explain } from '../../../src/runtime/errors.js';
-import { DAY, HOUR, MINUTE } from '../../../src/runtime/time.js';
+import { DAY, HOUR, MINUTE, SECOND } from '../../../src/runtime/time.js';
 import { WEB } from '../../support/castellan.js';
 import { scratch } from '../../support/directory.js';
 import { movableClock, openTestCore } from '../../support/embedded.js';
@@ -189,5 +189,35 @@ describe('an intermediate from an upstream', () => {
     const signer = await startSigner(Date.now, OLD);
     signer.terms = terms;
     expect(await replica({ authority: signer.intermediate }, Date.now).catch(explain)).toMatch(cause);
+  });
+});
+
+describe('an intermediate that is not backdated', () => {
+  test('passes check, though it was ten minutes in coming', async () => {
+    const clock = movableClock();
+    const signer = await startSigner(clock, OLD);
+    signer.terms = {
+      get notBefore() {
+        clock.advance(10 * MINUTE);
+        return clock();
+      },
+    };
+    const core = await openTestCore({ authority: signer.intermediate }, { clock });
+    expect((await check(core)).filter(({ result }) => result === 'failed')).toEqual([]);
+  });
+
+  test("signs from the first request, though the upstream's clock is ahead", async () => {
+    const second = Math.floor(Date.now() / SECOND) * SECOND + MINUTE;
+    let askedAt: number | undefined;
+    // Stands still, a moment short of the certificate's start, until the upstream is asked.
+    const clock = () => second - 400 + (askedAt ? Date.now() - askedAt : 0);
+    const signer = await startSigner(clock, OLD);
+    signer.terms = { notBefore: second };
+    signer.mangle = (pem) => {
+      askedAt = Date.now();
+      return pem;
+    };
+    const ca = await replica({ authority: signer.intermediate }, clock);
+    expect((await ca.issue()).root).toBe(OLD.root);
   });
 });
