@@ -11,7 +11,7 @@ import { makeCa } from '../support/openssl.js';
 import { CA_ARN, guidePolicy, startPrivateCa } from '../support/private-ca.js';
 import { freePort, launch } from '../support/process.js';
 import { fromConda } from '../support/programs.js';
-import { upstreamContract } from '../support/upstream-contract.js';
+import { EMPTY_ORGANIZATION, upstreamContract } from '../support/upstream-contract.js';
 
 for (const [mode, keyType, template] of [
   ['ra', 'RSA-2048', 'BlankEndEntityCertificate_APIPassthrough/V1'],
@@ -24,6 +24,7 @@ for (const [mode, keyType, template] of [
     return {
       settings: aws.settings(mode),
       unprivileged: guarded.settings(mode),
+      excusedLints: mode === 'ra' ? [EMPTY_ORGANIZATION] : [],
       missing: /AWS denies acm-pca:IssueCertificate on arn:\S+ with arn:aws:acm-pca:::template\/\w+\/V1; allow it/,
     };
   });

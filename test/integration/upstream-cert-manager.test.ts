@@ -1,4 +1,5 @@
 import { afterAll, beforeAll, expect, test } from 'vitest';
+import { loadConfig } from '../../src/config/load.js';
 import { connect } from '../../src/kubernetes/cluster.js';
 import { fromKubeconfigFile } from '../../src/kubernetes/kubeconfig.js';
 import { createCsr } from '../../src/pki/create-csr.js';
@@ -12,7 +13,7 @@ import { certManagerUpstream } from '../../src/upstreams/cert-manager.js';
 import { requestedUsages } from '../../src/upstreams/vet-csr.js';
 import { WEB } from '../support/castellan.js';
 import { certManagerSuite, NAMESPACE, RULES, requestsIn } from '../support/cert-manager.js';
-import { renderChart } from '../support/chart.js';
+import { renderChart, yamlIn } from '../support/chart.js';
 import { startCluster, type TestCluster } from '../support/cluster.js';
 import { testContext } from '../support/embedded.js';
 import { makeCa } from '../support/openssl.js';
@@ -191,3 +192,11 @@ test('the chart lets a pod wait for its first approval for as long as the timeou
   const [{ startupProbe }] = chart.objects.find(({ kind }) => kind === 'Deployment').spec.template.spec.containers;
   expect(startupProbe.periodSeconds * startupProbe.failureThreshold * SECOND).toBeGreaterThan(DAY);
 });
+
+test.each(['cert-manager', 'aws-private-ca'])(
+  'the values in the %s guide render a valid configuration',
+  async (type) => {
+    const { config } = await renderChart({ values: yamlIn(`guides/${type}.md`).find((block) => block.config) });
+    expect(loadConfig(config).authority).toMatchObject({ mode: 'intermediate', upstream: { type } });
+  },
+);

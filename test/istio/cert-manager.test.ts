@@ -8,7 +8,7 @@ import { istioProgram } from '../support/istio.js';
 import { makeCa } from '../support/openssl.js';
 import { freePort, launch } from '../support/process.js';
 import { rootsFile } from '../support/signer.js';
-import { documented } from '../support/upstream-contract.js';
+import { documented, EMPTY_ORGANIZATION } from '../support/upstream-contract.js';
 
 // cert-manager's own controller and CRDs, with its CA issuer and its approver. Its webhook does not run.
 
@@ -49,7 +49,8 @@ beforeAll(async () => {
   await cluster.kubectl(['wait', '--for=condition=Ready', '-n', NAMESPACE, ...issuers, '--timeout=5m']);
 });
 
-const { settingsFor } = certManagerSuite(() => cluster, rootsFile(root.cert));
+const LEAF_LINTS = [EMPTY_ORGANIZATION, 'w_ext_subject_key_identifier_missing_sub_cert'];
+const { settingsFor } = certManagerSuite(() => cluster, rootsFile(root.cert), LEAF_LINTS);
 
 test('its CA issuer leaves out the path length that the CSR asks for, as the reference says', async () => {
   const ca = await startEmbedded(await settingsFor('intermediate', {}, RULES));

@@ -20,7 +20,7 @@ export const RULES = parse(documented('yaml', 'certificaterequests', 'guides/cer
  * The cluster must have an Issuer `mesh` in {@link NAMESPACE}, whose requests are approved, and a ClusterIssuer `mesh`
  * for requests in `reviewed`, which nothing approves. Both chain to the root in the file `roots`.
  */
-export function certManagerSuite(cluster: () => TestCluster, roots: string) {
+export function certManagerSuite(cluster: () => TestCluster, roots: string, leafLints: string[] = []) {
   let accounts = 0;
   const objects = async (namespace = NAMESPACE) => (await cluster().admin.request('GET', requestsIn(namespace))).items;
 
@@ -34,6 +34,7 @@ export function certManagerSuite(cluster: () => TestCluster, roots: string) {
     upstreamContract(`cert-manager in ${mode} mode`, async () => ({
       settings: await settingsFor(mode),
       unprivileged: await settingsFor(mode, {}, [{ ...RULES[0], verbs: ['get', 'delete'] }]),
+      excusedLints: mode === 'ra' ? leafLints : [],
       missing: /lacks create, list on certificaterequests.cert-manager.io in namespace istio-system;/,
     }));
   }

@@ -35,19 +35,29 @@ export interface GoCall {
   /** What to authenticate the server with. By default, its /bundle.pem. */
   roots?: string;
   serverName?: string;
+  /** Lints that may fail, since another CA encodes the leaves. */
+  excusedLints?: string[];
 }
 
 /**
  * Asks a running CA for certificates through grpc-go, as istio-agent and ztunnel do, and gives the replies. Throws
  * unless go-spiffe and zlint accept them all.
  */
-export async function checkWithGo(ca: { address: string; text?(path: string): Promise<string> }, call: GoCall = {}) {
+export async function checkWithGo(
+  ca: { address: string; text?(path: string): Promise<string> },
+  { excusedLints = [], ...call }: GoCall = {},
+) {
   const roots = call.roots ?? (await ca.text?.('/bundle.pem'));
   const target = { address: ca.address, token: 'web-token', id: WEB, clusterId: 'Kubernetes', ...call, roots };
   const results: { shape: string; certChain: string[]; error?: string }[] = JSON.parse(
     await mustRun(await buildGo('client'), [], { input: JSON.stringify(target) }),
   );
-  const faults = results.flatMap(({ shape, error }) => (error ? [`${shape}: ${error}`] : []));
+  const excused = (error: string) =>
+    /^zlint on ".*": (.+)$/
+      .exec(error)?.[1]
+      .split(', ')
+      .every((lint) => excusedLints.includes(lint));
+  const faults = results.flatMap(({ shape, error }) => (error && !excused(error) ? [`${shape}: ${error}`] : []));
   if (faults.length > 0) throw new Error(faults.join('\n'));
   return results;
 }

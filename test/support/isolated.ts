@@ -7,8 +7,8 @@ import { istioProgram } from './istio.js';
 // ztunnel listens on every interface, and Istio's programs have default addresses that they must never reach.
 
 try {
-  // The one program that both the Istio tests and the benchmark need.
-  istioProgram('pilot-discovery');
+  // The one program that both the Istio tests and the benchmark need. cert-manager's test needs none of Istio's.
+  istioProgram(process.argv.at(-1)?.includes('cert-manager') ? 'cert-manager-controller' : 'pilot-discovery');
 } catch (error) {
   console.error(explain(error));
   process.exit(2);

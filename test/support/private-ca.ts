@@ -94,7 +94,13 @@ export async function startPrivateCa({ keyType = 'P-256', days = 365, clock = Da
       const CertificateArn = tokens.get(IdempotencyToken) ?? `${CA_ARN}/certificate/${randomUUID()}`;
       tokens.set(IdempotencyToken, CertificateArn);
       if (!certificates.has(CertificateArn)) {
-        const pem = await signCsr(csr, { ca: { ...ca, chain: '' }, notBefore, notAfter, ...termsOf(input) });
+        const pem = await signCsr(csr, {
+          ca: { ...ca, chain: '' },
+          notBefore,
+          notAfter,
+          copiesSubject: true,
+          ...termsOf(input),
+        });
         certificates.set(CertificateArn, { pem, polls: 0 });
       }
       return { CertificateArn };

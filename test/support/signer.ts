@@ -24,6 +24,8 @@ export interface Terms {
   usages?: string[];
   /** Whether a leaf has keyEncipherment too. */
   enciphers?: boolean;
+  /** Whether a leaf has the CSR's subject, as a CA does. */
+  copiesSubject?: boolean;
 }
 
 export const rootsFile = (...roots: string[]) => join(scratch({ 'roots.pem': roots.join('') }), 'roots.pem');
@@ -38,12 +40,13 @@ export async function signCsr(pem: string, { ca, isCa = false, ...terms }: Terms
     terms.names ?? (requested ? new x509.SubjectAlternativeNameExtension(requested.rawData).names.toJSON() : []);
   const { keyCertSign, cRLSign, digitalSignature, keyEncipherment } = x509.KeyUsageFlags;
   const leafUsage = digitalSignature | (terms.enciphers ? keyEncipherment : 0);
+  const named = (isCa || terms.copiesSubject) && csr.subjectName.toJSON().length > 0;
   const { crypto, ...signing } = asWebCrypto(localSigner(createPrivateKey(ca.key)));
   const certificate = await x509.X509CertificateGenerator.create(
     {
       ...signing,
       serialNumber: `1${randomBytes(16).toString('hex').slice(1)}`,
-      subject: isCa ? csr.subjectName : '',
+      subject: named ? csr.subjectName : '',
       issuer: issuer.subjectName,
       publicKey: terms.spki ? new Uint8Array(terms.spki) : csr.publicKey,
       notBefore: new Date(terms.notBefore),
@@ -56,7 +59,7 @@ export async function signCsr(pem: string, { ca, isCa = false, ...terms }: Terms
           : [new x509.ExtendedKeyUsageExtension(terms.usages ?? ['1.3.6.1.5.5.7.3.1', '1.3.6.1.5.5.7.3.2'])]),
         await x509.SubjectKeyIdentifierExtension.create(csr.publicKey, false, globalThis.crypto),
         new x509.AuthorityKeyIdentifierExtension(issuer.getExtension('2.5.29.14').keyId),
-        ...(names.length > 0 ? [new x509.SubjectAlternativeNameExtension(names, !isCa)] : []),
+        ...(names.length > 0 ? [new x509.SubjectAlternativeNameExtension(names, !named)] : []),
       ],
     },
     crypto,

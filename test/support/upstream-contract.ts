@@ -24,7 +24,12 @@ export interface UpstreamUnderTest {
   missing: RegExp;
   /** The name in the server's certificate, if it is not 127.0.0.1. */
   serverName?: string;
+  /** What zlint finds in the upstream's own encoding of a leaf. */
+  excusedLints?: string[];
 }
+
+/** zlint's objection to the `O=""` of Istio's agent, where an upstream copies the subject. */
+export const EMPTY_ORGANIZATION = 'e_subject_printable_string_badalpha';
 
 /** The first block in `language` of a page under docs/ that has `word`, so that tests run under the documented policies. */
 export function documented(language: string, word: string, path = 'reference/upstreams.md') {
@@ -64,7 +69,8 @@ export function upstreamContract(title: string, setUp: () => Promise<UpstreamUnd
     });
 
     test("the CSRs of Istio's clients get certificates that go-spiffe and zlint accept", async () => {
-      expect(await checkWithGo(ca, { serverName: given.serverName })).toHaveLength(4);
+      const { serverName, excusedLints } = given;
+      expect(await checkWithGo(ca, { serverName, excusedLints })).toHaveLength(4);
     });
 
     test('it hands out the configured roots, and records and audits the serial', async () => {
