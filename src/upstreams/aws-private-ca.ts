@@ -4,6 +4,7 @@ import { Agent as HttpsAgent } from 'node:https';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { z } from 'zod';
 import { awsSigner } from '../client/credentials/aws-signer.js';
+import { parseJson, quoted } from '../cloud/reply.js';
 import { refusal } from '../protocol/reasons.js';
 import { backoff } from '../runtime/backoff.js';
 import type { Context } from '../runtime/context.js';
@@ -60,7 +61,7 @@ class AwsException extends Error {
     readonly type: string,
     words?: string,
   ) {
-    super([type, words].filter(Boolean).join(': '));
+    super(quoted([type, words].filter(Boolean).join(': ')));
   }
 }
 
@@ -213,14 +214,6 @@ function leafUsages({ keyFamily }: LeafRequest): object {
       ExtendedKeyUsage: [{ ExtendedKeyUsageType: 'SERVER_AUTH' }, { ExtendedKeyUsageType: 'CLIENT_AUTH' }],
     },
   };
-}
-
-function parseJson(text: string): unknown {
-  try {
-    return JSON.parse(text);
-  } catch {
-    return undefined;
-  }
 }
 
 const isException = (error: unknown, ...types: string[]): error is AwsException =>

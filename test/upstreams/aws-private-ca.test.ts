@@ -1,4 +1,5 @@
 import { describe, expect, onTestFinished, test } from 'vitest';
+import { check } from '../../src/app/check.js';
 import { createCaCsr } from '../../src/pki/ca-csr.js';
 import { readCertificates } from '../../src/pki/certificate.js';
 import { createCsr } from '../../src/pki/create-csr.js';
@@ -8,7 +9,7 @@ import { DAY, HOUR, MINUTE, SECOND } from '../../src/runtime/time.js';
 import { regionalEndpoint } from '../../src/upstreams/aws-private-ca.js';
 import { caUpstreamSettings, leafUpstreamSettings, openUpstream } from '../../src/upstreams/registry.js';
 import { WEB } from '../support/castellan.js';
-import { movableClock, startEmbedded, testContext } from '../support/embedded.js';
+import { movableClock, openTestCore, startEmbedded, testContext } from '../support/embedded.js';
 import { makeCa } from '../support/openssl.js';
 import { CA_ARN, startPrivateCa } from '../support/private-ca.js';
 import { startSts } from '../support/sts.js';
@@ -78,6 +79,13 @@ describe('what is asked for', () => {
         'test',
       ]);
   });
+});
+
+test('check says what the guide expects, at the cost that it states', async () => {
+  const { aws } = await setUp();
+  const lines = await check(await openTestCore(aws.settings('intermediate')));
+  expect(lines.map(({ detail }) => detail).join('\n')).toMatch(/AWS Private CA arn:\S+ .* can sign under/);
+  expect(aws.certificates.size).toBe(2);
 });
 
 describe('retries', () => {
