@@ -1,12 +1,32 @@
+import { availableParallelism } from 'node:os';
 import { defineConfig } from 'vitest/config';
 import { LOOPBACK_ONLY } from './test/support/process.js';
 
 const shared = {
   env: LOOPBACK_ONLY,
   setupFiles: ['test/support/setup.ts'],
-  expect: { poll: { timeout: 30_000, interval: 100 } },
+  expect: { poll: { timeout: 30_000, interval: 20 } },
 };
-const slow = { ...shared, testTimeout: 300_000, hookTimeout: 900_000, fileParallelism: false };
+
+// These suites download nothing, so they have no use for the machine's own roots, which are slow to load.
+const env = { ...LOOPBACK_ONLY, NODE_EXTRA_CA_CERTS: '', GRPC_DEFAULT_SSL_ROOTS_FILE_PATH: '' };
+// One more than the cores, to use the time in which a test waits.
+const maxWorkers = Math.min(availableParallelism() + 1, 8);
+const parallel = { ...shared, env, maxWorkers, testTimeout: 120_000, hookTimeout: 120_000 };
+
+const serial = {
+  ...shared,
+  expect: { poll: { timeout: 30_000, interval: 100 } },
+  testTimeout: 300_000,
+  hookTimeout: 900_000,
+  fileParallelism: false,
+};
+
+const [PROCESS, INTEGRATION, ISTIO] = [
+  'test/process/**/*.test.ts',
+  'test/integration/**/*.test.ts',
+  'test/istio/*.test.ts',
+];
 
 export default defineConfig({
   test: {
@@ -15,14 +35,15 @@ export default defineConfig({
         test: {
           name: 'unit',
           include: ['test/**/*.test.ts'],
-          exclude: ['test/integration/**', 'test/istio/**'],
-          ...shared,
-          testTimeout: 120_000,
-          hookTimeout: 120_000,
+          exclude: [PROCESS, INTEGRATION, ISTIO],
+          ...parallel,
+          // Loading the server takes longer than most files' tests, so each worker does it once.
+          isolate: false,
         },
       },
-      { test: { name: 'integration', include: ['test/integration/**/*.test.ts'], ...slow } },
-      { test: { name: 'istio', include: ['test/istio/**/*.test.ts'], ...slow } },
+      { test: { name: 'process', include: [PROCESS], ...parallel, env: { ...env, TEST_BUILT_COMMAND: 'true' } } },
+      { test: { name: 'integration', include: [INTEGRATION], ...serial } },
+      { test: { name: 'istio', include: [ISTIO], ...serial } },
     ],
   },
 });

@@ -3,4 +3,7 @@ import { holdHangups } from './signals.js';
 
 // First, since the commands take a while to load, and a SIGHUP in that time would end a server that is starting.
 holdHangups();
-await import('./program.js');
+// A reader such as `head` may close the pipe before we have finished, which is no failure of ours.
+process.stdout.on('error', () => {});
+const { runProgram } = await import('./program.js');
+process.exitCode = await runProgram(process.argv.slice(2));

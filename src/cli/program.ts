@@ -43,35 +43,30 @@ const COMMANDS = [
   addRecover,
 ];
 
-const program = new Command('castellan')
-  .description('A certificate and registration authority for SPIFFE workloads')
-  .version(VERSION)
-  .option('-c, --config <file>', 'the configuration, in YAML or JSON (default: $CASTELLAN_CONFIG, or all defaults)')
-  .configureHelp({ showGlobalOptions: true })
-  .addHelpText(
-    'after',
-    '\nExit codes: 0 done or nothing due, 1 failed, 2 bad usage or configuration, 3 needs a person.',
-  )
-  .hook('preAction', (_program, command) => {
-    if (!['serve', 'agent'].includes(command.name())) releaseHangups();
-  })
-  .exitOverride();
-for (const add of COMMANDS) add(program);
-
-// A reader such as `head` may close the pipe before we have finished, which is no failure of ours.
-process.stdout.on('error', () => {});
-
-try {
-  await program.parseAsync();
-} catch (error) {
-  // Commander has already said what was wrong.
-  if (!(error instanceof CommanderError))
+/** Runs one command line, and gives its exit code. */
+export async function runProgram(args: readonly string[]): Promise<number> {
+  const program = new Command('castellan')
+    .description('A certificate and registration authority for SPIFFE workloads')
+    .version(VERSION)
+    .option('-c, --config <file>', 'the configuration, in YAML or JSON (default: $CASTELLAN_CONFIG, or all defaults)')
+    .configureHelp({ showGlobalOptions: true })
+    .addHelpText(
+      'after',
+      '\nExit codes: 0 done or nothing due, 1 failed, 2 bad usage or configuration, 3 needs a person.',
+    )
+    .hook('preAction', (_program, command) => {
+      if (!['serve', 'agent'].includes(command.name())) releaseHangups();
+    })
+    .exitOverride();
+  for (const add of COMMANDS) add(program);
+  try {
+    await program.parseAsync(args, { from: 'user' });
+    return 0;
+  } catch (error) {
+    // Commander has already said what was wrong.
+    if (error instanceof CommanderError) return error.exitCode === 0 ? 0 : 2;
     console.error(`castellan: ${explain(error).split('\n').map(printable).join('\n')}`);
-  process.exitCode = exitCodeOf(error);
-}
-
-function exitCodeOf(error: unknown): number {
-  if (error instanceof CommanderError) return error.exitCode === 0 ? 0 : 2;
-  if (error instanceof UsageError) return 2;
-  return error instanceof NeedsOperator ? 3 : 1;
+    if (error instanceof UsageError) return 2;
+    return error instanceof NeedsOperator ? 3 : 1;
+  }
 }

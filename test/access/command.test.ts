@@ -1,12 +1,14 @@
 import { readFileSync, symlinkSync, writeFileSync } from 'node:fs';
-import { join } from 'node:path';
+import { dirname, join } from 'node:path';
 import { expect, test } from 'vitest';
 import { checkMesh } from '../../src/access/check.js';
 import { flagsOf } from '../../src/access/render/flags.js';
 import { sarifOf } from '../../src/access/render/sarif.js';
 import { readMesh } from '../../src/admin/access/read.js';
-import { castellan, startServer, writeConfig } from '../support/castellan.js';
+import { writeConfig } from '../support/castellan.js';
+import { castellan } from '../support/command.js';
 import { scratch } from '../support/directory.js';
+import { startEmbedded } from '../support/embedded.js';
 import { mustRun } from '../support/process.js';
 import * as m from './manifests.js';
 
@@ -82,7 +84,7 @@ test("with a CA's config, check reports the identities that it has not issued", 
   const mesh = m.yamlOf(m.authorization('demo/api', { rules: [m.from({ serviceAccounts: ['web', 'ghost'] })] }));
   const check = () => access(['check', '-', '--json', '--config', config], mesh);
   expect(await check()).toMatchObject({ code: 2, stderr: expect.stringContaining("the CA's ledger is empty") });
-  const server = await startServer(config);
+  const server = await startEmbedded({ dataDir: join(dirname(config), 'castellan-data') });
   await server.request({ token: 'web-token' });
   await server.stop();
   const findings = JSON.parse((await check()).stdout).filter(({ code }) => code === 'never-issued');

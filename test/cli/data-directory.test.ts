@@ -3,7 +3,8 @@ import { join } from 'node:path';
 import { expect, test, vi } from 'vitest';
 import { withoutStrayDirectory } from '../../src/cli/data-directory.js';
 import { loadConfig } from '../../src/config/load.js';
-import { castellan, WEB, writeConfig } from '../support/castellan.js';
+import { WEB, writeConfig } from '../support/castellan.js';
+import { castellan } from '../support/command.js';
 import { scratch } from '../support/directory.js';
 
 test('without --config a command names its data directory, and warns when it has made one', async () => {

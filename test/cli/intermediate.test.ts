@@ -1,6 +1,7 @@
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
-import { admin, adminJson, castellan, writeConfig } from '../support/castellan.js';
+import { writeConfig } from '../support/castellan.js';
+import { admin, adminJson, castellan } from '../support/command.js';
 import { scratch } from '../support/directory.js';
 import { signOffline } from '../support/offline-root.js';
 import { makeCa } from '../support/openssl.js';

@@ -2,7 +2,8 @@ import { readdirSync, readFileSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { DAY } from '../../src/runtime/time.js';
-import { admin, adminJson, castellan, writeConfig } from '../support/castellan.js';
+import { writeConfig } from '../support/castellan.js';
+import { admin, adminJson, castellan } from '../support/command.js';
 import { scratch } from '../support/directory.js';
 import { cacerts, makeCa } from '../support/openssl.js';
 

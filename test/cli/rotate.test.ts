@@ -5,7 +5,8 @@ import { trustBundle } from '../../src/admin/bundle.js';
 import { rotate } from '../../src/admin/rotation.js';
 import { ensureRecord } from '../../src/ca/continuity/creation.js';
 import { DAY } from '../../src/runtime/time.js';
-import { admin, adminJson, castellan, WEB, writeConfig } from '../support/castellan.js';
+import { WEB, writeConfig } from '../support/castellan.js';
+import { admin, adminJson, castellan } from '../support/command.js';
 import { scratch } from '../support/directory.js';
 import { openTestCore, startEmbedded } from '../support/embedded.js';
 

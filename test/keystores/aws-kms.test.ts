@@ -6,6 +6,7 @@ import { ensureRecord } from '../../src/ca/continuity/creation.js';
 import { generateKey } from '../../src/pki/signer.js';
 import { explain } from '../../src/runtime/errors.js';
 import { HOUR, MINUTE } from '../../src/runtime/time.js';
+import { skipPauses } from '../support/builtins.js';
 import { scratch, writeFiles } from '../support/directory.js';
 import { movableClock, openTestCore, testContext } from '../support/embedded.js';
 import { keyStoreContract } from '../support/keystore-contract.js';
@@ -13,8 +14,7 @@ import { replicasOf } from '../support/keystores.js';
 import { startKms } from '../support/kms.js';
 import { startSts } from '../support/sts.js';
 
-// The pauses between attempts.
-vi.mock('node:timers/promises', () => ({ setTimeout: () => new Promise(setImmediate) }));
+skipPauses();
 
 const shared = await startKms();
 keyStoreContract(

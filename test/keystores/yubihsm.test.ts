@@ -2,18 +2,16 @@ import { randomBytes } from 'node:crypto';
 import { expect, test, vi } from 'vitest';
 import type { Claims } from '../../keystores/create-once.js';
 import { pkcs11KeyStore } from '../../keystores/pkcs11.js';
-import { Pkcs11Failure, startLibrary } from '../../keystores/pkcs11-library.js';
+import * as library from '../../keystores/pkcs11-library.js';
 import { outsideCalls } from '../../src/runtime/outside.js';
 import { yubiHsm } from '../support/yubihsm.js';
-
-vi.mock('../../keystores/pkcs11-library.js', async (original) => ({ ...(await original()), startLibrary: vi.fn() }));
 
 const LONG_LABEL = 'castellan-4a87c093038c-intermediate-0-p-256';
 
 /** A replica that is logged in. Its claim on a name is won by whatever `winner` gives. */
 async function loggedIn(winner = (own: string) => own) {
-  const device = yubiHsm((method, reason) => new Pkcs11Failure(method, reason));
-  vi.mocked(startLibrary).mockImplementation(device.startLibrary);
+  const device = yubiHsm((method, reason) => new library.Pkcs11Failure(method, reason));
+  vi.spyOn(library, 'startLibrary').mockImplementation(device.startLibrary);
   const claims = { get: async () => undefined, claim: async (_name, own) => winner(own) } as Claims;
   const [call, warn] = [outsideCalls('it', { concurrency: 1, timeout: 60_000 }), vi.fn()];
   const keystore = pkcs11KeyStore({ module: 'yubihsm.so', token: 'YubiHSM', pin: () => 'pin', call, claims, warn });

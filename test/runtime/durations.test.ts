@@ -1,10 +1,11 @@
 import { beforeEach, expect, test, vi } from 'vitest';
 import { loadConfig } from '../../src/config/load.js';
+import * as log from '../../src/runtime/log.js';
 import { readDuration } from '../../src/runtime/settings.js';
 import { MINUTE } from '../../src/runtime/time.js';
 
-const warn = vi.hoisted(() => vi.fn());
-vi.mock('../../src/runtime/log.js', async (original) => ({ ...(await original()), createLog: () => ({ warn }) }));
+const warn = vi.fn();
+vi.spyOn(log, 'createLog').mockReturnValue({ warn });
 beforeEach(() => void warn.mockClear());
 
 test('3M is three minutes, with one warning however often it is read', () => {

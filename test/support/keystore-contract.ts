@@ -12,6 +12,9 @@ export interface ContractOptions {
   longest?: number;
 }
 
+/** How each store says that a key has been destroyed. */
+export const KEY_IS_GONE = /has no (private )?key|is PendingDeletion|restore it from a backup/;
+
 export const newKeyName = () => `castellan-${randomBytes(6).toString('hex')}-1`;
 
 /** What every key store does. Each call of `connect` gives a new client of the same keys, as another replica has. */
@@ -88,7 +91,7 @@ export function keyStoreContract(
       const kept = await keystore.create(newKeyName(), 'P-256');
       await keystore.destroy(doomed);
       await keystore.destroy(doomed);
-      await expect((await replica()).open(doomed)).rejects.toThrow();
+      await expect((await replica()).open(doomed)).rejects.toThrow(KEY_IS_GONE);
       expect(describeKey((await keystore.open(kept)).publicKey)).toBe('P-256');
     });
 
@@ -108,7 +111,7 @@ export function keyStoreContract(
       const [keystore, name, key] = [await replica(), newKeyName(), await generateKey('P-256')];
       const reference = (await keystore.import?.(name, key)) ?? '';
       expect(await keystore.import?.(name, key)).toBe(reference);
-      await expect(keystore.import?.(name, await generateKey('P-256'))).rejects.toThrow();
+      await expect(keystore.import?.(name, await generateKey('P-256'))).rejects.toThrow('already holds another key');
       expect((await keystore.open(reference)).publicKey.equals(createPublicKey(key))).toBe(true);
     });
   });

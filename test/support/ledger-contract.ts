@@ -1,4 +1,5 @@
 import { afterEach, describe, expect, test } from 'vitest';
+import { explain } from '../../src/runtime/errors.js';
 import type { Ledger, LedgerEntry } from '../../src/store/ledger.js';
 
 const WEB = 'spiffe://cluster.local/ns/demo/sa/web';
@@ -104,7 +105,8 @@ export function ledgerContract(name: string, provide: () => Promise<() => Promis
 
     test('keeps nothing of a batch that fails, and goes on working', async () => {
       const [ledger] = await replicas();
-      await expect(ledger.append([ledgerEntry(1), ledgerEntry(2, { id: null })])).rejects.toThrow();
+      const batch = [ledgerEntry(1), ledgerEntry(2, { id: null })];
+      expect(await ledger.append(batch).catch(explain)).toMatch(/not.null constraint/i);
       await ledger.append([ledgerEntry(3)]);
       expect(await wholeLedger(ledger)).toEqual([ledgerEntry(3)]);
     });

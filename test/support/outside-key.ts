@@ -8,6 +8,7 @@ import { DAY } from '../../src/runtime/time.js';
 import { scratch } from './directory.js';
 import { movableClock, openTestCore, startEmbedded } from './embedded.js';
 import { checkWithGo } from './interop.js';
+import { KEY_IS_GONE } from './keystore-contract.js';
 import { filesWithKeys } from './keystores.js';
 
 /** A CA that is told that the keys of earlier tests, in the same key store, are not its own. */
@@ -63,7 +64,7 @@ export function servesWithKeyIn(keystore: () => object) {
     const core = await open(true);
     await rotate(core);
     expect(existsSync(oldFile)).toBe(false);
-    await expect(core.keys.open(second)).rejects.toThrow();
+    await expect(core.keys.open(second)).rejects.toThrow(KEY_IS_GONE);
     expect((await check(core)).filter(({ result }) => result !== 'ok')).toEqual([]);
   });
 }

@@ -70,7 +70,7 @@ export async function mustRun(...args: Parameters<typeof launch>) {
 /** Polls until `probe` gives something truthy. What it throws counts as "not yet". */
 export async function waitFor<T>(probe: () => T | Promise<T>, timeout = 60_000, hopeless?: () => string | undefined) {
   let cause: unknown;
-  for (const end = performance.now() + timeout; performance.now() < end; await sleep(50)) {
+  for (const end = performance.now() + timeout; performance.now() < end; await sleep(20)) {
     try {
       const result = await probe();
       if (result) return result;

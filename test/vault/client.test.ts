@@ -1,9 +1,10 @@
 import { join } from 'node:path';
-import { expect, it, onTestFinished, vi } from 'vitest';
+import { expect, it, onTestFinished } from 'vitest';
 import { vaultTransitKeyStore } from '../../keystores/vault-transit.js';
 import { explain } from '../../src/runtime/errors.js';
 import { openVault } from '../../src/vault/client.js';
 import { vaultSettings } from '../../src/vault/settings.js';
+import { skipPauses } from '../support/builtins.js';
 import { scratch } from '../support/directory.js';
 import { testContext } from '../support/embedded.js';
 import { makeCa } from '../support/openssl.js';
@@ -11,8 +12,7 @@ import { type Answer, startStandIn } from '../support/stand-in.js';
 
 // What a Vault in dev mode cannot be made to do.
 
-// The pauses between attempts.
-vi.mock('node:timers/promises', () => ({ setTimeout: () => new Promise(setImmediate) }));
+skipPauses();
 
 const auth = { type: 'token', token: 'hvs.secret' };
 

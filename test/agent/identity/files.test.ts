@@ -1,25 +1,27 @@
 import { execFileSync } from 'node:child_process';
 import { readdirSync, readFileSync, realpathSync, rmSync, statSync, writeFileSync } from 'node:fs';
+import fs from 'node:fs/promises';
 import { join } from 'node:path';
-import { expect, test, vi } from 'vitest';
+import { expect, test } from 'vitest';
 import { openIdentityDirectory } from '../../../src/agent/identity/directory.js';
 import { replaceFiles } from '../../../src/agent/identity/files.js';
 import { PRIVATE, resolvePermissions } from '../../../src/agent/permissions.js';
+import { replaceBuiltin } from '../../support/builtins.js';
 import { scratch } from '../../support/directory.js';
 
 // Each call that changes the disk is counted, and from a chosen one on they all fail, as if the process had died.
-const disk = vi.hoisted(() => ({ callsLeft: Infinity }));
-vi.mock('node:fs/promises', async (original) => {
-  const module = await original();
+const disk = { callsLeft: Infinity };
+const { open } = fs;
+const real = {
+  ...fs,
   // A process's death loses nothing that was not synced, so waiting for the disk would check nothing.
-  const open = async (...args) => Object.assign(await module.open(...args), { sync: async () => {} });
-  const real = { ...module, open };
-  const mortal = ['open', 'rename', 'rm', 'symlink', 'mkdir', 'chmod'].map((name) => [
-    name,
-    (...args) => (disk.callsLeft-- > 0 ? real[name](...args) : Promise.reject(new Error('died'))),
-  ]);
-  return { ...real, ...Object.fromEntries(mortal) };
-});
+  open: async (...args) => Object.assign(await open(...args), { sync: async () => {} }),
+};
+for (const name of ['open', 'rename', 'rm', 'symlink', 'mkdir', 'chmod']) {
+  replaceBuiltin(fs, name, (...args) =>
+    disk.callsLeft-- > 0 ? real[name](...args) : Promise.reject(new Error('died')),
+  );
+}
 
 const NAMES = ['key.pem', 'cert-chain.pem', 'root-cert.pem'];
 const write = (directory: string, content: string) =>
@@ -32,7 +34,8 @@ function contents(directory: string) {
   return NAMES.map((name) => {
     try {
       return readFileSync(join(directory, name), 'utf8');
-    } catch {
+    } catch (error) {
+      if (error.code !== 'ENOENT') throw error;
       return 'absent';
     }
   }).join();

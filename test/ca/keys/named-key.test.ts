@@ -1,7 +1,8 @@
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { fileKeyStore } from '../../../keystores/file.js';
-import { admin, adminJson, writeConfig } from '../../support/castellan.js';
+import { writeConfig } from '../../support/castellan.js';
+import { admin, adminJson } from '../../support/command.js';
 import { scratch } from '../../support/directory.js';
 import { signOffline } from '../../support/offline-root.js';
 import { makeCa } from '../../support/openssl.js';

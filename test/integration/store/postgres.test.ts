@@ -54,7 +54,9 @@ test('a newer schema is refused, and a migration that fails changes nothing', as
   expect(await rowsOf(url, [FIRST]).catch(explain)).toMatch(
     'its schema is version 2, and this release knows 1; upgrade Castellan',
   );
-  await expect(rowsOf(url, [FIRST, SECOND, 'DELETE FROM t', 'NOT SQL'])).rejects.toThrow();
+  await expect(rowsOf(url, [FIRST, SECOND, 'DELETE FROM t', 'NOT SQL']).catch(explain)).resolves.toMatch(
+    /syntax error at or near "NOT"/,
+  );
   expect(await rowsOf(url, [FIRST, SECOND])).toEqual([{ a: 1, b: 2 }]);
 });
 

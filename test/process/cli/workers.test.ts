@@ -3,11 +3,11 @@ import { createServer } from 'node:net';
 import { availableParallelism } from 'node:os';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
-import { workerCount } from '../../src/config/workers.js';
-import { adminJson, auditOf, castellan, startServer, WEB, writeConfig } from '../support/castellan.js';
-import { scratch } from '../support/directory.js';
-import { startLoad } from '../support/load.js';
-import { freePort } from '../support/process.js';
+import { workerCount } from '../../../src/config/workers.js';
+import { adminJson, auditOf, castellan, startServer, WEB, writeConfig } from '../../support/castellan.js';
+import { scratch } from '../../support/directory.js';
+import { startLoad } from '../../support/load.js';
+import { freePort } from '../../support/process.js';
 
 const ISSUED = 'citadel_server_success_cert_issuance_count';
 const pidsOf = (server) => server.log().flatMap(({ msg, pid }) => (msg === 'a worker is ready' ? [pid] : []));

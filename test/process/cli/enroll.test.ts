@@ -3,9 +3,9 @@ import { readFileSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { connect, createServer } from 'node:tls';
 import { describe, expect, test } from 'vitest';
-import { API, admin, castellan, startServer, WEB, writeConfig } from '../support/castellan.js';
-import { scratch } from '../support/directory.js';
-import { cacerts, makeCa, opensslVerify } from '../support/openssl.js';
+import { API, admin, castellan, startServer, WEB, writeConfig } from '../../support/castellan.js';
+import { scratch } from '../../support/directory.js';
+import { cacerts, makeCa, opensslVerify } from '../../support/openssl.js';
 
 async function enrol(server, id) {
   const out = scratch();

@@ -2,10 +2,10 @@ import { once } from 'node:events';
 import { readdirSync, readFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { expect, test } from 'vitest';
-import { admin, BIN, startServer, WEB, writeConfig } from '../support/castellan.js';
-import { scratch } from '../support/directory.js';
-import { mustRun } from '../support/process.js';
-import { bearer, createCertificate, dial } from '../support/wire.js';
+import { admin, BIN, startServer, WEB, writeConfig } from '../../support/castellan.js';
+import { scratch } from '../../support/directory.js';
+import { mustRun } from '../../support/process.js';
+import { bearer, createCertificate, dial } from '../../support/wire.js';
 
 test('the commands that serve prints enrol a workload', async () => {
   const config = writeConfig({}, scratch(), "it's a $HOME.yaml");

@@ -1,11 +1,11 @@
 import { existsSync, statSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, expect, test } from 'vitest';
-import { launchAgent, openSds, readCurrent, readIdentity, startAgentCa } from '../support/agent.js';
-import { castellan, WEB } from '../support/castellan.js';
-import { scratch } from '../support/directory.js';
-import { GCP_ID, startGcp } from '../support/gcp.js';
-import { freePort } from '../support/process.js';
+import { launchAgent, openSds, readCurrent, readIdentity, startAgentCa } from '../../support/agent.js';
+import { castellan, WEB } from '../../support/castellan.js';
+import { scratch } from '../../support/directory.js';
+import { GCP_ID, startGcp } from '../../support/gcp.js';
+import { freePort } from '../../support/process.js';
 
 let ca;
 beforeAll(async () => {
