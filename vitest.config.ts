@@ -10,9 +10,7 @@ const shared = {
 
 // These suites download nothing, so they have no use for the machine's own roots, which are slow to load.
 const env = { ...LOOPBACK_ONLY, NODE_EXTRA_CA_CERTS: '', GRPC_DEFAULT_SSL_ROOTS_FILE_PATH: '' };
-// One more than the cores, to use the time in which a test waits.
-const maxWorkers = Math.min(availableParallelism() + 1, 8);
-const parallel = { ...shared, env, maxWorkers, testTimeout: 120_000, hookTimeout: 120_000 };
+const parallel = { ...shared, env, testTimeout: 120_000, hookTimeout: 120_000 };
 
 const serial = {
   ...shared,
@@ -30,6 +28,8 @@ const [PROCESS, INTEGRATION, ISTIO] = [
 
 export default defineConfig({
   test: {
+    // One more than the cores, to use the time in which a test waits.
+    maxWorkers: Math.min(availableParallelism() + 1, 8),
     projects: [
       {
         test: {

@@ -104,9 +104,10 @@ describe('the Workload API', () => {
     const x509SvidKey = first.key.export({ type: 'pkcs8', format: 'der' });
     expect(await svids.message(0)).toEqual({
       svids: [{ spiffeId: WEB, x509Svid: first.chain[0].der, x509SvidKey, bundle: first.roots[0].der }],
+      crl: [],
       federatedBundles: {},
     });
-    expect(await bundles.message(0)).toEqual({ bundles: { 'spiffe://cluster.local': first.roots[0].der } });
+    expect(await bundles.message(0)).toEqual({ crl: [], bundles: { 'spiffe://cluster.local': first.roots[0].der } });
     await agent.whenDue();
     expect((await svids.message(1)).svids[0].x509Svid).toEqual((await agent.svid(first)).chain[0].der);
   });
