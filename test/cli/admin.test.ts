@@ -2,12 +2,16 @@ import { readdirSync, readFileSync, rmSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { beforeAll, describe, expect, test } from 'vitest';
 import { AUTHORITY_NAME, authorityRecords } from '../../src/ca/record.js';
+import { encode, tagged } from '../../src/pki/der.js';
+import { URI } from '../../src/pki/names.js';
+import { writePrivateKey } from '../../src/pki/signer.js';
 import { HOUR } from '../../src/runtime/time.js';
 import { API, WEB, writeConfig } from '../support/castellan.js';
+import { caNamed, certify, nameOf, sequence, text } from '../support/chains.js';
 import { admin, adminJson, castellan } from '../support/command.js';
 import { scratch } from '../support/directory.js';
 import { movableClock, openTestCore, startEmbedded } from '../support/embedded.js';
-import { CA_EXTENSIONS, cacerts, makeCa, openssl } from '../support/openssl.js';
+import { openssl } from '../support/openssl.js';
 import { certificateOf } from '../support/pki.js';
 
 describe('with the server down', () => {
@@ -82,8 +86,14 @@ test('commands that only look create no root', async () => {
 });
 
 test("check warns about a CA's flaws, and a name cannot drive the terminal", async () => {
-  const extensions = [...CA_EXTENSIONS, 'nameConstraints=permitted;URI:cluster.local'];
-  const directory = scratch(cacerts(makeCa({ name: 'Left\u202Eright', extensions }, makeCa())));
+  const onlyOurUris = sequence(encode(tagged(0), sequence(text(URI, 'cluster.local'))));
+  const top = caNamed('Root');
+  const signer = caNamed('', {
+    subject: nameOf(text(12, 'Left\u202Eright', 'utf8')),
+    extensions: { '2.5.29.30': { value: onlyOurUris } },
+  });
+  const [key, cert] = [writePrivateKey(signer.key), certify(signer, top)];
+  const directory = scratch({ 'tls.key': key, 'tls.crt': cert, 'ca.crt': certify(top) });
   const output = await admin(writeConfig({ authority: { mode: 'intermediate', directory } }), 'check');
   expect(output).toMatch(/^warning .*Left\\u\{202e\}right.*ztunnel/m);
 });
