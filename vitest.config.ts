@@ -41,7 +41,15 @@ export default defineConfig({
           isolate: false,
         },
       },
-      { test: { name: 'process', include: [PROCESS], ...parallel, env: { ...env, TEST_BUILT_COMMAND: 'true' } } },
+      {
+        test: {
+          name: 'process',
+          include: [PROCESS],
+          ...parallel,
+          env: { ...env, TEST_BUILT_COMMAND: 'true' },
+          testTimeout: serial.testTimeout,
+        },
+      },
       { test: { name: 'integration', include: [INTEGRATION], ...serial } },
       { test: { name: 'istio', include: [ISTIO], ...serial } },
     ],
