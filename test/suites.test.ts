@@ -22,7 +22,12 @@ test("CI runs every project but the one that needs Istio's programs", () => {
 });
 
 test('no test takes any error for the one that it expects', () => {
-  expect(matching(/(?<!\.not)\.toThrow(Error)?\((Error)?\)|\.rejects\.toBe(Defined|Truthy)\(/)).toEqual([]);
+  expect(matching(/(?<!\.not)\.toThrow(?:Error)?\((?:Error)?\)|\.rejects\.toBe(?:Defined|Truthy)\(/)).toEqual([]);
+});
+
+test('no helper registers a hook as it loads, which it does for only the first file', () => {
+  const helpers = sources.filter((file) => !/\.test\.ts$|\/setup[\w-]*\.ts$/.test(file));
+  expect(matching(/^(before|after)(All|Each)\(/m, helpers)).toEqual([]);
 });
 
 test('no unit test replaces a whole module, since files share their modules', () => {

@@ -1,12 +1,13 @@
 import { verify } from 'node:crypto';
 import { readFileSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
-import { describe, expect, it, vi } from 'vitest';
+import { describe, expect, it } from 'vitest';
 import { crc32c } from '../../keystores/crc32c.js';
 import { check } from '../../src/app/check.js';
 import { writeCertificates } from '../../src/pki/certificate.js';
 import { explain } from '../../src/runtime/errors.js';
 import { MINUTE } from '../../src/runtime/time.js';
+import { skipPauses } from '../support/builtins.js';
 import { AUDIENCE, KEY_RING, startCloudKms } from '../support/cloud-kms.js';
 import { scratch } from '../support/directory.js';
 import { movableClock, openTestCore, startEmbedded } from '../support/embedded.js';
@@ -14,8 +15,7 @@ import { keyStoreContract } from '../support/keystore-contract.js';
 import { filesWithKeys, replicasOf } from '../support/keystores.js';
 import { opensslVerify } from '../support/openssl.js';
 
-// The pauses between attempts.
-vi.mock('node:timers/promises', () => ({ setTimeout: () => new Promise(setImmediate) }));
+skipPauses();
 
 const ROLE = readFileSync('docs/guides/gcp-kms.md', 'utf8').match(/cloudkms\.crypto\w+\.\w+/g);
 const DATA = Buffer.from('to be signed');

@@ -11,7 +11,8 @@ import { testScheduler } from './scheduler.js';
 
 // The CA in the test's own process, where its clock can be moved.
 
-const opened: (() => Promise<void>)[] = [];
+const opened: (() => unknown)[] = [];
+export const closeAfterFile = (close: () => unknown) => void opened.push(close);
 
 /** A clock that runs, and can also be moved. */
 export function movableClock() {

@@ -1,6 +1,5 @@
 import type { KeyObject } from 'node:crypto';
 import { readFileSync } from 'node:fs';
-import { afterAll } from 'vitest';
 import { openPipeline } from '../../src/app/issuance.js';
 import { openAuthority } from '../../src/ca/authority.js';
 import { type Svid, svidOf } from '../../src/client/svid.js';
@@ -10,7 +9,7 @@ import { createCsr } from '../../src/pki/create-csr.js';
 import { generateKey, localSigner, writePrivateKey } from '../../src/pki/signer.js';
 import { createMetrics } from '../../src/server/metrics.js';
 import { jsonLines } from './castellan.js';
-import { movableClock, openTestCore } from './embedded.js';
+import { closeAfterFile, movableClock, openTestCore } from './embedded.js';
 
 // The issuance pipeline without TLS, whose peers would not follow a moved clock.
 
@@ -23,9 +22,6 @@ export interface Ask {
   impersonate?: string;
   cancelled?(): boolean;
 }
-
-const closing: (() => unknown)[] = [];
-afterAll(() => Promise.all(closing.splice(0).map((close) => close())));
 
 export const credentialsOf = ({ token, holding }: Ask) => ({
   token,
@@ -48,7 +44,7 @@ export async function openTestCa(
   // There is no cluster here to look for a mesh in.
   const core = { ...opened, meshWitness: undefined, ...(!ledger && { ledger: undefined }) };
   const authority = await openAuthority(core);
-  const cleanup = { add: (close: () => unknown) => void closing.push(close), run: async () => {} };
+  const cleanup = { add: closeAfterFile, run: async () => {} };
   const pipeline = await openPipeline(
     { ...core, repeat },
     { authority, metrics: createMetrics(), ownVerifiers: [] },

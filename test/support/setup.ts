@@ -6,7 +6,7 @@ import { killLeftovers } from './process.js';
 
 // The next file may run in this process, with these modules, so each leaves them as it found them.
 afterAll(async () => {
-  vi.useRealTimers().restoreAllMocks().unstubAllEnvs();
+  vi.useRealTimers().restoreAllMocks().unstubAllEnvs().unstubAllGlobals();
   syncBuiltinESMExports();
   await stopEmbedded();
   await killLeftovers();

@@ -1,17 +1,17 @@
 import { X509Certificate } from 'node:crypto';
-import { openAuthority } from '../../../src/ca/authority.js';
-import { rotationOf } from '../../../src/ca/rotation/rotate.js';
-import { createCsr } from '../../../src/pki/create-csr.js';
-import { readCsr } from '../../../src/pki/csr.js';
-import { newLineage } from '../../../src/pki/serial.js';
-import { generateKey, localSigner } from '../../../src/pki/signer.js';
-import { NeedsOperator, Refusal } from '../../../src/runtime/errors.js';
-import { HOUR, MINUTE } from '../../../src/runtime/time.js';
-import { WEB } from '../../support/castellan.js';
-import { scratch } from '../../support/directory.js';
-import { openTestCore } from '../../support/embedded.js';
-import { seeded } from '../../support/random.js';
-import { copyOf, putBack } from '../../support/store-damage.js';
+import { openAuthority } from '../../../../src/ca/authority.js';
+import { rotationOf } from '../../../../src/ca/rotation/rotate.js';
+import { createCsr } from '../../../../src/pki/create-csr.js';
+import { readCsr } from '../../../../src/pki/csr.js';
+import { newLineage } from '../../../../src/pki/serial.js';
+import { generateKey, localSigner } from '../../../../src/pki/signer.js';
+import { NeedsOperator, Refusal } from '../../../../src/runtime/errors.js';
+import { HOUR, MINUTE } from '../../../../src/runtime/time.js';
+import { WEB } from '../../../support/castellan.js';
+import { scratch } from '../../../support/directory.js';
+import { openTestCore } from '../../../support/embedded.js';
+import { seeded } from '../../../support/random.js';
+import { copyOf, putBack } from '../../../support/store-damage.js';
 
 // Three replicas and a rotation job, all real, on one SQLite store. A seed decides who acts next, whose clock is how
 // far off, and who is stale, cut off or killed, and what happens to the store.
