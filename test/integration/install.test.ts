@@ -1,4 +1,4 @@
-import { readdirSync, readFileSync } from 'node:fs';
+import { readdirSync, readFileSync, symlinkSync } from 'node:fs';
 import { join } from 'node:path';
 import { pathToFileURL } from 'node:url';
 import { beforeAll, describe, expect, test } from 'vitest';
@@ -8,21 +8,26 @@ import { opensslVerify } from '../support/openssl.js';
 import { launch, mustRun } from '../support/process.js';
 import { CHECKOUT, prebuiltSqlite } from '../support/programs.js';
 
+/** Packing builds, so it is done in a copy: other tests are running the checkout's build. */
 async function tarball() {
-  const directory = scratch();
-  await mustRun('npm', ['pack', '--pack-destination', directory], { cwd: CHECKOUT });
+  const [cwd, directory] = [scratch(), scratch()];
+  await mustRun('git', ['clone', '--quiet', await snapshot(), cwd]);
+  symlinkSync(join(CHECKOUT, 'node_modules'), join(cwd, 'node_modules'));
+  await mustRun('npm', ['pack', '--pack-destination', directory], { cwd });
   return join(directory, readdirSync(directory)[0]);
 }
 
+const gitUrl = async () => `git+${pathToFileURL(await snapshot())}`;
+
 /** A repository of the files as they are now, less those that git ignores. */
-async function gitUrl() {
+async function snapshot() {
   const cwd = scratch();
   const git = (...args) =>
     mustRun('git', ['-c', 'user.name=test', '-c', 'user.email=test@example.org', ...args], { cwd });
   await git('init', '--quiet');
   await git('--work-tree', CHECKOUT, 'add', '--all');
   await git('commit', '--quiet', '--no-gpg-sign', '--message', 'Snapshot');
-  return `git+${pathToFileURL(cwd)}`;
+  return cwd;
 }
 
 describe.each([

@@ -1,6 +1,7 @@
 import { type ChildProcess, type SpawnOptions, spawn } from 'node:child_process';
+import { randomInt } from 'node:crypto';
 import { once } from 'node:events';
-import { type AddressInfo, createServer } from 'node:net';
+import { createServer } from 'node:net';
 import { setTimeout as sleep } from 'node:timers/promises';
 
 /** Cloud SDKs and Istio's agent look for metadata services unless told not to. */
@@ -83,10 +84,21 @@ export async function waitFor<T>(probe: () => T | Promise<T>, timeout = 60_000, 
   throw new Error(`gave up waiting for ${probe}`, { cause });
 }
 
-export async function freePort() {
-  const server = createServer().listen(0, '127.0.0.1');
-  await once(server, 'listening');
-  const { port } = server.address() as AddressInfo;
+// Below the ports that the system gives out, so that no connection takes one before its server does, and apart from
+// those of the other test workers. Only even ones, since Vault takes the next as well.
+const PORTS_PER_WORKER = 700;
+const FIRST_PORT = 20_000 + (Number(process.env.VITEST_POOL_ID ?? 0) % 9) * 2 * PORTS_PER_WORKER;
+let portsTried = randomInt(PORTS_PER_WORKER);
+
+export async function freePort(): Promise<number> {
+  const port = FIRST_PORT + 2 * (portsTried++ % PORTS_PER_WORKER);
+  const server = createServer().listen(port, '127.0.0.1');
+  try {
+    await once(server, 'listening');
+  } catch (error) {
+    if ((error as NodeJS.ErrnoException).code === 'EADDRINUSE') return freePort();
+    throw error;
+  }
   await new Promise((closed) => server.close(closed));
   return port;
 }

@@ -1,23 +1,42 @@
+import { createHash } from 'node:crypto';
+import { once } from 'node:events';
 import { existsSync, mkdirSync, readFileSync, rmSync, writeFileSync } from 'node:fs';
+import { createServer } from 'node:net';
 import { join } from 'node:path';
 import { fileURLToPath } from 'node:url';
 import { scratch } from './directory.js';
-import { mustRun } from './process.js';
+import { mustRun, waitFor } from './process.js';
 
 // The integration suite installs the real programs that it runs against. One that cannot be had fails the run.
 
 const HOME = process.env.CASTELLAN_PROGRAMS ?? fileURLToPath(new URL('../../.programs', import.meta.url));
+const INSTALL_WAIT = 15 * 60_000;
 
 async function installed(name: string, install: (prefix: string) => Promise<unknown>) {
   const prefix = join(HOME, name.replace(/[^\w.-]+/g, '-'));
   const done = `${prefix}.done`;
-  if (!existsSync(done)) {
+  if (existsSync(done)) return prefix;
+  const lock = await installLock();
+  try {
+    if (existsSync(done)) return prefix;
     rmSync(prefix, { recursive: true, force: true });
     mkdirSync(HOME, { recursive: true });
     await install(prefix);
     writeFileSync(done, '');
+    return prefix;
+  } finally {
+    lock.close();
   }
-  return prefix;
+}
+
+/** Test files run side by side, and install in turn. The lock is an abstract socket, so it ends with its process. */
+function installLock() {
+  const name = `\0castellan-programs-${createHash('sha256').update(HOME).digest('hex')}`;
+  return waitFor(async () => {
+    const lock = createServer().listen(name);
+    await once(lock, 'listening');
+    return lock;
+  }, INSTALL_WAIT);
 }
 
 /** The path of `program`, from a conda-forge package such as `etcd=3.4`. */
