@@ -23,6 +23,7 @@ const { values } = parseArgs({
 });
 const TEAM = 20;
 const REQUEST_PAUSE = 50;
+const PATIENCE = 120_000;
 
 const machines = Array.from({ length: Number(values.agents) }, (_, index) => ({
   name: `m${index % TEAM}`,
@@ -70,16 +71,12 @@ async function startAgent(ca, roots: string, token: string) {
   return agent;
 }
 
-/** Each over a new connection. */
+/** One after another, each over a new connection. */
 async function requestCertificates(ca, roots: string, requests) {
-  for (const pending = []; ; await sleep(REQUEST_PAUSE)) {
-    if (stopping.signal.aborted) return Promise.all(pending);
+  for (; !stopping.signal.aborted; await sleep(REQUEST_PAUSE)) {
     const began = performance.now();
-    const failed = ca.request({ token: 'web-token', roots }).then(
-      () => false,
-      () => true,
-    );
-    pending.push(failed.then((result) => requests.push({ failed: result, took: performance.now() - began })));
+    const [{ status }] = await Promise.allSettled([ca.request({ token: 'web-token', roots })]);
+    requests.push({ failed: status === 'rejected', took: performance.now() - began });
   }
 }
 
@@ -98,7 +95,7 @@ try {
     waitFor(async () => {
       await sleep(1000);
       return (await accessStatus(core)).machines.filter(({ state }) => state === 'current').length === agents.length;
-    }, 120_000);
+    }, PATIENCE);
   await allCurrent();
 
   console.log(
@@ -116,7 +113,11 @@ try {
     });
     const began = performance.now();
     renameSync(join(policy, '.draft'), join(policy, 'deny.yaml'));
-    await waitFor(() => agents.every(({ at, json }) => at > began && json.includes(path)));
+    const late = () => agents.filter(({ at }) => at < began).length;
+    await waitFor(() => late() === 0, PATIENCE).catch(() => {
+      throw new Error(`${late()} of ${agents.length} agents did not get the change within ${PATIENCE / 1000} s`);
+    });
+    if (!agents.every(({ json }) => json.includes(path))) throw new Error('an agent got a config without the change');
     const arrivals = agents.map(({ at }) => (at - began) / 1000);
     await sleep(3000);
     await allCurrent();
