@@ -13,7 +13,7 @@ export interface ContractOptions {
 }
 
 /** How each store says that a key has been destroyed. */
-export const KEY_IS_GONE = /has no (private )?key|is PendingDeletion|restore it from a backup/;
+export const KEY_IS_GONE = /has no (private )?key|is (PendingDeletion|DESTROY_SCHEDULED)|restore it from a backup/;
 
 export const newKeyName = () => `castellan-${randomBytes(6).toString('hex')}-1`;
 
