@@ -3,7 +3,7 @@ import { requireRecord } from '../ca/continuity/creation.js';
 import { spiffeBundleOf, trustOf } from '../ca/trust.js';
 import type { Using } from './context.js';
 
-/** The roots that are handed out, as PEM and as a SPIFFE bundle. */
+/** The trust bundle, as PEM and as a SPIFFE bundle. */
 export async function trustBundle(context: CaContext & Using<'config'>): Promise<{ pem: string; spiffe: object }> {
   const trust = trustOf(await requireRecord(context), context.clock());
   return { pem: trust.rootsPem, spiffe: spiffeBundleOf(trust, context.config.rotation.minWait) };

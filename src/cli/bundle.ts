@@ -5,7 +5,7 @@ import { type JsonOption, withCore } from './options.js';
 export function addBundle(program: Command): void {
   program
     .command('bundle')
-    .description('print the roots that are handed out')
+    .description('print the trust bundle')
     .addOption(
       new Option('--format <format>', 'PEM, or a SPIFFE bundle in JSON').choices(['pem', 'spiffe']).default('pem'),
     )

@@ -45,7 +45,7 @@ export function addIntermediate(program: Command): void {
     .command('install')
     .description('start signing with the certificate that was made from the CSR')
     .argument('<file...>', 'the certificate, the CAs above it and the root: PEM, DER or PKCS#7, in any order')
-    .option('--roots <file>', 'every root to hand out (default: the root of the chain, and those in use beside it)')
+    .option('--roots <file>', 'the whole trust bundle (default: the root of the chain, and those in use beside it)')
     .option('--rotate', 'if it is under another root, start a rotation to that one')
     .addOption(new Option('--emergency', 'trust its root alone, at once').conflicts('rotate'))
     .option('--yes', 'confirm --emergency')

@@ -7,9 +7,9 @@ import { addEmergency } from './rotate-emergency.js';
 import { describeRotation } from './rotate-status.js';
 
 const DONE = {
-  start: 'Started a rotation: the new root is being handed out, and the old one still signs.',
-  switch: 'Switched: the new root signs, and the old one is still handed out.',
-  finish: 'Finished: the outgoing root is no longer handed out.',
+  start: 'Started a rotation: the new root is in the trust bundle, and the old one still signs.',
+  switch: 'Switched: the new root signs, and the old one is still in the trust bundle.',
+  finish: 'Finished: the outgoing root has left the trust bundle.',
   abort: 'Aborted the rotation.',
   emergency: 'Replaced the root.',
 };

@@ -125,7 +125,7 @@ describe('enroll', () => {
     expect(tokens).toEqual([]);
   });
 
-  test('does not send the token to a server that hands out the right root but has no certificate under it', async () => {
+  test('does not send the token to a server that serves the right root but has no certificate under it', async () => {
     const { tokens, verifiers } = observer();
     const own = makeCa();
     const directory = scratch({ ...cacerts(own), 'root-cert.pem': own.root + ca.roots() });

@@ -73,7 +73,7 @@ export function upstreamContract(title: string, setUp: () => Promise<UpstreamUnd
       expect(await checkWithGo(ca, { serverName, excusedLints })).toHaveLength(4);
     });
 
-    test('it hands out the configured roots, and records and audits the serial', async () => {
+    test('it serves the configured roots, and records and audits the serial', async () => {
       const svid = await request({ token: 'api-token' });
       const { serial } = svid.chain[0];
       expect(writeCertificates(svid.roots)).toBe(writeCertificates(readCertificates(roots)));
