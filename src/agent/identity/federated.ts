@@ -12,7 +12,7 @@ import { PRIVATE } from '../permissions.js';
 import type { Enrolment } from './enrolment.js';
 import type { Feed } from './feed.js';
 import { readIfThere, replaceFile } from './files.js';
-import { backoff } from './timing.js';
+import { retryDelay } from './timing.js';
 
 /** Other trust domains' roots, by the domain's name. They are never mixed with ours, or with each other. */
 export type FederatedRoots = ReadonlyMap<string, readonly Certificate[]>;
@@ -63,7 +63,7 @@ export async function followFederation(
       return Math.min(refreshSeconds * SECOND || Infinity, LONGEST_INTERVAL) * (1 - Math.random() / 5);
     } catch (error) {
       if (!signal.aborted) problems.report('federation', error);
-      return backoff(++failures, held.chain[0]);
+      return retryDelay(++failures, held.chain[0]);
     }
   });
 }

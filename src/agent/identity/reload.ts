@@ -6,7 +6,7 @@ import { formatDuration } from '../../runtime/time.js';
 import type { AgentContext } from '../context.js';
 import type { ReloadSettings } from '../settings.js';
 import type { Feed } from './feed.js';
-import { backoff } from './timing.js';
+import { retryDelay } from './timing.js';
 
 /**
  * Runs the reload command for each value of `feed`, the first too: the agent may have been killed between writing the
@@ -33,7 +33,7 @@ export function reloadOnChange(
     } catch (cause) {
       if (!signal.aborted) problems.report('reload', new Error(`${settings.command[0]} failed`, { cause }));
       const failures = (retry?.failures ?? 0) + 1;
-      retry = { of: current, failures, at: performance.now() + backoff(failures + 1) };
+      retry = { of: current, failures, at: performance.now() + retryDelay(failures + 1) };
     }
   });
 }

@@ -8,7 +8,7 @@ import type { Enrolment, Obtained } from './enrolment.js';
 import { isPermanent } from './failover.js';
 import { type Installer, NotInstalled } from './install.js';
 import { logIdentity } from './log-identity.js';
-import { backoff, timeToRenewal, timeToRenewalOnResume } from './timing.js';
+import { retryDelay, timeToRenewal, timeToRenewalOnResume } from './timing.js';
 import { CLOCK_TOLERANCE, describeClockFault, hasExpired, isNotYetValid } from './validity.js';
 
 export interface Renewal {
@@ -55,7 +55,7 @@ export function keepEnrolled(renewal: Renewal, context: AgentContext): RenewalLo
     failures = expiredOnArrival ? failures + 1 : 0;
     if (expiredOnArrival) problems.report('renewal', describeClockFault('the new certificate', leaf, now));
     const due = by === 'disk' ? timeToRenewalOnResume(leaf, now) : timeToRenewal(leaf, now);
-    const delay = expiredOnArrival ? backoff(failures, leaf) : due;
+    const delay = expiredOnArrival ? retryDelay(failures, leaf) : due;
     logIdentity(log, obtained, previous, now + delay);
     return delay;
   }
@@ -83,7 +83,7 @@ export function keepEnrolled(renewal: Renewal, context: AgentContext): RenewalLo
         !(error instanceof NotInstalled) &&
         describeClockFault('the latest certificate', early.chain[0], clock());
       if (!signal.aborted) problems.report('renewal', clocks ? `${explain(error)}. Also, ${clocks}` : error);
-      return backoff(++failures, held?.chain[0]);
+      return retryDelay(++failures, held?.chain[0]);
     }
   }
 

@@ -1,4 +1,4 @@
-import { backoff as exponential } from '../../runtime/backoff.js';
+import { backoff } from '../../runtime/backoff.js';
 import { MINUTE, SECOND } from '../../runtime/time.js';
 
 interface Validity {
@@ -21,7 +21,7 @@ export function timeToRenewalOnResume({ notBefore, notAfter }: Validity, now: nu
 }
 
 /** Doubles with each failure, up to a minute or a tenth of the certificate's lifetime, less up to half at random. */
-export function backoff(failures: number, held?: Validity): number {
+export function retryDelay(failures: number, held?: Validity): number {
   const longest = held ? Math.max(SECOND / 2, (held.notAfter - held.notBefore) / 10) : Infinity;
-  return exponential(failures, SECOND / 2, Math.min(longest, MINUTE));
+  return backoff(failures, SECOND / 2, Math.min(longest, MINUTE));
 }

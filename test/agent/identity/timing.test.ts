@@ -1,5 +1,5 @@
 import { expect, onTestFinished, test, vi } from 'vitest';
-import { backoff, timeToRenewal, timeToRenewalOnResume } from '../../../src/agent/identity/timing.js';
+import { retryDelay, timeToRenewal, timeToRenewalOnResume } from '../../../src/agent/identity/timing.js';
 import { schedule } from '../../../src/runtime/schedule.js';
 import { DAY, HOUR, MINUTE, SECOND } from '../../../src/runtime/time.js';
 import { movableClock } from '../../support/embedded.js';
@@ -33,13 +33,13 @@ test('a certificate found on disk keeps its schedule, unless it is overdue or se
 });
 
 test('the pause after a failure doubles, up to a minute or a tenth of the lifetime', () => {
-  expect([1, 2, 3, 5000].map((failures) => range(() => backoff(failures, day)))).toEqual([
+  expect([1, 2, 3, 5000].map((failures) => range(() => retryDelay(failures, day)))).toEqual([
     [500, 250],
     [1000, 500],
     [2000, 1000],
     [MINUTE, MINUTE / 2],
   ]);
-  expect(range(() => backoff(9, { notBefore: 0, notAfter: 20 * SECOND }))).toEqual([2000, 1000]);
+  expect(range(() => retryDelay(9, { notBefore: 0, notAfter: 20 * SECOND }))).toEqual([2000, 1000]);
 });
 
 test('a wait longer than any timer ends when the clock says so, or when the clock is set back', async () => {
