@@ -39,6 +39,9 @@ export default defineConfig({
           ...parallel,
           // Loading the server takes longer than most files' tests, so each worker does it once.
           isolate: false,
+          setupFiles: [...shared.setupFiles, 'test/support/setup-unit.ts'],
+          // A larger young generation needs fewer collections.
+          execArgv: ['--max-semi-space-size=64'],
         },
       },
       {
