@@ -1,3 +1,4 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { isDeepStrictEqual } from 'node:util';
 import type { ClientSettings } from '../../client/client.js';
 import { envoyConfigClient, NotDistributing } from '../../client/envoy-config.js';
@@ -19,6 +20,7 @@ import type { EnvoyDirectory, Installed } from './directory.js';
 /** Short, since a change is due within seconds of the CA's return. */
 const LONGEST_RETRY = 4 * SECOND;
 const AFTER_REFUSAL = 20 * SECOND;
+const ASK_ENVOY = SECOND;
 
 export interface EnvoyParts {
   readonly enrolment: Pick<Enrolment, 'call'>;
@@ -68,6 +70,8 @@ export function followEnvoyConfig(parts: EnvoyParts, context: AgentContext): Sto
         if (!reply) continue;
         await receive(reply);
         last = reply;
+        // Waits for Envoy's verdict, so that one call reports both, and the CA can serve other machines meanwhile.
+        if (reply.version) await sleep(ASK_ENVOY, undefined, { signal: interrupt.signal }).catch(() => {});
       }
     } finally {
       client.close();
@@ -90,7 +94,7 @@ export function followEnvoyConfig(parts: EnvoyParts, context: AgentContext): Sto
     }
   }
 
-  const stopAsking = repeat(SECOND, async () => {
+  const stopAsking = repeat(ASK_ENVOY, async () => {
     const installed = directory.installed();
     const next = installed && (await askEnvoy(installed));
     if (!next || installed !== directory.installed() || isDeepStrictEqual(next, verdict)) return;
