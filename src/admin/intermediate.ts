@@ -4,6 +4,7 @@ import { type CaContext, readRecord } from '../ca/context.js';
 import { requireRecord } from '../ca/continuity/creation.js';
 import { type KeyChoice, pendingKey, settleKey } from '../ca/keys/pending-keys.js';
 import { anchorsOf, type Generation, generationsOf, shareAnchor } from '../ca/record.js';
+import { vetSharedEmergency } from '../ca/rotation/shared-root.js';
 import { installAtOnce, prepareIntermediate, type SignedChain } from '../ca/sources/install.js';
 import { createCaCsr, type Subject } from '../pki/ca-csr.js';
 import { rootOf } from '../pki/path.js';
@@ -50,6 +51,9 @@ export async function installIntermediate(context: InstallContext, options: Inst
   const { generation, bundle } = await prepareIntermediate(context, keyChoiceOf(context.config), options);
   const warnings = [...bundle.warnings];
   if (options.emergency && (await keepsKey(context, generation))) warnings.push(SAME_KEY);
+  const replaced = options.emergency && (await readRecord(context));
+  const sharing = replaced && (await vetSharedEmergency(context, replaced, { makesRoot: false }));
+  if (sharing) warnings.push(sharing);
   const material = { certificate: auditedCertificate(bundle.certificate), roots: bundle.roots.map(auditedCertificate) };
   const outcome = await audited(
     context,

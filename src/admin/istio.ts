@@ -2,9 +2,11 @@ import { resolve } from 'node:path';
 import { auditedCertificate } from '../audit/certificate.js';
 import { type CaContext, readRecord } from '../ca/context.js';
 import { rootsOf } from '../ca/record.js';
+import { doubtOfSharing } from '../ca/rotation/shared-root.js';
 import {
   type FoundCa,
   findCaSecret,
+  isPluggedIn,
   PLUGGED_SECRET,
   readCaIn,
   readCaSecret,
@@ -14,8 +16,10 @@ import {
 import { trustBundleCopies } from '../istio/controllers/roots.js';
 import { exportCa, writeCaDirectory } from '../istio/export.js';
 import { importCa, readIstioCa, takeoverWarnings } from '../istio/import.js';
-import { readMeshIdentity } from '../istio/mesh-identity.js';
+import { type MeshIdentity, readMeshIdentity } from '../istio/mesh-identity.js';
+import { signsOfOtherCas } from '../istio/other-cas.js';
 import { meshRoots } from '../istio/root-config-map.js';
+import type { KeyCertBundle } from '../pki/bundle.js';
 import { isSelfSigned } from '../pki/certificate.js';
 import { rootOf } from '../pki/path.js';
 import { NeedsOperator, UsageError } from '../runtime/errors.js';
@@ -25,7 +29,7 @@ import { summarise } from './certificate-summary.js';
 import type { Using } from './context.js';
 import { requireMeshMatch } from './mesh-match.js';
 
-type IstioContext = CaContext & Using<'config' | 'kubernetes'>;
+type IstioContext = CaContext & Using<'config' | 'kubernetes' | 'clusterOptions' | 'kubernetesCalls'>;
 
 /** Where istiod's CA is, or is to go: a directory, or else a Secret. */
 export interface Place {
@@ -45,15 +49,19 @@ export async function importIstio(context: IstioContext & Using<'rotation'>, opt
   if (options.ifNeeded && (context.source.snapshot || (await readRecord(context)))) return undefined;
   const found = await locate(context, options);
   if (!found) return undefined;
-  const doubts = await compareWithMesh(context, options);
+  const mesh = await readMesh(context, options);
+  const doubts = mesh ? requireMeshMatch(context, mesh) : [];
   const bundle = readIstioCa(found, context);
+  const signs = await signsAtImport(context, { ...options, found, bundle, mesh });
   const { imported, record } = await audited(
     context,
     { command: 'import istio', origin: found.origin, certificate: auditedCertificate(bundle.certificate) },
-    () => importCa(context, bundle, options.leafTtl),
+    () => importCa(context, bundle, options.leafTtl, signs),
     (outcome) => ({ imported: outcome.imported, horizon: formatTime(outcome.record.horizon) }),
   );
   const warnings = [...takeoverWarnings(found, bundle, context), ...doubts];
+  const sharing = await doubtOfSharing(context, record);
+  if (sharing) warnings.push(sharing);
   const { step, dueAt } = await context.rotation.plan(record);
   if (dueAt <= record.horizon) {
     warnings.push(
@@ -65,10 +73,25 @@ export async function importIstio(context: IstioContext & Using<'rotation'>, opt
 }
 
 /** Files come with no cluster to ask. */
-async function compareWithMesh(context: IstioContext, place: Place): Promise<string[]> {
+async function readMesh(context: IstioContext, place: Place): Promise<MeshIdentity | undefined> {
   const { directory, namespace = context.config.controllers.istioNamespace } = place;
-  if (directory !== undefined) return [];
-  return requireMeshMatch(context, await readMeshIdentity(await context.kubernetes(), namespace));
+  if (directory !== undefined) return undefined;
+  return readMeshIdentity(await context.kubernetes(), namespace);
+}
+
+/** The signs that the CAs of other clusters sign under the root that is being imported. */
+async function signsAtImport(
+  context: IstioContext,
+  { found, bundle, mesh, namespace }: Place & { found: FoundCa; bundle: KeyCertBundle; mesh?: MeshIdentity },
+): Promise<string[]> {
+  const hints = isSelfSigned(bundle.certificate)
+    ? []
+    : [`${found.origin} held an intermediate, and its root may have signed others`];
+  if (!mesh) return hints;
+  if (hints.length === 0 && isPluggedIn(found)) hints.push(`${found.origin} held a root that was made elsewhere`);
+  const networks = context.config.controllers.rootConfigMap.remoteClusters ? [] : mesh.networks;
+  hints.push(...networks.map(({ value, origin }) => `${origin} names network ${value}`));
+  return signsOfOtherCas(context.config, context, { roots: [rootOf(bundle.path)], madeHere: false, namespace, hints });
 }
 
 async function locate(context: IstioContext, options: ImportOptions): Promise<FoundCa | undefined> {

@@ -2,6 +2,7 @@ import { checkAuthority } from '../admin/check-authority.js';
 import { checkMesh } from '../admin/check-mesh.js';
 import { checkContinuity, checkStore } from '../admin/check-store.js';
 import { sourcesOf } from '../ca/context.js';
+import { doubtOfSharing } from '../ca/rotation/shared-root.js';
 import { trustOf } from '../ca/trust.js';
 import { distributes } from '../distribution/settings.js';
 import { anyController } from '../istio/controllers/settings.js';
@@ -29,6 +30,8 @@ export async function check(core: Core): Promise<Finding[]> {
   // It asks the key store too, and one fault is enough to report.
   if (findings.every(({ result }) => result === 'ok')) await attempt('continuity', () => checkContinuity(core, record));
   findings.push(...(await checkAuthority(core, record)));
+  const sharing = record && (await doubtOfSharing(core, record));
+  if (sharing) findings.push({ name: 'shared root', result: 'warning', detail: sharing });
   await attempt('crl', () => checkCrls(core));
   const renews = config.verifiers.some(({ type }) => type === 'client-certificate');
   if (renews && !ledger && sourcesOf(core).some(({ mode }) => mode === 'ra')) {

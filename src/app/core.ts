@@ -19,6 +19,7 @@ import type { Certificate } from '../pki/certificate.js';
 import type { IssuerStore } from '../revocation/crl/issuer-store.js';
 import { building } from '../runtime/cleanup.js';
 import { createLog, type Log } from '../runtime/log.js';
+import { lazy } from '../runtime/once.js';
 import { trackProblems } from '../runtime/problems.js';
 import { repeat, type Scheduler } from '../runtime/repeat.js';
 import { type Clock, MINUTE } from '../runtime/time.js';
@@ -104,6 +105,11 @@ export function openCore(config: Config, extensions: Extensions = {}, serving = 
       return source;
     }
 
+    const inCluster = anyController(config.controllers) || config.verifiers.some(({ type }) => type === 'kubernetes');
+    const otherCas = lazy(async () =>
+      (await import('../istio/other-cas.js')).recentSignsOfOtherCas(config, surroundings),
+    );
+
     async function findMesh(onlyOurs: boolean): Promise<string | undefined> {
       const { meshWitness } = await import('../istio/controllers/roots.js');
       return meshWitness(await surroundings.kubernetes(), config.controllers, onlyOurs);
@@ -129,6 +135,8 @@ export function openCore(config: Config, extensions: Extensions = {}, serving = 
       leap: leapDetector({ clock, steadyClock }, { ...rotation, ...certificates }, () => memory.held),
       source: await sourceFor(authority),
       next: authority.next && (await sourceFor(authority.next)),
+      sharedRoot: rotation.sharedRoot,
+      signsInCluster: inCluster ? async (roots, madeHere) => (await otherCas())(roots, madeHere) : undefined,
       maxTtl: certificates.maxTtl,
       timing: () => ({ now: clock(), minWait: rotation.minWait, clockSkew: rotation.clockSkew }),
       issuerFor,

@@ -13,6 +13,7 @@ import type { Leap } from './continuity/leaps.js';
 import type { Issuer } from './issuers/issuer.js';
 import type { Keyring } from './keys/keyring.js';
 import { AUTHORITY_NAME, type AuthorityRecord, authorityRecords, type Generation, rootsOf } from './record.js';
+import type { SharedRoot } from './rotation/settings.js';
 import type { Source } from './sources/source.js';
 import type { Timing } from './transitions.js';
 import type { TrialContext } from './trial.js';
@@ -37,6 +38,10 @@ export interface CaContext extends Context, TrialContext {
   readonly source: Source;
   /** From `authority.next`: what the next rotation moves to. */
   readonly next?: Source;
+  /** From `rotation.sharedRoot`. Absent where nobody has said whether the root is shared. */
+  readonly sharedRoot?: SharedRoot | false;
+  /** What the cluster shows of other CAs under these roots. Absent outside Kubernetes. */
+  signsInCluster?(roots: readonly Certificate[], madeHere: boolean): Promise<string[]>;
   readonly maxTtl: number;
   timing(): Timing;
   /** Throws unless the issuer passes the trial. */

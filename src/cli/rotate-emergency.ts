@@ -9,6 +9,7 @@ import { describeHolder, describeRotation } from './rotate-status.js';
 interface Options extends JsonOption {
   readonly yes?: boolean;
   readonly keepNew?: boolean;
+  readonly alone?: boolean;
   readonly dryRun?: boolean;
 }
 
@@ -17,15 +18,18 @@ export function addEmergency(rotate: Command): void {
     .command('emergency')
     .description('replace a stolen or expired root at once; handshakes fail until workloads have renewed')
     .option('--keep-new', 'keep the new root of the rotation under way, and drop only the old one')
+    .option('--alone', 'make a new root here even if other CAs share the old one, and so cut this cluster off')
     .option('--yes', 'do not ask for confirmation')
     .action((_own, command: Command) =>
       withCore(command, async (core) => {
         const options = command.optsWithGlobals<Options>();
-        const { yes, dryRun, keepNew = false } = options;
-        const preview = await previewEmergency(core, { keepNew });
+        const { yes, dryRun, alone, keepNew = false } = options;
+        const preview = await previewEmergency(core, { keepNew, alone });
         console.error(consequences(preview).map(printable).join('\n'));
         if (!dryRun && !yes) await confirm(core.trustDomain);
-        const result = await (dryRun ? showRotation(core) : rotateInEmergency(core, { epoch: preview.epoch, keepNew }));
+        const result = await (dryRun
+          ? showRotation(core)
+          : rotateInEmergency(core, { epoch: preview.epoch, keepNew, alone }));
         const headline = result.took
           ? 'Replaced the root. Now restart istiod, ztunnel and every workload.'
           : 'Nothing was changed.';
@@ -34,12 +38,13 @@ export function addEmergency(rotate: Command): void {
     );
 }
 
-function consequences({ dropped, holders, notCovered }: EmergencyPreview): string[] {
+function consequences({ dropped, holders, notCovered, sharing }: EmergencyPreview): string[] {
   return [
     'These roots will be dropped at once, and nothing will be cross-signed:',
     ...dropped.map((name) => `  ${name}`),
     'Workloads with a certificate under them will fail handshakes with those that have renewed. Machines cannot renew',
     'by such a certificate and must enrol again, and join tokens made under these roots stop working.',
+    ...(sharing ? [`Warning: ${sharing}.`] : []),
     'Holders of unexpired certificates (at most 20 are shown; `castellan certs list --valid` has all):',
     ...holders.map((holder) => `  ${describeHolder(holder)}`),
     ...(holders.length > 0 ? [] : [notCovered.length > 0 ? '  none that is known' : '  none']),

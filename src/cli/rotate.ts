@@ -4,6 +4,7 @@ import { NeedsOperator } from '../runtime/errors.js';
 import { type JsonOption, jsonOption, withCore } from './options.js';
 import { report } from './output.js';
 import { addEmergency } from './rotate-emergency.js';
+import { addReport, readPeers } from './rotate-peers.js';
 import { describeRotation } from './rotate-status.js';
 
 const DONE = {
@@ -26,12 +27,13 @@ function headlineOf({ took, would, missingRoots }: RotationResult, action: Rotat
   return would ? `Would ${would}. Nothing was changed.` : 'Would do nothing.';
 }
 
-/** `--json` and `--dry-run` belong to `rotate`, and hold for its subcommands too. */
+/** `--json`, `--dry-run` and `--peers` belong to `rotate`, and hold for its subcommands too. */
 function taking(action: RotationAction): (own: object, command: Command) => Promise<void> {
   return (_own, command) =>
     withCore(command, async (core) => {
-      const options = command.optsWithGlobals<JsonOption & { dryRun?: boolean }>();
-      const result = await (options.dryRun ? previewRotation : rotate)(core, action);
+      const options = command.optsWithGlobals<JsonOption & { dryRun?: boolean; peers?: string }>();
+      const peers = options.peers === undefined ? undefined : await readPeers(options.peers);
+      const result = await (options.dryRun ? previewRotation : rotate)(core, action, peers);
       report(options, result, () => [headlineOf(result, action), ...describeRotation(result, core.clock())]);
       if (result.alarm && action !== 'abort') throw new NeedsOperator(result.alarm);
     });
@@ -42,6 +44,7 @@ export function addRotate(program: Command): void {
     .command('rotate')
     .description('take the step of a root rotation that is due, if one is; safe to run from cron')
     .option('--dry-run', 'say what would be done, and change nothing')
+    .option('--peers <file>', 'the reports of the CAs that share the root, or - for standard input')
     .addOption(jsonOption())
     .action(taking('step'));
 
@@ -58,5 +61,6 @@ export function addRotate(program: Command): void {
 
   parent.command('abort').description('go back to the old root, without a failed handshake').action(taking('abort'));
 
+  addReport(parent);
   addEmergency(parent);
 }

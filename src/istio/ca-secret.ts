@@ -38,6 +38,11 @@ export async function readCaSecret(cluster: Cluster, namespace: string, name: st
   return { origin: `Secret ${namespace}/${name}`, files: { ...files, ...ignored } };
 }
 
+/** Whether a person gave istiod this CA, and so may have given it to another istiod too. */
+export function isPluggedIn({ origin, files }: FoundCa): boolean {
+  return !origin.endsWith(`/${SELF_SIGNED_SECRET}`) && files[MARKER] === undefined;
+}
+
 /** The Secret that istiod would sign with if it started now. */
 export async function findCaSecret(cluster: Cluster, namespace: string): Promise<FoundCa | undefined> {
   const plugged = await readCaSecret(cluster, namespace, PLUGGED_SECRET);

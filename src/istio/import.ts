@@ -5,6 +5,7 @@ import { createRecord, refuseSecondCa } from '../ca/continuity/creation.js';
 import { updateRecord } from '../ca/continuity/following.js';
 import { keyName } from '../ca/keys/key-names.js';
 import { type AuthorityRecord, anchorsOf, type Generation, generationsOf, newGeneration } from '../ca/record.js';
+import { keepSigns } from '../ca/rotation/sharing-signs.js';
 import { type CaFiles, readCaFiles } from '../ca/sources/ca-files.js';
 import type { KeyCertBundle } from '../pki/bundle.js';
 import { isSelfSigned, writeCertificates } from '../pki/certificate.js';
@@ -49,17 +50,25 @@ function withOwnRoot(files: CaFiles): CaFiles {
 /**
  * Makes `bundle` the CA of an empty store. `leafTtl` is the longest that istiod's leaves live: no rotation moves on
  * while one may be valid. If the store has this root already, only that wait is counted again, from now.
+ * `signs` are those that another CA shares the root.
  */
-export async function importCa(context: CaContext, bundle: KeyCertBundle, leafTtl: number): Promise<Imported> {
+export async function importCa(
+  context: CaContext,
+  bundle: KeyCertBundle,
+  leafTtl: number,
+  signs: readonly string[] = [],
+): Promise<Imported> {
   const horizon = context.clock() + leafTtl;
+  const root = rootOf(bundle.path);
   let made: Generation | undefined;
   if (!(await readRecord(context)) && (await refuseSecondCa(context, 'installed'))) {
     made = await hold(context, bundle);
+    // First, so that no crash leaves a CA that would rotate without them.
+    await keepSigns(context.store, root, signs);
     const record = await createRecord(context, made, horizon);
     if (record) return { imported: true, record };
   }
 
-  const root = rootOf(bundle.path);
   const record = await updateRecord(context, async (current) => {
     const generations = generationsOf(current);
     const key = made?.held?.key;
@@ -70,6 +79,7 @@ export async function importCa(context: CaContext, bundle: KeyCertBundle, leafTt
       `the store already holds a CA under root ${anchorsOf(current.current).map(({ name }) => `"${name}"`)}, and nothing is imported over it; to take over root "${root.name}", use an empty store`,
     );
   });
+  await keepSigns(context.store, root, signs);
   return { imported: false, record };
 }
 

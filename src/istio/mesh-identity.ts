@@ -16,6 +16,8 @@ export interface Stated {
 export interface MeshIdentity {
   readonly trustDomains: readonly Stated[];
   readonly clusterIds: readonly Stated[];
+  /** The networks that it names. A mesh of one cluster needs none. */
+  readonly networks: readonly Stated[];
   /** What could not be read, and why. */
   readonly unread: readonly string[];
 }
@@ -35,8 +37,9 @@ const DEFAULT_CLUSTER_ID = 'Kubernetes';
 
 const name = z.coerce.string().nullish();
 const meshConfig = z.object({ trustDomain: name }).nullable();
+const meshNetworks = z.object({ networks: z.record(z.string(), z.unknown()).nullish() }).nullable();
 const injectorValues = z
-  .object({ global: z.object({ multiCluster: z.object({ clusterName: name }).nullish() }).nullish() })
+  .object({ global: z.object({ network: name, multiCluster: z.object({ clusterName: name }).nullish() }).nullish() })
   .nullable();
 
 /** Reads istiod's namespace. Each revision has its objects there, with `-REVISION` after their names. */
@@ -91,6 +94,14 @@ export async function readMeshIdentity(cluster: Cluster, namespace: string): Pro
       : [{ value: injected || DEFAULT_CLUSTER_ID, origin: `ConfigMap ${namespace}/${injector}` }];
   }
 
+  function networksOf(suffix: string): Stated[] {
+    const [mesh, injector] = [`istio${suffix}`, `istio-sidecar-injector${suffix}`];
+    const listed = Object.keys(read(mesh, 'meshNetworks', meshNetworks)?.networks ?? {});
+    const own = read(injector, 'values', injectorValues)?.global?.network;
+    const values = own ? [own] : listed;
+    return values.map((value) => ({ value, origin: `ConfigMap ${namespace}/${own ? injector : mesh}` }));
+  }
+
   const istiods = suffixes(deployments, 'istiod');
   const revisions = suffixes(configMaps, 'istio').filter(
     (suffix) => !istiods.some((other) => sharedOf(other) === `istio${suffix}`),
@@ -99,7 +110,8 @@ export async function readMeshIdentity(cluster: Cluster, namespace: string): Pro
   return {
     trustDomains: revisions.flatMap(trustDomainOf),
     clusterIds: [...new Set([...injectors, ...istiods])].flatMap(clusterIdOf),
-    unread,
+    networks: revisions.flatMap(networksOf),
+    unread: [...new Set(unread)],
   };
 }
 

@@ -13,6 +13,7 @@ const NOT_RUN_HERE = {
   'kubernetes-backup.md': 'needs a cluster with nodes; mesh/chart.test.ts runs its job and its restore',
   'gcp-kms.md': 'needs Google Cloud; test/keystores/gcp-kms.test.ts uses its role',
   'kubernetes.md': 'needs a registry and a cluster with nodes',
+  'multi-primary.md': 'needs two clusters with nodes',
   'replacing-istiod.md': 'needs a mesh on a cluster with nodes',
 };
 

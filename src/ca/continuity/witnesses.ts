@@ -6,6 +6,7 @@ import type { CaContext } from '../context.js';
 import { KEY_NAMES_KIND, parseKeyName, readKeyPrefix } from '../keys/key-names.js';
 import { PENDING_KEYS_KIND } from '../keys/pending-keys.js';
 import { AUTHORITY_KIND, type AuthorityRecord } from '../record.js';
+import { SHARING_SIGNS_KIND } from '../rotation/sharing-signs.js';
 import { readMarker } from './marker.js';
 
 /** How the first record would come to be: with a root of our making, a key that was brought in, or supplied material. */
@@ -25,7 +26,11 @@ export async function witnessesOfEarlierCa(context: Searched, origin: Origin): P
   const transfer = marker !== 'in-use' && (await transferMarks(store).get(TRANSFER_NAME));
   if (transfer) return ['a restore or a migration into this store has not finished (run the same command again)'];
   if (marker === 'start-over') return [];
-  const expected = [AUTHORITY_KIND, KEY_NAMES_KIND, ...(origin === 'created' ? [] : [PENDING_KEYS_KIND, OUTBOX_KIND])];
+  const expected = [
+    AUTHORITY_KIND,
+    KEY_NAMES_KIND,
+    ...(origin === 'created' ? [] : [PENDING_KEYS_KIND, OUTBOX_KIND, SHARING_SIGNS_KIND]),
+  ];
   const kinds = (await store.kinds()).filter((kind) => !isBookkeeping(kind) && !expected.includes(kind));
   const [entry] = (await ledger?.find({ limit: 1 })) ?? [];
   const keys = origin === 'supplied' ? [] : await strayKeys(context, origin);

@@ -12,6 +12,7 @@ import {
   rootsOf,
   shareAnchor,
 } from '../record.js';
+import { refuseLoneMove } from '../rotation/shared-root.js';
 import type { Source, SourceSnapshot } from '../sources/source.js';
 import { offer } from '../transitions.js';
 import { tryAsServer } from '../trial.js';
@@ -84,6 +85,7 @@ export function issuersOf(
         // A move to another root counts on a wait being over, as a rotation step does.
         if (next.generations !== record.generations) {
           await requireSoundClock(context);
+          await refuseLoneMove(context, record);
           await requireRootEverywhere(next.current, source);
         }
         if (next !== record) await tryAgainst(next, snapshot.issuer);

@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import { joinTokens, stateOf } from '../../enrolment/join-tokens.js';
 import type { Certificate } from '../../pki/certificate.js';
-import { NeedsOperator } from '../../runtime/errors.js';
+import { explain, NeedsOperator } from '../../runtime/errors.js';
 import { chainOf } from '../chain.js';
 import type { CaContext } from '../context.js';
 import { requireSoundClock } from '../continuity/clock.js';
@@ -10,8 +10,10 @@ import { updateRecord } from '../continuity/following.js';
 import { type AuthorityRecord, anchorsOf, expiryOf, type Generation } from '../record.js';
 import { abort, emergency, finish, start, switchOver } from '../transitions.js';
 import { rotationEvent } from './event.js';
+import type { PeerReport } from './peer-reports.js';
 import { type Plan, plan, type Step } from './planner.js';
-import { crossSigned, hasSuccessor, proven, successor } from './successor.js';
+import { refuseLoneStart, refuseLoneStep, vetSharedEmergency } from './shared-root.js';
+import { crossSigned, hasSuccessor, makesOwnRoot, proven, successor } from './successor.js';
 
 export interface Schedule {
   readonly maxAge?: number;
@@ -32,16 +34,18 @@ export interface Rotation {
   plan(record: AuthorityRecord): Promise<Plan>;
   /** Where in a mesh of several clusters the coming root has not arrived. The switch waits until there is no such place. */
   missingRoots(record: AuthorityRecord): Promise<string[]>;
-  /** Takes the step that is due, if one is. */
-  step(): Promise<Outcome>;
+  /** Throws if the root is shared, and this CA would take the step alone. It changes nothing. */
+  refuseLone(step: Step | 'abort', record: AuthorityRecord, peers?: readonly PeerReport[]): Promise<void>;
+  /** Takes the step that is due, if one is. `peers` are the reports of the CAs that share the root. */
+  step(peers?: readonly PeerReport[]): Promise<Outcome>;
   /** Starts now, whatever the schedule says, towards `next` if that is given. Does nothing if a rotation is under way. */
   start(next?: Generation): Promise<Outcome>;
-  abort(): Promise<Outcome>;
+  abort(peers?: readonly PeerReport[]): Promise<Outcome>;
   /**
    * Replaces the roots at once, provided that the record is still at `epoch`. With `keepNew`, it keeps the newer
-   * root of the rotation under way, and makes none.
+   * root of the rotation under way, and makes none. With `alone`, it makes one even if the root is shared.
    */
-  emergency(epoch: number, options: { keepNew: boolean; next?: Generation }): Promise<Outcome>;
+  emergency(epoch: number, options: { keepNew: boolean; alone?: boolean; next?: Generation }): Promise<Outcome>;
 }
 
 export function rotationOf(context: CaContext, schedule: Schedule): Rotation {
@@ -66,6 +70,19 @@ export function rotationOf(context: CaContext, schedule: Schedule): Rotation {
 
   async function missingRoots({ phase, other }: AuthorityRecord): Promise<string[]> {
     return phase === 'publishing' && other && context.missingRoots ? context.missingRoots(anchorsOf(other)) : [];
+  }
+
+  async function refuseLone(step: Step | 'abort', before: AuthorityRecord, peers?: readonly PeerReport[]) {
+    if (step === 'start') return refuseLoneStart(context, before, makesOwnRoot(context));
+    const after = { switch: switchOver, finish, abort }[step](before, timing());
+    if (after !== before) await refuseLoneStep(context, { before, after }, peers);
+  }
+
+  /** A step that is due and waits for a person is an alarm too. */
+  async function planWithPeers(record: AuthorityRecord): Promise<Plan> {
+    const planned = await planFor(record);
+    if (planned.alarm || planned.dueAt > timing().now) return planned;
+    return { ...planned, alarm: await refuseLone(planned.step, record).then(() => undefined, explain) };
   }
 
   async function take(step: Step, record: AuthorityRecord, next?: Generation): Promise<AuthorityRecord> {
@@ -110,12 +127,14 @@ export function rotationOf(context: CaContext, schedule: Schedule): Rotation {
   }
 
   return {
-    plan: planFor,
+    plan: planWithPeers,
     missingRoots,
-    async step() {
+    refuseLone,
+    async step(peers) {
       const outcome = await apply(async (record) => {
         const { step, dueAt } = await planFor(record);
         if (dueAt > timing().now) return { record };
+        await refuseLone(step, record, peers);
         const missing = await missingRoots(record);
         return missing.length > 0
           ? { record, missingRoots: missing }
@@ -125,19 +144,24 @@ export function rotationOf(context: CaContext, schedule: Schedule): Rotation {
       return outcome;
     },
     start: (next) =>
-      apply(async (record) =>
-        record.phase === 'stable' ? { took: 'start', record: await take('start', record, next) } : { record },
-      ),
-    abort: () =>
       apply(async (record) => {
+        if (record.phase !== 'stable') return { record };
+        await refuseLoneStart(context, record, !next && makesOwnRoot(context));
+        return { took: 'start', record: await take('start', record, next) };
+      }),
+    abort: (peers) =>
+      apply(async (record) => {
+        await refuseLone('abort', record, peers);
         const aborted = abort(record, timing());
         if (aborted.current !== record.current) await proven(context, aborted);
         return { took: 'abort', record: aborted };
       }),
-    emergency: (epoch, { keepNew, next }) =>
+    emergency: (epoch, { keepNew, alone, next }) =>
       apply(async (record) => {
         if (record.epoch !== epoch)
           throw new Error('the CA changed while you were confirming; look at `castellan rotate status` and try again');
+        if (!next && !keepNew && makesOwnRoot(context))
+          await vetSharedEmergency(context, record, { makesRoot: true, alone });
         const replacement = next ?? (keepNew ? newerOf(record) : await successor(context, record, 'emergency'));
         return { took: 'emergency', record: await proven(context, emergency(record, replacement, timing())) };
       }, true),

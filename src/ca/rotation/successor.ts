@@ -14,6 +14,9 @@ const MAX_CROSS_CERTIFICATES = 4;
 
 const sourceOfNext = ({ next, source }: CaContext): Source => next ?? source;
 
+/** Whether {@link successor} would be a root of our own making. */
+export const makesOwnRoot = (context: CaContext): boolean => sourceOfNext(context).create !== undefined;
+
 /** Whether {@link successor} has anything to give. It makes nothing. */
 export async function hasSuccessor(context: CaContext, record: AuthorityRecord): Promise<boolean> {
   const source = sourceOfNext(context);
