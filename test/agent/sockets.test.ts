@@ -57,7 +57,7 @@ describe('SDS', () => {
 
     // The roots had not changed, so the second message on this stream is the answer to this.
     trust.send({ resourceNames: ['ROOTCA', 'default'] });
-    expect(Object.keys(await trust.secrets(1))).toEqual(['default', 'ROOTCA']);
+    expect(Object.keys(await trust.secrets(1))).toEqual(['ROOTCA', 'default']);
   });
 
   test('a name that is a path reads no file, and another type of resource is refused', async () => {

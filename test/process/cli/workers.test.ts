@@ -58,7 +58,8 @@ test('workers share a port, report as one server, are replaced when they die, an
   const recorded = (await adminJson(config, 'certs', 'list', '--limit', '10000')).map(({ serial }) => serial).sort();
   expect(recorded).toHaveLength(6 + load.received.length);
   const lines = server.output.stdout.trimEnd().split('\n');
-  const issued = lines.map((line) => JSON.parse(line)).filter(({ audit }) => audit !== 'serving-certificate');
+  const ofStarting = ['ca-created', 'serving-certificate'];
+  const issued = lines.map((line) => JSON.parse(line)).filter(({ audit }) => !ofStarting.includes(audit));
   expect(issued.map(({ serial }) => serial).sort()).toEqual(recorded);
 });
 
