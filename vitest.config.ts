@@ -10,14 +10,13 @@ const shared = {
 
 // These suites download nothing, so they have no use for the machine's own roots, which are slow to load.
 const env = { ...LOOPBACK_ONLY, NODE_EXTRA_CA_CERTS: '', GRPC_DEFAULT_SSL_ROOTS_FILE_PATH: '' };
-const parallel = { ...shared, env, testTimeout: 120_000, hookTimeout: 120_000 };
+const selfContained = { ...shared, env, testTimeout: 120_000, hookTimeout: 120_000 };
 
-const serial = {
+const withPrograms = {
   ...shared,
   expect: { poll: { timeout: 30_000, interval: 100 } },
   testTimeout: 300_000,
   hookTimeout: 900_000,
-  fileParallelism: false,
 };
 
 const [PROCESS, INTEGRATION, ISTIO] = [
@@ -36,7 +35,7 @@ export default defineConfig({
           name: 'unit',
           include: ['test/**/*.test.ts'],
           exclude: [PROCESS, INTEGRATION, ISTIO],
-          ...parallel,
+          ...selfContained,
           // Loading the server takes longer than most files' tests, so each worker does it once.
           isolate: false,
           setupFiles: [...shared.setupFiles, 'test/support/setup-unit.ts'],
@@ -48,13 +47,14 @@ export default defineConfig({
         test: {
           name: 'process',
           include: [PROCESS],
-          ...parallel,
+          ...selfContained,
           env: { ...env, TEST_BUILT_COMMAND: 'true' },
-          testTimeout: serial.testTimeout,
+          testTimeout: withPrograms.testTimeout,
         },
       },
-      { test: { name: 'integration', include: [INTEGRATION], ...serial } },
-      { test: { name: 'istio', include: [ISTIO], ...serial } },
+      { test: { name: 'integration', include: [INTEGRATION], ...withPrograms } },
+      // Istio's programs listen on fixed ports.
+      { test: { name: 'istio', include: [ISTIO], ...withPrograms, fileParallelism: false } },
     ],
   },
 });
