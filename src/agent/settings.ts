@@ -10,7 +10,7 @@ import { LOG_LEVELS } from '../runtime/log.js';
 import { duration, parsed, path, secret } from '../runtime/settings.js';
 
 /** The least that any Unix allows. A longer path would be truncated silently. */
-const MAX_SOCKET_PATH_BYTES = 103;
+export const MAX_SOCKET_PATH_BYTES = 103;
 const MODE_HELP = 'must be a mode for reading and writing, such as "0600", "0640" or "0660"';
 
 // YAML reads 0640 as the decimal number 640, so it is the digits that count.

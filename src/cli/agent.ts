@@ -20,7 +20,11 @@ interface Flags extends EnrollFlags {
 }
 
 export function addAgent(program: Command): void {
-  const command = program.command('agent').description('enrol this machine, keep it enrolled, and serve its identity');
+  defineAgent(program.command('agent'));
+}
+
+export function defineAgent(command: Command): void {
+  command.description('enrol this machine, keep it enrolled, and serve its identity');
   addEnrollFlags(command, { required: false })
     .option('--mounted <directory>', 'serve the files in this directory, with no CA')
     .option('--sds-socket <path>', "serve Envoy's SDS on this Unix socket")

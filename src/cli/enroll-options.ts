@@ -6,7 +6,7 @@ import { KEY_TYPES, type KeyType } from '../pki/signer.js';
 import { formatAddress, parseAddress } from '../runtime/address.js';
 import { UsageError } from '../runtime/errors.js';
 import { readDuration } from '../runtime/settings.js';
-import { argument } from './options.js';
+import { argument } from './argument.js';
 
 // The flags that `enroll` and `agent` share.
 

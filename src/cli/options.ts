@@ -1,7 +1,7 @@
-import { type Command, InvalidArgumentError, Option } from 'commander';
+import { type Command, Option } from 'commander';
 import { type Core, openCore } from '../app/core.js';
-import { explain } from '../runtime/errors.js';
 import { createLog } from '../runtime/log.js';
+import { argument } from './argument.js';
 import { readConfigFile } from './config-file.js';
 import { withoutStrayDirectory } from './data-directory.js';
 
@@ -11,16 +11,7 @@ export interface JsonOption {
 
 export const jsonOption = (): Option => new Option('--json', 'print JSON');
 
-/** Makes a parser's errors into usage errors. Commander quotes the value in them, so this is not for secrets. */
-export function argument<T>(parse: (text: string) => T): (text: string) => T {
-  return (text) => {
-    try {
-      return parse(text.trim());
-    } catch (error) {
-      throw new InvalidArgumentError(explain(error));
-    }
-  };
-}
+export { argument };
 
 export function wholeNumber(max: number): (text: string) => number {
   return argument((text) => {

@@ -1,5 +1,4 @@
-import { Command, CommanderError } from 'commander';
-import { explain, NeedsOperator, UsageError } from '../runtime/errors.js';
+import { Command } from 'commander';
 import { VERSION } from '../runtime/package.js';
 import { addAccess } from './access/commands.js';
 import { addAgent } from './agent.js';
@@ -12,10 +11,10 @@ import { addIntermediate } from './intermediate.js';
 import { addExport, addImport } from './istio.js';
 import { addMachines } from './machines.js';
 import { addMigrate } from './migrate.js';
-import { printable } from './output.js';
 import { addInit, addRecover } from './recover.js';
 import { addRevoke } from './revoke.js';
 import { addRotate } from './rotate.js';
+import { runCommandLine } from './run.js';
 import { addServe } from './serve.js';
 import { releaseHangups } from './signals.js';
 import { addStatus } from './status.js';
@@ -44,7 +43,7 @@ const COMMANDS = [
 ];
 
 /** Runs one command line, and gives its exit code. */
-export async function runProgram(args: readonly string[]): Promise<number> {
+export function runProgram(args: readonly string[]): Promise<number> {
   const program = new Command('castellan')
     .description('A certificate and registration authority for SPIFFE workloads')
     .version(VERSION)
@@ -59,14 +58,5 @@ export async function runProgram(args: readonly string[]): Promise<number> {
     })
     .exitOverride();
   for (const add of COMMANDS) add(program);
-  try {
-    await program.parseAsync(args, { from: 'user' });
-    return 0;
-  } catch (error) {
-    // Commander has already said what was wrong.
-    if (error instanceof CommanderError) return error.exitCode === 0 ? 0 : 2;
-    console.error(`castellan: ${explain(error).split('\n').map(printable).join('\n')}`);
-    if (error instanceof UsageError) return 2;
-    return error instanceof NeedsOperator ? 3 : 1;
-  }
+  return runCommandLine(program, args);
 }

@@ -12,6 +12,7 @@ import { launch, mustRun, run } from './process.js';
 // The built command, run as users run it.
 
 export const BIN = fileURLToPath(new URL('../../dist/src/cli/main.js', import.meta.url));
+export const AGENT_BUNDLE = fileURLToPath(new URL('../../dist/castellan-agent.mjs', import.meta.url));
 
 export const WEB = 'spiffe://cluster.local/ns/demo/sa/web';
 export const API = 'spiffe://cluster.local/ns/demo/sa/api';
