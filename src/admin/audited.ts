@@ -4,7 +4,7 @@ import type { Using } from './context.js';
 /** Fields of an audit line. They must hold no secret. */
 type Details = Readonly<Record<string, unknown>>;
 
-const MAX_ERROR = 1000;
+export const MAX_ERROR = 1000;
 
 /**
  * Runs an admin operation that changes something or takes a key out, and leaves one line in the CA's audit log,

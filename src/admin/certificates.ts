@@ -5,6 +5,8 @@ import type { Using } from './context.js';
 
 export type IssuedCertificate = Omit<LedgerEntry, 'issuedAt' | 'notAfter'> & { issuedAt: string; notAfter: string };
 
+export const MAX_CERTIFICATES = 1_000_000;
+
 export interface CertificateQuery {
   readonly id?: string;
   /** Only those that have not expired. */

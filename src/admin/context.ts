@@ -1,11 +1,13 @@
 import type { z } from 'zod';
 import type { CaContext } from '../ca/context.js';
+import type { Issuer } from '../ca/issuers/issuer.js';
 import type { Rotation } from '../ca/rotation/rotate.js';
 import type { SourceSettings } from '../ca/sources/registry.js';
 import type { ControllerSettings } from '../istio/controllers/settings.js';
 import type { KubernetesContext } from '../kubernetes/context.js';
 import type { SpiffeId } from '../pki/spiffe-id.js';
 import type { verifierSettings } from '../verifiers/registry.js';
+import type { Scope } from './scope.js';
 
 /** The settings that admin operations read. */
 export interface AdminSettings {
@@ -21,6 +23,10 @@ export interface AdminSettings {
 export interface AdminContext extends CaContext, KubernetesContext {
   readonly config: AdminSettings;
   readonly rotation: Rotation;
+  /** Set for an enroller. */
+  readonly scope?: Scope;
+  /** Set in a server, whose sources must be polled by nobody else. It gives undefined while it cannot sign. */
+  runningIssuer?(): Issuer | undefined;
 }
 
 /** The part of {@link AdminContext} with these fields. */

@@ -107,6 +107,7 @@ export async function previewEmergency(context: RotationContext, { keepNew, alon
     ? { holders: (await allHolders(ledger, clock())).map(summariseHolder) }
     : await holderOverview(context, record, Infinity);
   return {
+    trustDomain: record.trustDomain,
     epoch: record.epoch,
     dropped: roots.filter(({ caId }) => !kept.includes(caId)).map(({ name }) => name),
     holders,

@@ -18,8 +18,9 @@ export async function caStatus(context: AdminContext) {
   const { roots } = trustOf(record, context.clock());
   const chain = await chainOf(context, current).catch(() => []);
   async function issuer() {
-    const found = await issuerAtStart(context, record);
-    return found.issuer.signers.length > 0 ? found.issuer : NOT_TRIED;
+    const found = context.runningIssuer ? context.runningIssuer() : (await issuerAtStart(context, record)).issuer;
+    if (!found) throw new Error('the server has no issuer');
+    return found.signers.length > 0 ? found : NOT_TRIED;
   }
 
   const latest = () => refuseOldRecord(context).then(() => `${context.config.store.type}: the CA is ${phase}`);

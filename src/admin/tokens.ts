@@ -9,6 +9,7 @@ import { UsageError } from '../runtime/errors.js';
 import { formatTime, HOUR } from '../runtime/time.js';
 import { audited } from './audited.js';
 import type { Using } from './context.js';
+import { requireInScope } from './scope.js';
 
 export interface TokenRequest {
   readonly id: SpiffeId;
@@ -16,10 +17,19 @@ export interface TokenRequest {
   readonly uses?: number;
 }
 
-export async function createToken(context: CaContext & Using<'config'>, { id, ttl = HOUR, uses = 1 }: TokenRequest) {
-  const { trustDomain, config, store, clock } = context;
+/** Throws what {@link createToken} would for this request, and changes nothing. */
+export async function checkToken(context: Using<'trustDomain' | 'config' | 'scope'>, { id }: TokenRequest) {
+  const { trustDomain, config, scope } = context;
+  requireInScope(scope, id, id);
   if (trustDomainOf(id) !== trustDomain) throw new UsageError(`${id} is outside trust domain ${trustDomain}`);
   if (id === config.server.id) throw new UsageError(`${id} is the CA's own identity; choose another`);
+  return { id };
+}
+
+export async function createToken(context: CaContext & Using<'config' | 'scope'>, request: TokenRequest) {
+  const { config, store, clock } = context;
+  const { id, ttl = HOUR, uses = 1 } = request;
+  await checkToken(context, request);
   const notes: string[] = [];
   if (!config.verifiers.some(({ type }) => type === 'join-token')) {
     notes.push('this configuration has no join-token verifier, and the token is of no use without one');
@@ -38,10 +48,12 @@ export async function createToken(context: CaContext & Using<'config'>, { id, tt
 }
 
 /** Oldest first, without their secrets. */
-export async function listTokens(context: CaContext) {
+export async function listTokens(context: CaContext & Using<'scope'>) {
   const record = await readRecord(context);
   const trust = record && trustOf(record, context.clock());
-  const stored = (await joinTokens(context.store).list()).sort((a, b) => a.value.createdAt - b.value.createdAt);
+  const stored = (await joinTokens(context.store).list())
+    .filter(({ value }) => context.scope?.(value.id) ?? true)
+    .sort((a, b) => a.value.createdAt - b.value.createdAt);
   return stored.map(({ name, value }) => ({
     name,
     id: value.id,
@@ -53,12 +65,20 @@ export async function listTokens(context: CaContext) {
 }
 
 /** `text` is a token's name, or the whole token. */
-export async function revokeToken(context: Using<'store' | 'audit'>, text: string): Promise<{ name: string }> {
+export function tokenNameOf(text: string): string {
   const name = parseJoinToken(text)?.name ?? text.trim().toLowerCase();
-  if (!/^[0-9a-f]{16}$/.test(name))
-    throw new UsageError('give a whole join token, or its name from `castellan token list`');
+  if (/^[0-9a-f]{16}$/.test(name)) return name;
+  throw new UsageError('give a whole join token, or its name from `castellan token list`');
+}
+
+export async function revokeToken(
+  context: Using<'store' | 'audit' | 'scope'>,
+  text: string,
+): Promise<{ name: string }> {
+  const name = tokenNameOf(text);
   const revoke = () =>
     joinTokens(context.store).update(name, (stored) => {
+      requireInScope(context.scope, stored?.id, `join token ${name}`);
       if (!stored) throw new Error(`there is no join token ${name}`);
       return { ...stored, revoked: true };
     });

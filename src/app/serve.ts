@@ -1,3 +1,4 @@
+import { remoteAdmin } from '../admin/remote/call.js';
 import { readRecord } from '../ca/context.js';
 import type { Config } from '../config/schema.js';
 import { distributes } from '../distribution/settings.js';
@@ -78,6 +79,14 @@ export function serve(config: Config, extensions: Extensions = {}, outputs?: Wor
     const access = distributes(config.access)
       ? (await import('./distribution.js')).startDistribution(services, pipeline.authenticator)
       : undefined;
+    const admin = remoteAdmin(
+      { ...core, runningIssuer: () => authority.view().issuer },
+      {
+        authenticator: pipeline.authenticator,
+        auditLog: core.auditLog(),
+        permissions: () => ({ roles: config.admin.roles, policy: config.policy }),
+      },
+    );
     const pages = await pagesOf(services, { notReadyReason, crls });
 
     const maxConnections = config.limits.connections;
@@ -93,6 +102,7 @@ export function serve(config: Config, extensions: Extensions = {}, outputs?: Wor
       federation,
       crls: crls.service,
       access,
+      admin,
     });
     cleanup.add(grpc.drain);
     grpc.setServing(!notReadyReason());

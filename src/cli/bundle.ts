@@ -1,18 +1,17 @@
 import { type Command, Option } from 'commander';
-import { trustBundle } from '../admin/bundle.js';
-import { type JsonOption, withCore } from './options.js';
+import { adminCommand, withAdmin } from './admin.js';
+import type { JsonOption } from './options.js';
 
 export function addBundle(program: Command): void {
-  program
-    .command('bundle')
+  adminCommand(program, 'bundle')
     .description('print the trust bundle')
     .addOption(
       new Option('--format <format>', 'PEM, or a SPIFFE bundle in JSON').choices(['pem', 'spiffe']).default('pem'),
     )
     .option('--json', 'the same as --format spiffe')
     .action(({ format, json }: JsonOption & { format: string }, command: Command) =>
-      withCore(command, async (core) => {
-        const { pem, spiffe } = await trustBundle(core);
+      withAdmin(command, async (admin) => {
+        const { pem, spiffe } = await admin('bundle', {});
         if (format === 'pem' && !json) process.stdout.write(pem);
         else console.log(JSON.stringify(spiffe, null, 2));
       }),

@@ -6,11 +6,12 @@ import { addEnrollFlags, cloudCredentialOf, type EnrollFlags, readText } from '.
 import { type JsonOption, jsonOption } from './options.js';
 import { report } from './output.js';
 
-type Options = EnrollFlags & JsonOption & Required<Pick<EnrollFlags, 'server' | 'out'>>;
+type Options = EnrollFlags & JsonOption & { readonly keep?: boolean } & Required<Pick<EnrollFlags, 'server' | 'out'>>;
 
 export function addEnroll(program: Command): void {
   const command = program.command('enroll').description('trade a token for a key and certificate, once');
   addEnrollFlags(command, { required: true })
+    .option('--keep', 'change nothing if the directory has an unexpired identity, whichever token obtained it')
     .addOption(jsonOption())
     .action(async (options: Options) => {
       const { tokenFile, caFile, out: directory } = options;
@@ -20,7 +21,7 @@ export function addEnroll(program: Command): void {
         throw new UsageError('give the token with --token, --token-file or CASTELLAN_TOKEN, or a --credential');
       const roots = caFile === undefined ? undefined : readRoots(caFile);
       const { enroll } = await import('../agent/identity/enroll.js');
-      const { id, chain } = await enroll({
+      const { id, chain, changed } = await enroll({
         ...options,
         proxy: options.proxy || undefined,
         token,
@@ -28,8 +29,9 @@ export function addEnroll(program: Command): void {
         roots,
         directory,
       });
-      const result = { id, serial: chain[0].serial, notAfter: formatTime(chain[0].notAfter), directory };
-      report(options, result, () => [`Enrolled ${id} until ${result.notAfter}. Its files are in ${directory}.`]);
+      const result = { id, serial: chain[0].serial, notAfter: formatTime(chain[0].notAfter), directory, changed };
+      const headline = changed ? `Enrolled ${id}` : `Nothing was changed: ${id} is already enrolled`;
+      report(options, result, () => [`${headline} until ${result.notAfter}. Its files are in ${directory}.`]);
     });
 }
 

@@ -1,20 +1,20 @@
 import type { Command } from 'commander';
-import { forgetMachines, listMachines } from '../admin/machines.js';
 import { UsageError } from '../runtime/errors.js';
 import { readDuration } from '../runtime/settings.js';
-import { argument, type JsonOption, jsonOption, withCore } from './options.js';
+import { adminCommand, withAdmin } from './admin.js';
+import { argument, type JsonOption, jsonOption } from './options.js';
 import { report, table } from './output.js';
 
 export function addMachines(program: Command): void {
-  const machines = program.command('machines').description('manage enrolled machines');
+  const machines = adminCommand(program, 'machines').description('manage enrolled machines');
 
   machines
     .command('list')
     .description('list the machines that may renew by certificate')
     .addOption(jsonOption())
     .action((options: JsonOption, command: Command) =>
-      withCore(command, async (core) => {
-        const rows = await listMachines(core);
+      withAdmin(command, async (admin) => {
+        const rows = await admin('machines list', {});
         report(options, rows, () => [
           ...table([
             ['NAME', 'ID', 'STATE', 'LAST SEEN', 'CREDENTIAL'],
@@ -38,8 +38,8 @@ export function addMachines(program: Command): void {
     .action((text: string | undefined, options: JsonOption & { idle?: number }, command: Command) => {
       const { idle } = options;
       if ((text === undefined) === (idle === undefined)) throw new UsageError('name one machine, or give --idle');
-      return withCore(command, async (core) => {
-        const forgotten = await forgetMachines(core, { name: text, idle });
+      return withAdmin(command, async (admin) => {
+        const forgotten = await admin('machines forget', idle ? { idle } : { name: text?.trim() ?? '' });
         report(options, forgotten, () =>
           forgotten.length === 0
             ? ['No machine has been idle that long.']

@@ -1,5 +1,6 @@
 import { type Command, Option } from 'commander';
 import { type Core, openCore } from '../app/core.js';
+import { UsageError } from '../runtime/errors.js';
 import { createLog } from '../runtime/log.js';
 import { argument } from './argument.js';
 import { readConfigFile } from './config-file.js';
@@ -30,6 +31,8 @@ const nameOf = (command: Command): string =>
 
 /** Runs an admin command. It works on the store itself, so it needs no server. */
 export async function withCore<T>(command: Command, work: (core: Core) => Promise<T>): Promise<T> {
+  if (command.optsWithGlobals<{ server?: string }>().server !== undefined)
+    throw new UsageError(`${nameOf(command)} cannot be run with --server; run it on the CA's host`);
   const { config, warnIfCreated } = readConfigFile(configFileOf(command));
   const { list, dryRun } = command.optsWithGlobals<{ list?: boolean; dryRun?: boolean }>();
   const log = createLog(config.log.level === 'info' ? 'warn' : config.log.level);

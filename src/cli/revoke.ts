@@ -1,10 +1,11 @@
 import { type Command, Option } from 'commander';
-import { addRevocation, liftRevocation, listRevoked } from '../admin/revocations.js';
-import type { Core } from '../app/core.js';
+import type { Admin } from '../admin/operations.js';
+import { MAX_REASON } from '../admin/revocations.js';
 import { parseSerial } from '../pki/serial.js';
 import { parseSpiffeId, type SpiffeId } from '../pki/spiffe-id.js';
 import { UsageError } from '../runtime/errors.js';
-import { argument, type JsonOption, jsonOption, withCore } from './options.js';
+import { adminCommand, withAdmin } from './admin.js';
+import { argument, type JsonOption, jsonOption } from './options.js';
 import { note, report, table } from './output.js';
 
 interface Options extends JsonOption {
@@ -15,8 +16,6 @@ interface Options extends JsonOption {
   readonly undo?: boolean;
   readonly list?: boolean;
 }
-
-const MAX_REASON = 200;
 
 function parseReason(text: string): string {
   if (text.length > MAX_REASON) throw new Error(`must be at most ${MAX_REASON} characters`);
@@ -33,8 +32,7 @@ function once<T>(parse: (text: string) => T): (text: string, previous: T | undef
 }
 
 export function addRevoke(program: Command): void {
-  program
-    .command('revoke')
+  adminCommand(program, 'revoke')
     .description('stop issuance and renewal; certificates already issued stay valid until they expire')
     .addOption(
       new Option('--id <id>', 'everything with this SPIFFE ID').argParser(once(parseSpiffeId)).conflicts('serial'),
@@ -46,14 +44,14 @@ export function addRevoke(program: Command): void {
     .addOption(new Option('--list', 'list what is revoked').conflicts(['id', 'serial', 'reason', 'force', 'undo']))
     .addOption(jsonOption())
     .action((options: Options, command: Command) => {
-      if (options.list) return withCore(command, (core) => list(core, options));
+      if (options.list) return withAdmin(command, (admin) => list(admin, options));
       const { id, serial, reason, force, undo } = options;
       const target = id ? { id } : serial && { serial };
       if (!target) throw new UsageError('give --id, --serial or --list');
-      return withCore(command, async (core) => {
+      return withAdmin(command, async (admin) => {
         if (undo)
-          return report(options, await liftRevocation(core, target), () => [`${id ?? serial} is no longer revoked.`]);
-        const { notes, ...entry } = await addRevocation(core, { ...target, reason, force });
+          return report(options, await admin('revoke --undo', target), () => [`${id ?? serial} is no longer revoked.`]);
+        const { notes, ...entry } = await admin('revoke', { ...target, reason, force });
         note(notes);
         const caveat = entry.known ? '' : ', but nothing known matches it';
         report(options, entry, () => [
@@ -63,8 +61,8 @@ export function addRevoke(program: Command): void {
     });
 }
 
-async function list(core: Core, options: Options): Promise<void> {
-  report(options, await listRevoked(core), (entries) =>
+async function list(admin: Admin, options: Options): Promise<void> {
+  report(options, await admin('revoke --list', {}), (entries) =>
     table([
       ['BY', 'TARGET', 'REVOKED', 'REASON'],
       ...entries.map(({ id, serial = '', revokedAt, reason = '' }) => [

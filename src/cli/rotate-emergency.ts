@@ -1,8 +1,9 @@
 import { createInterface } from 'node:readline';
 import type { Command } from 'commander';
-import { type EmergencyPreview, previewEmergency, rotateInEmergency, showRotation } from '../admin/rotation.js';
+import type { EmergencyPreview } from '../admin/rotation.js';
 import { NeedsOperator } from '../runtime/errors.js';
-import { type JsonOption, withCore } from './options.js';
+import { withAdmin } from './admin.js';
+import type { JsonOption } from './options.js';
 import { printable, report } from './output.js';
 import { describeHolder, describeRotation } from './rotate-status.js';
 
@@ -21,19 +22,19 @@ export function addEmergency(rotate: Command): void {
     .option('--alone', 'make a new root here even if other CAs share the old one, and so cut this cluster off')
     .option('--yes', 'do not ask for confirmation')
     .action((_own, command: Command) =>
-      withCore(command, async (core) => {
+      withAdmin(command, async (admin) => {
         const options = command.optsWithGlobals<Options>();
         const { yes, dryRun, alone, keepNew = false } = options;
-        const preview = await previewEmergency(core, { keepNew, alone });
+        const preview = await admin('rotate emergency --dry-run', { keepNew, alone });
         console.error(consequences(preview).map(printable).join('\n'));
-        if (!dryRun && !yes) await confirm(core.trustDomain);
+        if (!dryRun && !yes) await confirm(preview.trustDomain);
         const result = await (dryRun
-          ? showRotation(core)
-          : rotateInEmergency(core, { epoch: preview.epoch, keepNew, alone }));
+          ? admin('rotate status', {})
+          : admin('rotate emergency', { epoch: preview.epoch, keepNew, alone }));
         const headline = result.took
           ? 'Replaced the root. Now restart istiod, ztunnel and every workload.'
           : 'Nothing was changed.';
-        report(options, result, () => [headline, ...describeRotation(result, core.clock())]);
+        report(options, result, () => [headline, ...describeRotation(result, Date.now())]);
       }),
     );
 }

@@ -1,9 +1,8 @@
 import { createReadStream } from 'node:fs';
 import type { Command } from 'commander';
-import { reportToPeers } from '../admin/rotation.js';
 import { type PeerReport, readReports } from '../ca/rotation/peer-reports.js';
 import { explain, UsageError } from '../runtime/errors.js';
-import { withCore } from './options.js';
+import { withAdmin } from './admin.js';
 
 const MAX_BYTES = 1024 * 1024;
 
@@ -12,7 +11,7 @@ export function addReport(rotate: Command): void {
     .command('report')
     .description('print one line for the CAs that share the root, to give them with --peers')
     .action((_own, command: Command) =>
-      withCore(command, async (core) => console.log(JSON.stringify(await reportToPeers(core)))),
+      withAdmin(command, async (admin) => console.log(JSON.stringify(await admin('rotate report', {})))),
     );
 }
 

@@ -1,7 +1,8 @@
 import type { Command } from 'commander';
-import { previewRotation, type RotationAction, type RotationResult, rotate, showRotation } from '../admin/rotation.js';
+import type { RotationAction, RotationResult } from '../admin/rotation.js';
 import { NeedsOperator } from '../runtime/errors.js';
-import { type JsonOption, jsonOption, withCore } from './options.js';
+import { adminCommand, withAdmin } from './admin.js';
+import { type JsonOption, jsonOption } from './options.js';
 import { report } from './output.js';
 import { addEmergency } from './rotate-emergency.js';
 import { addReport, readPeers } from './rotate-peers.js';
@@ -30,18 +31,17 @@ function headlineOf({ took, would, missingRoots }: RotationResult, action: Rotat
 /** `--json`, `--dry-run` and `--peers` belong to `rotate`, and hold for its subcommands too. */
 function taking(action: RotationAction): (own: object, command: Command) => Promise<void> {
   return (_own, command) =>
-    withCore(command, async (core) => {
+    withAdmin(command, async (admin) => {
       const options = command.optsWithGlobals<JsonOption & { dryRun?: boolean; peers?: string }>();
       const peers = options.peers === undefined ? undefined : await readPeers(options.peers);
-      const result = await (options.dryRun ? previewRotation : rotate)(core, action, peers);
-      report(options, result, () => [headlineOf(result, action), ...describeRotation(result, core.clock())]);
+      const result = await admin(action === 'step' ? 'rotate' : `rotate ${action}`, { dryRun: options.dryRun, peers });
+      report(options, result, () => [headlineOf(result, action), ...describeRotation(result, Date.now())]);
       if (result.alarm && action !== 'abort') throw new NeedsOperator(result.alarm);
     });
 }
 
 export function addRotate(program: Command): void {
-  const parent = program
-    .command('rotate')
+  const parent = adminCommand(program, 'rotate')
     .description('take the step of a root rotation that is due, if one is; safe to run from cron')
     .option('--dry-run', 'say what would be done, and change nothing')
     .option('--peers <file>', 'the reports of the CAs that share the root, or - for standard input')
@@ -54,8 +54,10 @@ export function addRotate(program: Command): void {
     .command('status')
     .description('show the phase, the next step, and what it waits for')
     .action((_own, command: Command) =>
-      withCore(command, async (core) =>
-        report(command.optsWithGlobals(), await showRotation(core), (status) => describeRotation(status, core.clock())),
+      withAdmin(command, async (admin) =>
+        report(command.optsWithGlobals(), await admin('rotate status', {}), (status) =>
+          describeRotation(status, Date.now()),
+        ),
       ),
     );
 

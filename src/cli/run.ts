@@ -1,5 +1,5 @@
 import { type Command, CommanderError } from 'commander';
-import { explain, NeedsOperator, UsageError } from '../runtime/errors.js';
+import { exitCodeOf, explain } from '../runtime/errors.js';
 import { printable } from './output.js';
 
 /** Runs one command line, and gives its exit code. `program` must have had `exitOverride` before its commands. */
@@ -11,7 +11,6 @@ export async function runCommandLine(program: Command, args: readonly string[]):
     // Commander has already said what was wrong.
     if (error instanceof CommanderError) return error.exitCode === 0 ? 0 : 2;
     console.error(`${program.name()}: ${explain(error).split('\n').map(printable).join('\n')}`);
-    if (error instanceof UsageError) return 2;
-    return error instanceof NeedsOperator ? 3 : 1;
+    return exitCodeOf(error);
   }
 }

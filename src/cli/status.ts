@@ -1,17 +1,16 @@
 import type { Command } from 'commander';
-import { caStatus } from '../admin/status.js';
-import { type JsonOption, jsonOption, withCore } from './options.js';
+import { adminCommand, withAdmin } from './admin.js';
+import { type JsonOption, jsonOption } from './options.js';
 import { describeCertificate, report, table, when } from './output.js';
 
 export function addStatus(program: Command): void {
-  program
-    .command('status')
+  adminCommand(program, 'status')
     .description("show the CA's state and health")
     .addOption(jsonOption())
     .action((options: JsonOption, command: Command) =>
-      withCore(command, async (core) => {
-        const now = core.clock();
-        report(options, await caStatus(core), (status) =>
+      withAdmin(command, async (admin) => {
+        const now = Date.now();
+        report(options, await admin('status', {}), (status) =>
           table([
             ['Trust domain', status.trustDomain],
             ['Mode', status.mode],

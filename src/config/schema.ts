@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { adminSettings, checkRoles } from '../admin/remote/roles.js';
 import { keystoreSettings } from '../ca/keys/registry.js';
 import { rotationSettings } from '../ca/rotation/settings.js';
 import { authoritySettings } from '../ca/sources/registry.js';
@@ -63,6 +64,7 @@ const fields = z.strictObject({
   kubernetes: kubernetesSettings.prefault({}),
   controllers: controllerSettings.prefault({}),
   policy: policySettings.prefault([]),
+  admin: adminSettings.prefault({}),
   crl: crlSettings.prefault({}),
   federation: federationSettings.prefault({}),
   access: accessSettings.prefault({}),
@@ -90,6 +92,7 @@ export const configSchema = fields.transform((config, context) => {
     context.addIssue({ code: 'custom', path: ['controllers', 'rootConfigMap', 'remoteClusters'], message });
   }
   checkRules(config, context);
+  checkRoles(config, context);
   return { ...config, server: { ...config.server, id } };
 });
 

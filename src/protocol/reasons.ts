@@ -39,6 +39,8 @@ export const REASONS = {
     'namespace_denied',
     'not_allowed',
     'revoked',
+    'role_denied',
+    'scope_denied',
     'upstream_denied',
   ],
   invalid: ['cert_signer_invalid', 'csr_invalid', 'csr_names_required', 'csr_not_forwardable', 'upstream_invalid'],

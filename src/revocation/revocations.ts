@@ -39,14 +39,12 @@ export async function listRevocations(store: Store): Promise<Revocation[]> {
 }
 
 /** Gives the entry that is in force, which is an earlier one if that covers the same. */
-export async function revoke(store: Store, entry: Revocation): Promise<Revocation> {
+export async function revoke(store: Store, entry: Revocation, room = MAX_REVOCATION_BYTES): Promise<Revocation> {
   const { value } = await recordIn(store).update(NAME, (current) => {
     if (current?.entries.some((listed) => same(listed, entry))) return current;
     const entries = [...(current?.entries ?? []), entry];
-    if (Buffer.byteLength(JSON.stringify(entries)) <= MAX_REVOCATION_BYTES) return { entries };
-    throw new Error(
-      `the revocation list is full at ${MAX_REVOCATION_BYTES / 1024} KiB; undo entries whose credentials are gone`,
-    );
+    if (Buffer.byteLength(JSON.stringify(entries)) <= room) return { entries };
+    throw new Error(`the revocation list is full at ${room / 1024} KiB; undo entries whose credentials are gone`);
   });
   return value.entries.find((listed) => same(listed, entry)) ?? entry;
 }

@@ -30,6 +30,11 @@ export class NeedsOperator extends Error {
   override readonly name = 'NeedsOperator';
 }
 
+export function exitCodeOf(error: unknown): number {
+  if (error instanceof UsageError) return 2;
+  return error instanceof NeedsOperator ? 3 : 1;
+}
+
 /** An error's message, followed by those of its causes. */
 export function explain(error: unknown): string {
   if (!(error instanceof Error)) return String(error);

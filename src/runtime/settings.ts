@@ -38,7 +38,7 @@ export const path: z.ZodType<string, string> = z
   .min(1)
   .transform((value) => resolve(baseDirectory, value));
 
-const LONGEST_DURATION = 100 * 365 * DAY;
+export const LONGEST_DURATION = 100 * 365 * DAY;
 const DURATION_HELP = 'a duration needs a unit, as in 90s, 15m, 24h or 7d';
 
 const warnedOf = new Set<string>();

@@ -1,8 +1,10 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { logVerbosity, Server, ServerCredentials, setLogVerbosity } from '@grpc/grpc-js';
 import { HealthImplementation } from 'grpc-health-check';
+import type { RemoteAdmin } from '../admin/remote/call.js';
 import type { Trust } from '../ca/trust.js';
 import { AccessService } from '../generated/castellan/v1/access.js';
+import { AdminService } from '../generated/castellan/v1/admin.js';
 import { CrlsService } from '../generated/castellan/v1/crls.js';
 import { type FederationServer, FederationService } from '../generated/castellan/v1/federation.js';
 import { type TrustServer, TrustService } from '../generated/castellan/v1/trust.js';
@@ -12,6 +14,7 @@ import type { Address } from '../runtime/address.js';
 import type { Log } from '../runtime/log.js';
 import { MINUTE, SECOND } from '../runtime/time.js';
 import type { EnvoyConfigService } from './access-service.js';
+import { adminService } from './admin-service.js';
 import { certificateService } from './certificate-service.js';
 import type { CrlService } from './crl-service.js';
 import type { OnFailedHandshake } from './failed-handshakes.js';
@@ -33,6 +36,7 @@ export interface GrpcOptions {
   readonly federation: FederationServer;
   readonly crls: CrlService;
   readonly access?: EnvoyConfigService;
+  readonly admin: RemoteAdmin;
   readonly log: Log;
   readonly onFailedHandshake: OnFailedHandshake;
   trust(): Trust;
@@ -85,6 +89,7 @@ export async function startGrpc(options: GrpcOptions): Promise<GrpcServer> {
   server.addService(TrustService, trustService);
   server.addService(FederationService, options.federation);
   server.addService(CrlsService, options.crls.handlers);
+  server.addService(AdminService, adminService(options.admin, { certificatesOf: (peer) => tls.certificatesOf(peer) }));
   if (options.access)
     server.addService(AccessService, options.access.handlers({ certificatesOf: (peer) => tls.certificatesOf(peer) }));
   health.addToServer(server);

@@ -75,6 +75,18 @@ testGuide(
   },
 );
 
+testGuide(
+  'fleet.md',
+  async (guide) => {
+    await guide.follow('1. Give out roles');
+    await serve(guide);
+    await guide.follow('2. Enrol the job', '3. Make tokens for a list of machines', '4. Enrol each machine');
+    expect(await guide.follow('5. Watch the fleet', '6. Retire a machine')).not.toContain('ops/deploy');
+    await guide.sh('grep scope_denied serve.log | grep ops/deploy | grep ops/monitor');
+  },
+  { replace: { 'ca.example.org': 'localhost' } },
+);
+
 testGuide('backup.md', async (guide) => {
   await serve(guide);
   await enrol(guide);

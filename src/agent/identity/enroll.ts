@@ -7,6 +7,7 @@ import type { KeyType } from '../../pki/signer.js';
 import { UsageError } from '../../runtime/errors.js';
 import { openIdentityDirectory } from './directory.js';
 import { enrolmentOf } from './enrolment.js';
+import { heldIdentity, noteToken } from './held.js';
 
 export interface EnrollOptions {
   /** `HOST:PORT`. Several are tried in turn. */
@@ -24,10 +25,18 @@ export interface EnrollOptions {
   readonly directory: string;
   readonly keyType?: KeyType;
   readonly ttl?: number;
+  /** Leaves an unexpired identity in `directory` as it is, whatever credential obtained it. */
+  readonly keep?: boolean;
 }
 
-/** Trades a credential for a certificate, once. */
-export async function enroll({ server, proxy, token, roots, directory, ...options }: EnrollOptions): Promise<Svid> {
+export interface Enrolled extends Svid {
+  /** False if the directory had its identity already. Nothing was then sent or written. */
+  readonly changed: boolean;
+}
+
+/** Trades a credential for a certificate. It can be called again with the same join token, and then changes nothing. */
+export async function enroll(request: EnrollOptions): Promise<Enrolled> {
+  const { server, proxy, token, roots, directory, keep, ...options } = request;
   const servers = [server].flat();
   if (servers.length === 0) throw new UsageError("give the CA's address");
   if (proxy !== undefined) parseProxy(proxy);
@@ -40,6 +49,15 @@ export async function enroll({ server, proxy, token, roots, directory, ...option
     credential: credentialSettings.optional().parse(options.credential),
     caRoots: roots === undefined ? undefined : () => readCertificates(roots),
   };
+  const held = await heldIdentity(directory, { token, keep, keyType: options.keyType });
+  if (held) return { ...held, changed: false };
+
   const out = await openIdentityDirectory(directory);
-  return (await enrolmentOf(settings, out).enrol().finally(out.close)).svid;
+  try {
+    const { svid } = await enrolmentOf(settings, out).enrol();
+    await noteToken(directory, token, svid);
+    return { ...svid, changed: true };
+  } finally {
+    out.close();
+  }
 }

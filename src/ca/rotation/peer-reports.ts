@@ -13,7 +13,7 @@ import type { SharedRoot } from './settings.js';
 const MAX_AGE = 10 * MINUTE;
 
 const caIds = z.array(z.string());
-const peerReport = z.object({
+export const peerReport = z.object({
   format: z.literal(1),
   name: z.string(),
   takenAt: z.iso.datetime(),

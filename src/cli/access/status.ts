@@ -1,16 +1,16 @@
 import type { Command } from 'commander';
-import { type AccessStatus, accessStatus, type MachineStatus } from '../../admin/access/status.js';
+import type { AccessStatus, MachineStatus } from '../../admin/access/status.js';
 import { NeedsOperator } from '../../runtime/errors.js';
-import { type JsonOption, jsonOption, withCore } from '../options.js';
+import { adminCommand, withAdmin } from '../admin.js';
+import { type JsonOption, jsonOption } from '../options.js';
 import { report, table } from '../output.js';
 
 export function addAccessStatus(access: Command): void {
-  access
-    .command('status')
+  adminCommand(access, 'status')
     .description('show which machines have which version of their config, and any that Envoy rejected')
     .addOption(jsonOption())
     .action(async (options: JsonOption, command: Command) => {
-      const status = await withCore(command, accessStatus);
+      const status = await withAdmin(command, (admin) => admin('access status', {}));
       report(options, status, linesOf);
       if (status.servers === 0)
         throw new NeedsOperator(
