@@ -45,7 +45,7 @@
 {{- end -}}
 {{- if or $roots $bundle $istiodTls -}}
   {{- /* For `castellan check`: istiod's pods and, during a takeover, every proxy's. */ -}}
-  {{- $grants = append $grants (list (.Values.importIstio.enabled | ternary "" $istio) "" "pods" (list "list") nil) -}}
+  {{- $grants = append $grants (list (empty .Values.importIstio.enabled | ternary $istio "") "" "pods" (list "list") nil) -}}
 {{- end -}}
 {{- if or $roots $citadel -}}
   {{- $grants = append $grants (list "" "" "namespaces" (list "list" "watch") nil) -}}
