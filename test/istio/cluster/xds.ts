@@ -15,7 +15,7 @@ const TYPES = {
 };
 
 export interface EnvoyNode {
-  type: 'sidecar' | 'waypoint';
+  type: 'sidecar' | 'waypoint' | 'router';
   name: string;
   namespace: string;
   ip: string;
