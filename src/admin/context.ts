@@ -3,6 +3,7 @@ import type { CaContext } from '../ca/context.js';
 import type { Issuer } from '../ca/issuers/issuer.js';
 import type { Rotation } from '../ca/rotation/rotate.js';
 import type { SourceSettings } from '../ca/sources/registry.js';
+import type { Rule } from '../issuance/rules.js';
 import type { ControllerSettings } from '../istio/controllers/settings.js';
 import type { KubernetesContext } from '../kubernetes/context.js';
 import type { SpiffeId } from '../pki/spiffe-id.js';
@@ -13,6 +14,7 @@ import type { Scope } from './scope.js';
 export interface AdminSettings {
   readonly authority: SourceSettings & { readonly next?: SourceSettings };
   readonly controllers: ControllerSettings;
+  readonly policy: readonly Rule[];
   readonly rotation: { readonly minWait: number };
   readonly server: { readonly id: SpiffeId; readonly names: readonly string[] };
   readonly store: { readonly type: string };

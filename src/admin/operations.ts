@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import { peerReport } from '../ca/rotation/peer-reports.js';
+import { tokenAttributes } from '../enrolment/attributes.js';
 import { MAX_TOKEN_USES } from '../enrolment/join-tokens.js';
 import { parseSerial } from '../pki/serial.js';
 import { LONGEST_DURATION, parsed, spiffeId } from '../runtime/settings.js';
@@ -54,6 +55,7 @@ const tokenRequest = z.strictObject({
   id: spiffeId,
   ttl: milliseconds.optional(),
   uses: z.int().min(1).max(MAX_TOKEN_USES).optional(),
+  attributes: tokenAttributes.optional(),
 });
 const tokenName = z.strictObject({ name: z.string().regex(/^[0-9a-f]{16}$/) });
 const certificateQuery = z.strictObject({

@@ -2,6 +2,7 @@ import { type CaContext, readRecord } from '../ca/context.js';
 import { ensureRecord } from '../ca/continuity/creation.js';
 import { generationsOf } from '../ca/record.js';
 import { trustOf } from '../ca/trust.js';
+import type { Attributes } from '../enrolment/attributes.js';
 import { createJoinToken, isExposed, joinTokens, stateOf } from '../enrolment/join-tokens.js';
 import { type SpiffeId, trustDomainOf } from '../pki/spiffe-id.js';
 import { parseJoinToken } from '../protocol/join-token.js';
@@ -10,38 +11,40 @@ import { formatTime, HOUR } from '../runtime/time.js';
 import { audited } from './audited.js';
 import type { Using } from './context.js';
 import { requireInScope } from './scope.js';
+import { checkTokenNames } from './token-names.js';
 
 export interface TokenRequest {
   readonly id: SpiffeId;
   readonly ttl?: number;
   readonly uses?: number;
+  readonly attributes?: Attributes;
 }
 
 /** Throws what {@link createToken} would for this request, and changes nothing. */
-export async function checkToken(context: Using<'trustDomain' | 'config' | 'scope'>, { id }: TokenRequest) {
+export async function checkToken(context: Using<'trustDomain' | 'config' | 'scope'>, request: TokenRequest) {
   const { trustDomain, config, scope } = context;
+  const { id, attributes = {} } = request;
   requireInScope(scope, id, id);
   if (trustDomainOf(id) !== trustDomain) throw new UsageError(`${id} is outside trust domain ${trustDomain}`);
   if (id === config.server.id) throw new UsageError(`${id} is the CA's own identity; choose another`);
-  return { id };
+  return { id, notes: checkTokenNames(config, id, attributes) };
 }
 
 export async function createToken(context: CaContext & Using<'config' | 'scope'>, request: TokenRequest) {
   const { config, store, clock } = context;
-  const { id, ttl = HOUR, uses = 1 } = request;
-  await checkToken(context, request);
-  const notes: string[] = [];
+  const { id, ttl = HOUR, uses = 1, attributes } = request;
+  const { notes } = await checkToken(context, request);
   if (!config.verifiers.some(({ type }) => type === 'join-token')) {
     notes.push('this configuration has no join-token verifier, and the token is of no use without one');
   }
   if (!(await readRecord(context))) notes.push('the store was empty, so the CA is being set up now');
   const pins = generationsOf(await ensureRecord(context)).flatMap(({ anchors }) => anchors);
   const createdAt = clock();
-  const terms = { id, uses, expiresAt: formatTime(createdAt + ttl) };
+  const terms = { id, uses, ...(attributes && { attributes }), expiresAt: formatTime(createdAt + ttl) };
   const token = await audited(
     context,
     { command: 'token create', ...terms },
-    () => createJoinToken(store, { id, pins, createdAt, expiresAt: createdAt + ttl, uses }),
+    () => createJoinToken(store, { id, pins, createdAt, expiresAt: createdAt + ttl, uses }, attributes),
     (made) => ({ name: parseJoinToken(made)?.name }),
   );
   return { token, name: parseJoinToken(token)?.name, ...terms, notes };

@@ -1,5 +1,6 @@
 import type { Authority } from '../ca/authority.js';
 import { ownCasOf } from '../ca/own-cas.js';
+import type { Config } from '../config/schema.js';
 import { type OwnCas, signerRecorder } from '../enrolment/signers.js';
 import { auditDecision, type Decision } from '../issuance/decision.js';
 import { createPipeline, type Pipeline } from '../issuance/pipeline.js';
@@ -52,6 +53,8 @@ export interface IssuanceParts {
   readonly authority: Authority;
   readonly metrics: Metrics;
   readonly ownVerifiers: readonly Verifier[];
+  /** With the policy that is in force now. */
+  currentConfig?(): Config;
 }
 
 /** Wires the way from a request to a certificate. Other services share its verifiers through `authenticator`. */
@@ -61,7 +64,7 @@ export async function openPipeline(
   cleanup: Cleanup,
 ): Promise<Pipeline & { readonly authenticator: Authenticator }> {
   const { config, ledger, trustDomain, clock } = core;
-  const { authority, metrics, ownVerifiers } = parts;
+  const { authority, metrics, ownVerifiers, currentConfig = () => config } = parts;
   const { limits, certificates, server } = config;
 
   const cas = { trust: () => authority.view().trust, ownCas: ownCasOf(authority) };
@@ -95,7 +98,7 @@ export async function openPipeline(
       ...certificates,
       serverId: server.id,
       reservedNames,
-      rules: config.policy,
+      rules: () => currentConfig().policy,
       revocations,
     }),
     rateLimit: rateLimit(limits, clock),

@@ -1,4 +1,4 @@
-import type { ReservedName } from '../issuance/rules.js';
+import type { ReservedName } from '../issuance/names.js';
 import { istiodNames } from '../istio/controllers/istiod-names.js';
 import { readCertificates } from '../pki/certificate.js';
 import type { SpiffeId } from '../pki/spiffe-id.js';

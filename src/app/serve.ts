@@ -4,6 +4,7 @@ import type { Config } from '../config/schema.js';
 import { distributes } from '../distribution/settings.js';
 import { formatAddress } from '../runtime/address.js';
 import { building } from '../runtime/cleanup.js';
+import type { Problems } from '../runtime/problems.js';
 import { SECOND } from '../runtime/time.js';
 import { handshakeReporter } from '../server/failed-handshakes.js';
 import { startGrpc } from '../server/grpc.js';
@@ -41,7 +42,13 @@ export interface WorkerOutputs {
 
 const TICK = SECOND / 2;
 
-export function serve(config: Config, extensions: Extensions = {}, outputs?: WorkerOutputs): Promise<RunningCa> {
+/** `currentConfig` gives `config` with the policy and admin roles that are in force now. */
+export function serve(
+  config: Config,
+  extensions: Extensions = {},
+  outputs?: WorkerOutputs,
+  currentConfig: () => Config = () => config,
+): Promise<RunningCa & { readonly problems: Problems }> {
   return building(async (cleanup) => {
     const core = await openCore(config, extensions, true);
     cleanup.add(core.close);
@@ -53,7 +60,8 @@ export function serve(config: Config, extensions: Extensions = {}, outputs?: Wor
     const { authority, metrics, every } = services;
     const { clock, log } = core;
     const trust = () => authority.view().trust;
-    const pipeline = await openPipeline(core, { ...services, ownVerifiers: extensions.verifiers ?? [] }, cleanup);
+    const ownVerifiers = extensions.verifiers ?? [];
+    const pipeline = await openPipeline(core, { ...services, ownVerifiers, currentConfig }, cleanup);
 
     const files = config.server.certificate;
     const servingSource = auditedSource(
@@ -84,7 +92,7 @@ export function serve(config: Config, extensions: Extensions = {}, outputs?: Wor
       {
         authenticator: pipeline.authenticator,
         auditLog: core.auditLog(),
-        permissions: () => ({ roles: config.admin.roles, policy: config.policy }),
+        permissions: () => ({ roles: currentConfig().admin.roles, policy: currentConfig().policy }),
       },
     );
     const pages = await pagesOf(services, { notReadyReason, crls });
@@ -118,6 +126,7 @@ export function serve(config: Config, extensions: Extensions = {}, outputs?: Wor
     return {
       address: formatAddress(grpc.address),
       httpAddress: formatAddress(http.address),
+      problems: core.problems,
       roots: () => trust().rootsPem,
       async stop() {
         stopping = true;

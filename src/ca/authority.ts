@@ -107,7 +107,7 @@ export async function openAuthority(context: CaContext): Promise<Authority> {
   }
 
   async function sign(request: LeafRequest, from: AuthorityView, now: number, limit: number): Promise<Grant> {
-    const { id, hosts, csr, lineage, ttl, certSigner } = request;
+    const { id, hosts, commonName, csr, lineage, ttl, certSigner } = request;
     const { issuer, trust } = from;
     const notAfter = wholeSeconds(Math.min(now + ttl, issuer?.notAfter ?? 0, limit));
     if (!issuer || notAfter <= now || now < validFrom(issuer)) {
@@ -115,7 +115,7 @@ export async function openAuthority(context: CaContext): Promise<Authority> {
     }
     const anchors = anchorsAt(trust, now);
     const issued = await orUnavailable('signer_unavailable', 'the certificate could not be signed', () =>
-      issuer.issue({ id, hosts, csr, lineage, certSigner, now, notAfter, anchors }),
+      issuer.issue({ id, hosts, commonName, csr, lineage, certSigner, now, notAfter, anchors }),
     );
     return { issuedAt: now, trust, ...issued };
   }

@@ -1,12 +1,13 @@
 import type { Command } from 'commander';
 import { collectGarbageSooner } from '../app/heap.js';
+import { followConfigFile, type Reloader } from '../app/reload.js';
 import { reopenAuditFiles } from '../audit/output.js';
 import type { Config } from '../config/schema.js';
 import { workerCount } from '../config/workers.js';
 import { formatAddress, parseAddress } from '../runtime/address.js';
 import { explain } from '../runtime/errors.js';
 import { createLog, type Log } from '../runtime/log.js';
-import { warnOfChangedSettings } from './changed-settings.js';
+import { repeat } from '../runtime/repeat.js';
 import { readConfigFile } from './config-file.js';
 import { configFileOf } from './options.js';
 import { onHangup, untilSignal } from './signals.js';
@@ -21,23 +22,32 @@ export function addServe(program: Command): void {
       const workers = workerCount(config.server.workers);
       const log = createLog(config.log.level);
       const stopped = untilSignal();
+      let reloader: Reloader | undefined;
       onHangup(() => {
         reopenAudit(config, log);
-        warnOfChangedSettings(file, settings, log);
+        void reloader?.reload();
       });
       collectGarbageSooner();
+      let current = config;
       const ca = await (workers === 1
-        ? (await import('../app/serve.js')).serve(config, { log })
+        ? (await import('../app/serve.js')).serve(config, { log }, undefined, () => current)
         : (await import('../app/workers/primary.js')).serveWithWorkers(config, workers, { settings, directory }, log)
       ).catch((error: unknown) => {
         // Most likely the CA that was meant has the port.
         warnIfCreated();
         throw error;
       });
+      function apply(written: unknown, checked: Config): void {
+        current = checked;
+        if ('reload' in ca) ca.reload(written);
+      }
+      if (file !== undefined)
+        reloader = followConfigFile({ file, settings, directory, apply }, { log, problems: ca.problems, repeat });
       log.info({ address: ca.address, http: ca.httpAddress, trustDomain: config.trustDomain, workers }, 'serving');
       if (config.verifiers.some(({ type }) => type === 'join-token'))
         console.error(howToEnrol(ca.address, config, file));
       log.info({ signal: await stopped }, 'draining');
+      await reloader?.stop();
       await ca.stop();
     });
 }

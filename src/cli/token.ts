@@ -1,6 +1,7 @@
 import { type Command, Option } from 'commander';
 import type { Admin } from '../admin/operations.js';
 import { type TokenRequest, tokenNameOf } from '../admin/tokens.js';
+import { type Attributes, withAttribute } from '../enrolment/attributes.js';
 import { MAX_TOKEN_USES } from '../enrolment/join-tokens.js';
 import { parseSpiffeId } from '../pki/spiffe-id.js';
 import { explain, UsageError } from '../runtime/errors.js';
@@ -11,7 +12,7 @@ import { type ListedMachine, parseMachineList } from './machine-list.js';
 import { argument, type JsonOption, jsonOption, wholeNumber } from './options.js';
 import { note, report, table } from './output.js';
 
-type CreateOptions = JsonOption & Partial<TokenRequest> & { readonly from?: string };
+type CreateOptions = JsonOption & Partial<TokenRequest> & { readonly from?: string; readonly attribute?: Attributes };
 
 export function addToken(program: Command): void {
   const token = adminCommand(program, 'token').description('manage join tokens');
@@ -28,16 +29,21 @@ export function addToken(program: Command): void {
     )
     .option('--ttl <duration>', 'how long it can be used (default: 1h)', argument(readDuration))
     .option('--uses <count>', 'how many machines it enrols', wholeNumber(MAX_TOKEN_USES), 1)
+    .option(
+      '--attribute <name=value>',
+      "a value for policy's templates; repeat it for more",
+      (text, earlier?: Attributes) => argument((pair) => withAttribute(earlier, pair))(text),
+    )
     .addOption(jsonOption())
     .action((options: CreateOptions, command: Command) => {
-      const { id, from, ttl, uses } = options;
+      const { id, from, ttl, uses, attribute: attributes } = options;
       if (from !== undefined) {
-        const machines = parseMachineList(readText(from), from === '-' ? 'standard input' : from);
+        const machines = parseMachineList(readText(from), from === '-' ? 'standard input' : from, attributes);
         return withAdmin(command, (admin) => createEach(admin, machines, options));
       }
       if (!id) throw new UsageError('give a SPIFFE ID with --id, or a list of them with --from');
       return withAdmin(command, async (admin) => {
-        const { notes, ...created } = await admin('token create', { id, ttl, uses });
+        const { notes, ...created } = await admin('token create', { id, ttl, uses, attributes });
         note(notes);
         report(options, created, () => [created.token]);
       });

@@ -17,13 +17,21 @@ export function parseSettings<T>(schema: z.ZodType<T>, settings: unknown, origin
 
 /** Reads a YAML or JSON file of settings. */
 export function readSettings<T>(schema: z.ZodType<T>, file: string): T {
-  let settings: unknown;
+  const settings = reading(file, () => readYaml(readFileSync(file, 'utf8')));
+  return parseSettings(schema, settings, file, dirname(file));
+}
+
+/** The settings in the text of `file`, unchecked. */
+export function settingsIn(text: string, file: string): unknown {
+  return reading(file, () => readYaml(text));
+}
+
+function reading(file: string, read: () => unknown): unknown {
   try {
-    settings = readYaml(readFileSync(file, 'utf8'));
+    return read() ?? {};
   } catch (error) {
     throw new UsageError(`cannot read ${file}: ${explain(error)}`);
   }
-  return parseSettings(schema, settings ?? {}, file, dirname(file));
 }
 
 function readYaml(text: string): unknown {

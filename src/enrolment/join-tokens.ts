@@ -5,6 +5,7 @@ import { formatJoinToken, type JoinToken, newJoinToken } from '../protocol/join-
 import { spiffeId } from '../runtime/settings.js';
 import { codecOf, type Records, recordsOf } from '../store/records.js';
 import type { Store } from '../store/store.js';
+import { type Attributes, attributeRecords } from './attributes.js';
 
 export const MAX_TOKEN_USES = 1000;
 
@@ -61,19 +62,25 @@ export function stateOf(token: StoredToken, now: number): 'revoked' | 'spent' | 
 export async function createJoinToken(
   store: Store,
   terms: Pick<StoredToken, 'id' | 'pins' | 'createdAt' | 'expiresAt' | 'uses'>,
+  attributes: Attributes = {},
 ): Promise<string> {
   const token = newJoinToken(terms.pins);
+  // First, so that the token never exists without them.
+  if (Object.keys(attributes).length > 0)
+    await attributeRecords(store).update(token.name, () => ({ attributes, expiresAt: terms.expiresAt }));
   const stored = await joinTokens(store).put(token.name, {
     ...terms,
     sha256: digestOf(token),
     spentBy: [],
     revoked: false,
   });
-  return stored ? formatJoinToken(token) : createJoinToken(store, terms);
+  return stored ? formatJoinToken(token) : createJoinToken(store, terms, attributes);
 }
 
 /** Deletes the tokens that expired before `time`. */
 export async function pruneJoinTokens(store: Store, time: number): Promise<void> {
   const tokens = joinTokens(store);
   for (const token of await tokens.list()) if (token.value.expiresAt < time) await tokens.delete(token);
+  const attributes = attributeRecords(store);
+  for (const record of await attributes.list()) if (record.value.expiresAt < time) await attributes.delete(record);
 }

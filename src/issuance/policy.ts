@@ -6,7 +6,8 @@ import { refusal } from '../protocol/reasons.js';
 import type { Revocations } from '../revocation/follow.js';
 import { idInTrustDomain } from '../verifiers/identity.js';
 import type { Caller } from '../verifiers/verifier.js';
-import { dnsNamesOf, type ReservedName, type Rule } from './rules.js';
+import { namesOf, type ReservedName } from './names.js';
+import { type Rule, ruleFor } from './rules.js';
 
 export interface PolicyOptions {
   readonly trustDomain: string;
@@ -15,13 +16,13 @@ export interface PolicyOptions {
   /** Whoever held the server's ID, or one of the reserved names, could pose as the control plane. */
   readonly serverId: SpiffeId;
   reservedNames(id: SpiffeId): readonly ReservedName[];
-  /** The first whose pattern matches an ID applies to it. */
-  readonly rules?: readonly Rule[];
+  /** Those in force now. */
+  rules(): readonly Rule[];
   readonly revocations?: Revocations;
 }
 
 /** A verified caller's request. A `ttl` of zero asks for the default. */
-export interface PolicyRequest extends Omit<LeafRequest, 'hosts'> {
+export interface PolicyRequest extends Omit<LeafRequest, 'hosts' | 'commonName'> {
   readonly caller: Caller;
 }
 
@@ -36,8 +37,7 @@ export interface Policy {
 const approved = (request: LeafRequest): Approved => request as Approved;
 
 export function createPolicy(options: PolicyOptions): Policy {
-  const { trustDomain, defaultTtl, maxTtl, serverId, reservedNames, rules = [], revocations } = options;
-  const ruleFor = (id: SpiffeId): Rule | undefined => rules.find((rule) => rule.id.match(id));
+  const { trustDomain, defaultTtl, maxTtl, serverId, reservedNames, rules, revocations } = options;
 
   /** Checked for every caller, so that no verifier, ours or a library user's, can get a foreign ID signed. */
   function issuable(text: string): SpiffeId {
@@ -60,24 +60,31 @@ export function createPolicy(options: PolicyOptions): Policy {
     async identityFor(caller, impersonate) {
       if (revocations?.has(caller.id)) throw refusal('revoked', "the caller's identity has been revoked");
       const id = issuable(impersonate ?? caller.id);
-      if (id === caller.id || ruleFor(caller.id)?.mayActFor.some((pattern) => pattern.match(id))) return id;
+      if (id === caller.id || ruleFor(rules(), caller.id)?.mayActFor.some((pattern) => pattern.match(id))) return id;
       if (!caller.mayActFor) throw refusal('impersonation_denied', 'this caller may not ask for another identity');
       await caller.mayActFor(id);
       return id;
     },
     approve({ caller, id, csr, lineage, ttl, certSigner }) {
       if (revocations?.has(lineage)) throw refusal('revoked', 'this machine has been revoked');
-      const rule = ruleFor(id);
+      const rule = ruleFor(rules(), id);
       checkKey(csr, rule);
       // A caller's attributes and lineage say nothing about an identity that it acts for.
       const own = id === caller.id;
       const values = rule && { ...(own && caller.attributes), ...rule.id.match(id) };
-      const hosts = values ? dnsNamesOf(rule.dnsNames, values, reservedNames(id)) : [];
-      return approved({ id, hosts, csr, lineage: own ? lineage : newLineage(), ttl: lifetime(ttl, rule), certSigner });
+      const names = values ? namesOf(rule, values, reservedNames(id)) : { hosts: [] };
+      return approved({
+        id,
+        ...names,
+        csr,
+        lineage: own ? lineage : newLineage(),
+        ttl: lifetime(ttl, rule),
+        certSigner,
+      });
     },
     approveOwn(request) {
       const id = issuable(request.id);
-      const rule = ruleFor(id);
+      const rule = ruleFor(rules(), id);
       checkKey(request.csr, rule);
       return approved({ ...request, id, ttl: lifetime(request.ttl, rule) });
     },

@@ -1,19 +1,12 @@
-import { isIP } from 'node:net';
 import { z } from 'zod';
-import { parseHostName } from '../pki/names.js';
 import { KEY_TYPES } from '../pki/signer.js';
+import type { SpiffeId } from '../pki/spiffe-id.js';
 import { idPattern, parseIdPattern } from '../protocol/id-pattern.js';
-import { refusal } from '../protocol/reasons.js';
-import { parseTemplate, type Template } from '../protocol/template.js';
+import type { Template } from '../protocol/template.js';
 import { explain } from '../runtime/errors.js';
 import { duration, parsed } from '../runtime/settings.js';
 import { formatDuration } from '../runtime/time.js';
-
-function parseDnsName(text: string): string {
-  const name = parseHostName(text);
-  if (isIP(name)) throw new Error(`${name} is an IP address, not a DNS name`);
-  return name;
-}
+import { commonNameTemplate, dnsNameTemplate, ipAddressTemplate, type NameTemplates, namesOf } from './names.js';
 
 const rule = z.strictObject({
   id: parsed(parseIdPattern),
@@ -22,7 +15,9 @@ const rule = z.strictObject({
     .array(z.enum([...KEY_TYPES, 'RSA', 'Ed25519']))
     .min(1)
     .optional(),
-  dnsNames: z.array(parsed((text) => parseTemplate(text, '.', parseDnsName))).default([]),
+  dnsNames: z.array(parsed(dnsNameTemplate)).default([]),
+  ipAddresses: z.array(parsed(ipAddressTemplate)).default([]),
+  commonName: parsed(commonNameTemplate).optional(),
   mayActFor: z.array(idPattern).default([]),
 });
 
@@ -30,56 +25,25 @@ export const policySettings = z.array(rule);
 
 export type Rule = z.output<typeof rule>;
 
-/** Whether a client that looks for one of these names would accept the other. */
-function overlap(a: string, b: string): boolean {
-  const wildcardOver = (name: string): string => name.replace(/^[^.]+/, '*');
-  return a === b || a === wildcardOver(b) || b === wildcardOver(a);
-}
-
-/** A name from another CA's certificate may be in any case, and some clients honour a wildcard such as `ca*`. */
-const normalised = (name: string): string =>
-  name
-    .toLowerCase()
-    .replace(/\.$/, '')
-    .replace(/^[^.]*\*[^.]*/, '*');
-
-/** A host name of the control plane, or a pattern for those that are not known in advance. */
-export type ReservedName = string | RegExp;
-
-const passesFor = (name: string, own: ReservedName): boolean =>
-  own instanceof RegExp ? own.test(name) : overlap(name, normalised(own));
-
-/** In lower case only, or two IDs that differ by case would share a name. */
-const isLabel = (value: string): boolean => /^[a-z0-9-]+$/.test(value);
-
-/** Fills in a rule's DNS names. Throws a `Refusal` if one cannot be made, or could pass for one of `reserved`. */
-export function dnsNamesOf(
-  templates: readonly Template[],
-  values: Readonly<Record<string, string>>,
-  reserved: readonly ReservedName[],
-): string[] {
-  let names: string[];
-  try {
-    names = templates.map((template) => parseDnsName(template.fill(values, isLabel)));
-  } catch (cause) {
-    throw refusal('dns_name_invalid', 'policy cannot make a DNS name for this identity', { cause });
-  }
-  const taken = names.find((name) => reserved.some((own) => passesFor(name, own)));
-  if (taken) throw refusal('dns_name_reserved', `${taken} would let its holder pose as the CA or istiod`);
-  return [...new Set(names)];
+/** The first whose pattern matches an ID applies to it. */
+export function ruleFor(rules: readonly Rule[], id: SpiffeId): Rule | undefined {
+  return rules.find((rule) => rule.id.match(id));
 }
 
 interface RuleContext {
   readonly trustDomain: string;
   readonly certificates: { readonly maxTtl: number };
   readonly server: { readonly names: readonly string[] };
+  readonly authority: { readonly mode: string; readonly next?: { readonly mode: string } };
   readonly policy: readonly Rule[];
 }
 
+const isFixed = ({ names }: Template): boolean => names.length === 0;
+
 /** Reports what is wrong with the rules in the light of the other settings. */
 export function checkRules(config: RuleContext, context: Pick<z.RefinementCtx, 'addIssue'>): void {
-  const { trustDomain, certificates, server, policy } = config;
-  for (const [index, { id, maxTtl = 0, dnsNames, mayActFor }] of policy.entries()) {
+  const { trustDomain, certificates, server, authority, policy } = config;
+  for (const [index, { id, maxTtl = 0, dnsNames, ipAddresses, commonName, mayActFor }] of policy.entries()) {
     const fault = (key: string, message: string): void =>
       context.addIssue({ code: 'custom', path: ['policy', index, key], message });
     if (id.trustDomain !== trustDomain) fault('id', `must be in trust domain ${trustDomain}`);
@@ -89,11 +53,18 @@ export function checkRules(config: RuleContext, context: Pick<z.RefinementCtx, '
     if (maxTtl > certificates.maxTtl) {
       fault('maxTtl', `is above certificates.maxTtl, which is ${formatDuration(certificates.maxTtl)}; raise that too`);
     }
-    try {
-      const fixed = dnsNames.filter(({ names }) => names.length === 0);
-      dnsNamesOf(fixed, {}, server.names);
-    } catch (error) {
-      fault('dnsNames', explain(error));
+    if (commonName && [authority.mode, authority.next?.mode].includes('ra')) {
+      fault('commonName', 'cannot be set by an RA, which forwards only CSRs with no subject; use mode intermediate');
     }
+    function checkFixed(key: keyof NameTemplates, templates: Partial<NameTemplates>): void {
+      try {
+        namesOf({ dnsNames: [], ipAddresses: [], ...templates }, {}, server.names);
+      } catch (error) {
+        fault(key, explain(error));
+      }
+    }
+    checkFixed('dnsNames', { dnsNames: dnsNames.filter(isFixed) });
+    checkFixed('ipAddresses', { ipAddresses: ipAddresses.filter(isFixed) });
+    if (commonName && isFixed(commonName)) checkFixed('commonName', { commonName });
   }
 }

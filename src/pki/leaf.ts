@@ -8,6 +8,7 @@ import type { Names } from './name-constraints.js';
 import { DNS_NAME, IP_ADDRESS, ipToBytes, URI } from './names.js';
 import { signatureScheme } from './signer.js';
 import type { SpiffeId } from './spiffe-id.js';
+import { subjectOf } from './subject.js';
 
 const { encode, hex, OCTET_STRING, SEQUENCE } = der;
 
@@ -18,6 +19,7 @@ export interface LeafFields {
   readonly id: SpiffeId;
   /** DNS names and IP addresses to carry beside the ID. */
   readonly hosts: readonly string[];
+  readonly commonName?: string;
   readonly csr: VerifiedCsr;
   readonly notBefore: number;
   readonly notAfter: number;
@@ -50,7 +52,7 @@ export function leafSigner(
   const authorityKeyId = extension('551d23', false, encode(SEQUENCE, encode(0x80, keyIdOf(certificate))));
   const crl = distributionPoint ? [extension('551d1f', false, distributionPoints(distributionPoint, certificate))] : [];
 
-  return async ({ serial, id, hosts, csr, notBefore, notAfter }) => {
+  return async ({ serial, id, hosts, commonName, csr, notBefore, notAfter }) => {
     const extensions = encode(
       SEQUENCE,
       csr.keyFamily === 'RSA' ? SIGNATURE_AND_ENCIPHERMENT : SIGNATURE_ONLY,
@@ -59,7 +61,7 @@ export function leafSigner(
       extension('551d0e', false, encode(OCTET_STRING, hex(csr.keyHash.slice(0, 40)))),
       authorityKeyId,
       ...crl,
-      alternativeNames({ uris: [id], hosts }),
+      alternativeNames({ uris: [id], hosts }, commonName === undefined),
     );
     const toBeSigned = encode(
       SEQUENCE,
@@ -69,7 +71,7 @@ export function leafSigner(
       // Byte for byte: Go compares names as bytes, so a re-encoded one would not chain.
       certificate.subject,
       encode(SEQUENCE, der.encodeTime(notBefore), der.encodeTime(notAfter)),
-      EMPTY_SUBJECT,
+      commonName === undefined ? EMPTY_SUBJECT : subjectOf(commonName),
       csr.spki,
       encode(der.tagged(3), extensions),
     );
@@ -77,10 +79,10 @@ export function leafSigner(
   };
 }
 
-/** The extension is critical, because the subject is empty (RFC 5280, 4.2.1.6). */
-export function alternativeNames({ uris, hosts }: Names): Buffer {
+/** The extension is critical if the subject is empty (RFC 5280, 4.2.1.6). */
+export function alternativeNames({ uris, hosts }: Names, critical = true): Buffer {
   const names = [...uris.map((uri) => encode(URI, Buffer.from(uri))), ...hosts.map(hostName)];
-  return extension('551d11', true, encode(SEQUENCE, ...names));
+  return extension('551d11', critical, encode(SEQUENCE, ...names));
 }
 
 function hostName(host: string): Buffer {

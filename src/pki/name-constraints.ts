@@ -1,7 +1,8 @@
 import { isIP } from 'node:net';
 import type { Certificate } from './certificate.js';
 import { PkiError } from './error.js';
-import { DNS_NAME, IP_ADDRESS, ipToBytes, URI } from './names.js';
+import { DIRECTORY_NAME, DNS_NAME, IP_ADDRESS, ipToBytes, URI } from './names.js';
+import { isInSubtree } from './subject.js';
 
 export interface Names {
   readonly uris: readonly string[];
@@ -18,6 +19,17 @@ export function checkNameConstraints(path: readonly Certificate[], { uris, hosts
       else check(ca, DNS_NAME, host, (base) => dnsMatches(host, base.toString('latin1')));
     }
   }
+}
+
+/**
+ * As {@link checkNameConstraints}, for a subject that is only a common name. OpenSSL and Java also hold one that could
+ * be a host name to the constraints on those. So do we, except for a single label beside a real DNS name.
+ */
+export function checkCommonName(path: readonly Certificate[], commonName: string, hosts: readonly string[]): void {
+  for (const ca of path) check(ca, DIRECTORY_NAME, `CN=${commonName}`, (base) => isInSubtree(commonName, base));
+  const isHost = isIP(commonName) || /^[\w.-]+$/.test(commonName);
+  const isIgnored = /^[\w-]+$/.test(commonName) && hosts.some((host) => !isIP(host));
+  if (isHost && !isIgnored) checkNameConstraints(path, { uris: [], hosts: [commonName] });
 }
 
 function check(ca: Certificate, form: number, name: string, matches: (base: Buffer) => boolean): void {

@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { attributeRecords } from '../enrolment/attributes.js';
 import { newEnrolment } from '../enrolment/enrolments.js';
 import { digestOf, isExposed, joinTokens, type StoredToken } from '../enrolment/join-tokens.js';
 import { redemption } from '../enrolment/redeem.js';
@@ -37,7 +38,8 @@ export function joinTokenVerifier({ store, clock, trust }: VerifierContext): Ver
       const { id } = usable((await fromStore(() => tokens.get(name)))?.value, digest);
       const principal = `join-token:${name}`;
       const lineageFor = ({ keyHash }: VerifiedCsr): string => lineageFrom(principal, keyHash);
-      const machine = { id, principal, attributes: {} };
+      const attributes = (await fromStore(() => attributeRecords(store).get(name)))?.value.attributes ?? {};
+      const machine = { id, principal, attributes };
       const useBy = (csr: VerifiedCsr) =>
         redemption(store, {
           tokenName: name,

@@ -67,14 +67,18 @@ export async function openTestCa(
     return svidOf(key, { chain, roots: trust.rootsPem });
   }
 
-  const joinToken = (id, uses = 1) =>
-    createJoinToken(core.store, {
-      id,
-      uses,
-      pins: ['00'.repeat(32)],
-      createdAt: clock(),
-      expiresAt: clock() + 3_600_000,
-    });
+  const joinToken = (id, uses = 1, attributes = {}) =>
+    createJoinToken(
+      core.store,
+      {
+        id,
+        uses,
+        pins: ['00'.repeat(32)],
+        createdAt: clock(),
+        expiresAt: clock() + 3_600_000,
+      },
+      attributes,
+    );
 
   return {
     core,

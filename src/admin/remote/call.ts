@@ -46,9 +46,11 @@ export function remoteAdmin(context: AdminContext, parts: RemoteAdminParts): Rem
     // Before the role is checked, so that a refusal's line says what was asked for.
     const input = parseInput(operation.input, json);
     audit.describe(input);
-    const { role, scope } = authorise(caller.id, operation.roles, permissions());
+    const current = permissions();
+    const { role, scope } = authorise(caller.id, operation.roles, current);
     audit.by.role = role;
-    return operation.run({ ...context, scope, audit: audit.sink }, input);
+    const config = { ...context.config, policy: current.policy };
+    return operation.run({ ...context, config, scope, audit: audit.sink }, input);
   }
 
   /** Only an SVID will do. The replica's own copy of the revocations may be behind, so the store is asked too. */

@@ -5,7 +5,7 @@ import type { Page } from '../../server/http.js';
 import type { MetricFamily } from '../../server/merged-metrics.js';
 import type { Totals } from '../../server/status-page/rates.js';
 
-/** The settings as the primary read them, so that a worker which starts later does not see an edited file. */
+/** The settings as the primary read them, so that a worker which starts later has the same as the others. */
 export interface WorkerSettings {
   readonly settings: unknown;
   /** Where their relative paths start. */
@@ -29,6 +29,8 @@ export interface PrimaryCalls {
 export interface WorkerCalls {
   page(path: string): Page | Promise<Page>;
   metrics(): Promise<MetricFamily[]>;
+  /** Takes the settings of the start, with another policy or other admin roles. */
+  reload(source: Pick<WorkerSettings, 'settings' | 'directory'>): void;
   stop(): void;
 }
 

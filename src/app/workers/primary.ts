@@ -3,7 +3,7 @@ import type { Config } from '../../config/schema.js';
 import { formatAddress } from '../../runtime/address.js';
 import { building } from '../../runtime/cleanup.js';
 import type { Log } from '../../runtime/log.js';
-import { trackProblems } from '../../runtime/problems.js';
+import { type Problems, trackProblems } from '../../runtime/problems.js';
 import { repeat } from '../../runtime/repeat.js';
 import { SECOND } from '../../runtime/time.js';
 import { startHttp } from '../../server/http.js';
@@ -22,6 +22,12 @@ const plus = (a: Totals, b: Totals, sign: 1 | -1 = 1): Totals => ({
   refused: a.refused + sign * b.refused,
 });
 
+export interface RunningWorkers extends Omit<RunningCa, 'roots'> {
+  readonly problems: Problems;
+  /** Gives every worker, and each later one, these settings' policy and admin roles. */
+  reload(settings: unknown): void;
+}
+
 /**
  * Runs the CA as `size` processes. This one holds no key and opens no store: it distributes connections, keeps the
  * workers running, and is the one writer of the audit log and the one HTTP listener.
@@ -31,7 +37,7 @@ export function serveWithWorkers(
   size: number,
   source: Omit<WorkerSettings, 'port' | 'joining'>,
   log: Log,
-): Promise<Omit<RunningCa, 'roots'>> {
+): Promise<RunningWorkers> {
   return building(async (cleanup) => {
     const problems = trackProblems(log);
     const audit = openAuditOutput(config.audit.file, problems);
@@ -41,19 +47,28 @@ export function serveWithWorkers(
 
     /** Not those launched: one that ended while it was loading has not touched the store. */
     let loaded = 0;
+    let current = source;
+    /** Those that have asked for their settings. */
+    const configured = new Set<WorkerProcess>();
 
     function launch(port: number): WorkerProcess {
       const before = poolTotals;
       let counted: Totals = { issued: 0, refused: 0 };
-      const worker = launchWorker({
-        settings: () => ({ ...source, port, joining: loaded++ > 0 }),
+      const worker: WorkerProcess = launchWorker({
+        settings() {
+          configured.add(worker);
+          return { ...current, port, joining: loaded++ > 0 };
+        },
         audit: audit.write,
         totals(own) {
           [poolTotals, counted] = [plus(poolTotals, plus(own, counted, -1)), own];
           return plus(poolTotals, before, -1);
         },
       });
-      worker.ended.then(() => merged.retire(worker.id));
+      worker.ended.then(() => {
+        configured.delete(worker);
+        merged.retire(worker.id);
+      });
       return worker;
     }
 
@@ -68,6 +83,12 @@ export function serveWithWorkers(
     return {
       address: pool.address,
       httpAddress: formatAddress(http.address),
+      problems,
+      reload(settings) {
+        current = { ...source, settings };
+        // A worker that is slow to answer still has the message to read, and one that has ended is replaced.
+        for (const { call } of configured) call('reload', current).catch(() => {});
+      },
       async stop() {
         await pool.stop();
         await cleanup.run();

@@ -1,6 +1,6 @@
 import cluster from 'node:cluster';
 import { parseSettings } from '../../config/parse.js';
-import { configSchema } from '../../config/schema.js';
+import { type Config, configSchema } from '../../config/schema.js';
 import { explain } from '../../runtime/errors.js';
 import { createLog } from '../../runtime/log.js';
 import { MINUTE } from '../../runtime/time.js';
@@ -24,16 +24,20 @@ const stopped = new Promise<void>((resolve) => {
 });
 // A terminal or systemd signals every process at once. Only the primary takes a second signal to mean "now".
 process.on('SIGTERM', stop).on('SIGINT', stop);
-// The audit file, which this reopens, is the primary's.
+// It is the primary that reopens the audit file and rereads the configuration.
 process.on('SIGHUP', () => {});
 
 let pages: Routes = {};
+let reloaded: Config | undefined;
 const metrics = createMetrics();
 const call = channel<PrimaryCalls>(
   worker,
   {
     page: (path) => routeFor(pages, path)?.(path) ?? { status: 404, body: '' },
     metrics: () => familiesOf(metrics.registry),
+    reload({ settings, directory }) {
+      reloaded = parseSettings(configSchema, settings, 'the configuration', directory);
+    },
     stop,
   },
   MINUTE,
@@ -54,6 +58,7 @@ try {
         return { address, close: async () => {} };
       },
     },
+    () => reloaded ?? config,
   );
   await call('serving', { address: ca.address, paths: Object.keys(pages) });
   await stopped;

@@ -32,6 +32,7 @@ async function forward(
   context: ForwardingContext,
 ): Promise<Issued> {
   const { id, hosts, csr, certSigner, anchors } = order;
+  if (order.commonName !== undefined) throw refusal('common_name_invalid', 'an RA cannot set a common name');
   const names = { uris: [id], hosts };
   const { flaw } = vetCsr(csr, names, upstream);
   const ttl = Math.max(order.notAfter - order.now, upstream.minTtl);

@@ -9,6 +9,8 @@ export interface LeafRequest {
   readonly id: SpiffeId;
   /** DNS names and IP addresses to carry beside the ID. */
   readonly hosts: readonly string[];
+  /** The whole of the subject, which is otherwise empty. */
+  readonly commonName?: string;
   readonly csr: VerifiedCsr;
   readonly lineage: Lineage;
   readonly ttl: number;
