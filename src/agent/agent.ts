@@ -24,6 +24,7 @@ import { installerOf } from './identity/install.js';
 import { asSvid, followMount } from './identity/mounted.js';
 import { reloadOnChange } from './identity/reload.js';
 import { keepEnrolled, type RenewalLoop } from './identity/renewal.js';
+import { startOutput } from './outputs.js';
 import { agentPages } from './pages.js';
 import { resolvePermissions } from './permissions.js';
 import { type AgentSettings, conflictIn, withDefaults } from './settings.js';
@@ -101,6 +102,7 @@ export function startAgent(
     }
     const http = settings.http && (await startHttp(settings.http.listen, agentPages(secrets, sds, context), log));
     if (http) cleanup.add(http.close);
+    for (const output of settings.outputs ?? []) cleanup.add(await startOutput(output, identity, context));
     if (reload) cleanup.add(reloadOnChange(reload, material, context));
 
     cleanup.add(() => stopping.abort());

@@ -62,6 +62,21 @@ const reload = z.strictObject({
     .prefault('30s'),
 });
 
+const output = permissions
+  .extend({
+    directory: path,
+    formats: z
+      .array(z.enum(['pem', 'combined', 'pkcs12']))
+      .min(1)
+      .default(['pem']),
+    password: secret.optional(),
+    reload: reload.optional(),
+  })
+  .refine(({ formats, password }) => formats.includes('pkcs12') === (password !== undefined), {
+    path: ['password'],
+    error: 'goes with the format pkcs12; give both or neither',
+  });
+
 const isTaken = (name: string): boolean => ['default', 'ROOTCA'].includes(name) || name.endsWith('-cacert');
 const gateways = z
   .record(z.string().min(1), path)
@@ -90,6 +105,7 @@ export const agentSettings = z
     ttl: duration(),
     files: permissions,
     reload,
+    outputs: z.array(output),
     mounted: path,
     gateways,
     sds: socket,
@@ -104,6 +120,7 @@ export type AgentSettings = z.output<typeof agentSettings>;
 export type PermissionSettings = z.output<typeof permissions>;
 export type SocketSettings = z.output<typeof socket>;
 export type EnvoySettings = z.output<typeof envoy>;
+export type OutputSettings = z.output<typeof output>;
 export type ReloadSettings = z.output<typeof reload>;
 
 const NEED_A_CA = [
@@ -128,16 +145,20 @@ export function withDefaults(settings: AgentSettings): AgentSettings {
 
 /** What is wrong with these settings taken together, if anything. */
 export function conflictIn(settings: AgentSettings): string | undefined {
-  const { servers, out, token, credential, mounted, gateways, sds, workloadApi, reload } = settings;
+  const { servers, out, token, credential, mounted, gateways, sds, workloadApi, reload, outputs = [] } = settings;
   const ofCa = NEED_A_CA.filter((name) => settings[name] !== undefined);
   if (mounted && ofCa.length > 0) return `mounted files are served with no CA; leave out ${ofCa.join(', ')}`;
-  if (mounted && !sds && !workloadApi) return 'mounted files need a socket to be served on; set sds or workloadApi';
+  if (mounted && !sds && !workloadApi && outputs.length === 0)
+    return 'mounted files need a socket to be served on; set sds or workloadApi';
   if (gateways && !sds) return 'gateways are served over SDS; set sds.socket';
-  if (!mounted && (ofCa.length > 0 || !gateways || workloadApi || reload)) {
+  if (!mounted && (ofCa.length > 0 || !gateways || workloadApi || reload || outputs.length > 0)) {
     if (!servers) return "give the CA's address with --server, or as servers in the file that --config names";
     if (!out) return 'give a directory for the key and certificate with --out, or as out in the file';
   }
   if (token && credential) return 'give a token or a credential, not both';
   if (sds && sds.socket === workloadApi?.socket) return 'sds and workloadApi each need a socket of their own';
+  const directories = [out, mounted, ...Object.values(gateways ?? {}), ...outputs.map(({ directory }) => directory)];
+  const shared = outputs.find(({ directory }) => directories.filter((other) => other === directory).length > 1);
+  if (shared) return `${shared.directory} is named twice; each output needs a directory of its own`;
   return undefined;
 }

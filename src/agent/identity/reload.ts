@@ -16,6 +16,7 @@ export function reloadOnChange(
   settings: ReloadSettings,
   feed: Pick<Feed<unknown>, 'get'>,
   context: AgentContext,
+  topic = 'reload',
 ): Stop {
   const { log, problems, signal } = context;
   let loaded: unknown;
@@ -28,10 +29,10 @@ export function reloadOnChange(
     try {
       await run(settings, signal);
       loaded = current;
-      problems.clear('reload');
-      log.info('ran the reload command');
+      problems.clear(topic);
+      log.info({ program: settings.command[0] }, 'ran the reload command');
     } catch (cause) {
-      if (!signal.aborted) problems.report('reload', new Error(`${settings.command[0]} failed`, { cause }));
+      if (!signal.aborted) problems.report(topic, new Error(`${settings.command[0]} failed`, { cause }));
       const failures = (retry?.failures ?? 0) + 1;
       retry = { of: current, failures, at: performance.now() + retryDelay(failures + 1) };
     }
