@@ -12,6 +12,7 @@ import { fromFiles } from '../server/serving-files.js';
 import { openVerifier } from '../verifiers/registry.js';
 import { checkAuditFile, checkListeners } from './check-host.js';
 import { checkKeyStore } from './check-key-store.js';
+import { policyWarnings } from './check-policy.js';
 import type { Core } from './core.js';
 import { checkCrls } from './crls.js';
 import { checkFederation } from './federation.js';
@@ -32,6 +33,7 @@ export async function check(core: Core): Promise<Finding[]> {
   findings.push(...(await checkAuthority(core, record)));
   const sharing = record && (await doubtOfSharing(core, record));
   if (sharing) findings.push({ name: 'shared root', result: 'warning', detail: sharing });
+  for (const detail of policyWarnings(config)) findings.push({ name: 'policy', result: 'warning', detail });
   await attempt('crl', () => checkCrls(core));
   const renews = config.verifiers.some(({ type }) => type === 'client-certificate');
   if (renews && !ledger && sourcesOf(core).some(({ mode }) => mode === 'ra')) {

@@ -1,4 +1,5 @@
 import type { Command } from 'commander';
+import { policyWarnings } from '../app/check-policy.js';
 import { collectGarbageSooner } from '../app/heap.js';
 import { followConfigFile, type Reloader } from '../app/reload.js';
 import { reopenAuditFiles } from '../audit/output.js';
@@ -27,6 +28,7 @@ export function addServe(program: Command): void {
         reopenAudit(config, log);
         void reloader?.reload();
       });
+      for (const warning of policyWarnings(config)) log.warn(warning);
       collectGarbageSooner();
       let current = config;
       const ca = await (workers === 1
@@ -39,6 +41,7 @@ export function addServe(program: Command): void {
       });
       function apply(written: unknown, checked: Config): void {
         current = checked;
+        for (const warning of policyWarnings(checked)) log.warn(warning);
         if ('reload' in ca) ca.reload(written);
       }
       if (file !== undefined)

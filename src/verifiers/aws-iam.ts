@@ -8,6 +8,8 @@ import { enrolling } from './machine.js';
 import { askSts, validatePresigned } from './sts.js';
 import type { Verifier, VerifierContext } from './verifier.js';
 
+export const AWS_IAM_ATTRIBUTES = ['partition', 'account', 'type', 'name', 'session', 'uniqueId'];
+
 /** A role or a user. Its path is left out: STS does not report a role's, and a name is unique without it. */
 type Principal = Readonly<Record<'partition' | 'account' | 'type' | 'name', string>>;
 
@@ -34,7 +36,7 @@ export const awsIamSettings = z.strictObject({
   principals: z.array(parsed(parseAllowed)).min(1),
   /** The only places that a caller's request is ever sent to. */
   endpoints: z.array(secureOrigin).min(1),
-  id: idTemplate(['partition', 'account', 'type', 'name', 'session', 'uniqueId']).optional(),
+  id: idTemplate(AWS_IAM_ATTRIBUTES).optional(),
   audience: z
     .string()
     .regex(/^[!-~]+$/, 'must be printable ASCII without spaces')

@@ -11,6 +11,8 @@ import { identityFrom, idTemplate, notAllowed } from './identity.js';
 import { enrollingOnce } from './machine.js';
 import type { Verifier, VerifierContext } from './verifier.js';
 
+export const AWS_INSTANCE_ATTRIBUTES = ['account', 'region', 'zone', 'instanceId', 'imageId'];
+
 const ACCOUNT_HELP = 'must be an account ID of 12 digits, in quotes if it begins with 0';
 
 const account = z
@@ -24,7 +26,7 @@ export const awsInstanceSettings = z.strictObject({
   accounts: z.array(account).min(1),
   /** AWS's RSA-2048 certificate for each region. */
   certificates: z.record(z.string(), path).refine((files) => Object.keys(files).length > 0, 'must name a region'),
-  id: idTemplate(['account', 'region', 'zone', 'instanceId', 'imageId']).optional(),
+  id: idTemplate(AWS_INSTANCE_ATTRIBUTES).optional(),
   maxAge: duration().optional(),
 });
 

@@ -5,11 +5,13 @@ import { identityFrom, idTemplate, notAllowed } from './identity.js';
 import { enrolling, enrollingOnce } from './machine.js';
 import type { Verifier, VerifierContext } from './verifier.js';
 
+export const GCP_ATTRIBUTES = ['project', 'zone', 'instanceId', 'instanceName', 'serviceAccount', 'serviceAccountId'];
+
 export const gcpSettings = z.strictObject({
   type: z.literal('gcp'),
   projects: z.array(z.string({ error: 'must be a project ID, not its number' }).min(1)).min(1),
   serviceAccounts: z.array(z.email().toLowerCase()).min(1).optional(),
-  id: idTemplate(['project', 'zone', 'instanceId', 'instanceName', 'serviceAccount', 'serviceAccountId']).optional(),
+  id: idTemplate(GCP_ATTRIBUTES).optional(),
   audiences: z.array(z.string().min(1)).min(1).optional(),
   /** Off by default, because Istio's agent brings a token and a new key to every renewal. */
   bindFirstKey: z.boolean().default(false),

@@ -1,8 +1,8 @@
 import { z } from 'zod';
-import { awsIamSettings, awsIamVerifier } from './aws-iam.js';
-import { awsInstanceSettings, awsInstanceVerifier } from './aws-instance.js';
+import { AWS_IAM_ATTRIBUTES, awsIamSettings, awsIamVerifier } from './aws-iam.js';
+import { AWS_INSTANCE_ATTRIBUTES, awsInstanceSettings, awsInstanceVerifier } from './aws-instance.js';
 import { clientCertificateSettings, clientCertificateVerifier } from './client-certificate.js';
-import { gcpSettings, gcpVerifier } from './gcp.js';
+import { GCP_ATTRIBUTES, gcpSettings, gcpVerifier } from './gcp.js';
 import { joinTokenSettings, joinTokenVerifier } from './join-token.js';
 import { kubernetesVerifierSettings } from './kubernetes/settings.js';
 import { oidcSettings, oidcVerifier } from './oidc.js';
@@ -41,4 +41,23 @@ export async function openVerifier(settings: VerifierSettings, context: Verifier
     case 'oidc':
       return oidcVerifier(settings, context);
   }
+}
+
+type VerifierType = z.output<typeof verifierSettings>['type'];
+
+/** The attributes of a verifier's new callers. A join token or an OIDC token can have any. */
+const ATTRIBUTES: Record<VerifierType, readonly string[] | 'any'> = {
+  'join-token': 'any',
+  oidc: 'any',
+  'static-token': [],
+  'client-certificate': [],
+  kubernetes: ['cluster', 'namespace', 'serviceAccount', 'pod'],
+  gcp: GCP_ATTRIBUTES,
+  'aws-iam': AWS_IAM_ATTRIBUTES,
+  'aws-instance': AWS_INSTANCE_ATTRIBUTES,
+};
+
+export function mayGiveAttribute(type: VerifierType, name: string): boolean {
+  const known = ATTRIBUTES[type];
+  return known === 'any' || known.includes(name);
 }

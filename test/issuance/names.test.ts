@@ -1,5 +1,6 @@
 import { X509Certificate } from 'node:crypto';
 import { expect, test } from 'vitest';
+import { policyWarnings } from '../../src/app/check-policy.js';
 import { loadConfig } from '../../src/config/load.js';
 import { attributeRecords } from '../../src/enrolment/attributes.js';
 import { pruneJoinTokens } from '../../src/enrolment/join-tokens.js';
@@ -47,6 +48,13 @@ test('an RA can have no rule with a common name', () => {
   const upstream = { type: 'kubernetes', signerName: 'example.org/mesh' };
   const authority = { mode: 'ra', roots: 'roots.pem', upstream };
   expect(() => loadConfig({ authority, policy: [{ id, commonName: '{host}' }] })).toThrow(/cannot be set by an RA/);
+});
+
+test('a placeholder that neither the ID nor a verifier can fill gets a warning', () => {
+  const policy = [{ id, commonName: '{hots}', dnsNames: ['{host}.{namespace}.example'] }];
+  const warningsWith = (type) => policyWarnings(loadConfig({ policy, verifiers: [{ type }] }));
+  expect(warningsWith('kubernetes')).toEqual([expect.stringMatching(/^\{hots\} is not a segment/)]);
+  expect(warningsWith('join-token')).toEqual([]);
 });
 
 test("a token's attributes make the names at each renewal, after the token has been pruned too", async () => {
@@ -114,4 +122,17 @@ test("names keep within the chain's name constraints, and a common name is never
   expect(await namesOf('/bare', { v: 'web' })).toBe('name_constrained');
   expect(await namesOf('/both', { v: 'web' })).toEqual(['CN=web', 'web.example.org']);
   for (const v of ['top', 'issuing']) expect(await namesOf('/both', { v })).toBe('common_name_reserved');
+});
+
+test.each([
+  ['excluded', 'CN=Admin', ['CN=web'], 'name_constrained'],
+  ['permitted', 'O=Example', 'name_constrained', 'name_constrained'],
+])('a common name keeps to the %s directory name %s', async (kind, name, web, admin) => {
+  const constraints = [`nameConstraints=${kind};dirName:base`, '[base]', name];
+  const issuer = makeCa({ extensions: [...CA_EXTENSIONS, ...constraints] }, makeCa());
+  const namesOf = await namer({
+    authority: { mode: 'intermediate', directory: scratch(cacerts(issuer)) },
+    policy: [{ id, commonName: '{host}' }],
+  });
+  expect([await namesOf('/vm/web'), await namesOf('/vm/admin')]).toEqual([web, admin]);
 });

@@ -94,9 +94,11 @@ test('when an upstream refuses a CSR that breaks RFC 5280, the caller is told wh
 });
 
 test("a policy rule's names and lifetime go to the upstream", async () => {
-  const { ca } = await startRa({ policy: [{ id: WEB, maxTtl: '1h', dnsNames: ['web.example.com'] }] });
+  const { ca } = await startRa({
+    policy: [{ id: WEB, maxTtl: '1h', dnsNames: ['web.example.com'], ipAddresses: ['10.0.0.7'] }],
+  });
   const [leaf] = (await ca.request()).chain;
-  expect(leaf.hosts).toEqual(['web.example.com']);
+  expect(leaf.hosts).toEqual(['web.example.com', '10.0.0.7']);
   expect(leaf.notAfter).toBeLessThanOrEqual(Date.now() + HOUR);
 });
 
