@@ -11,7 +11,7 @@ import type { Log } from '../runtime/log.js';
 import { trackProblems } from '../runtime/problems.js';
 import { repeat, type Scheduler } from '../runtime/repeat.js';
 import type { Clock } from '../runtime/time.js';
-import { startHttp } from '../server/http.js';
+import { type Routes, startHttp } from '../server/http.js';
 import type { AgentContext } from './context.js';
 import { configureEnvoy } from './envoy/start.js';
 import { watchExpiry, withholdExpired } from './expiry.js';
@@ -29,6 +29,7 @@ import { agentPages } from './pages.js';
 import { resolvePermissions } from './permissions.js';
 import { type AgentSettings, conflictIn, withDefaults } from './settings.js';
 import { serveOnSocket } from './socket.js';
+import { type IdentityStatus, statusOf } from './status.js';
 import { createWorkloadApi } from './workload-api/server.js';
 import { createSds } from './xds/sds.js';
 import { gatewaySecrets, type Material, workloadSecrets } from './xds/secrets.js';
@@ -36,6 +37,8 @@ import { gatewaySecrets, type Material, workloadSecrets } from './xds/secrets.js
 export interface RunningAgent {
   readonly identity: Pick<Feed<Svid>, 'get' | 'watch'>;
   readonly httpAddress?: string;
+  readonly pages: Routes;
+  status(): IdentityStatus;
   /** Resolves, with the cause, if the first enrolment is refused for good. */
   readonly refused: Promise<unknown>;
   /** Reads the token and CA files now, and tries a failed renewal again without waiting. */
@@ -49,6 +52,8 @@ interface CaWiring {
   readonly crls: Feed<readonly Crl[]>;
   readonly context: AgentContext;
   readonly cleanup: Cleanup;
+  /** For `agent status`. */
+  describe(): string;
   onRefused(error: unknown): void;
 }
 
@@ -74,7 +79,8 @@ export function startAgent(
     const refused = new Promise((resolve) => {
       onRefused = resolve;
     });
-    const wiring = { identity, federated, crls, context, cleanup, onRefused };
+    let describe = (): string => '';
+    const wiring = { describe: () => describe(), identity, federated, crls, context, cleanup, onRefused };
     const ca = out ? await followCa(settings, out, wiring) : undefined;
     if (mounted) cleanup.add(await followMount({ directory: mounted, feed: identity, accept: asSvid }, context));
     cleanup.add(watchExpiry('default', identity, context));
@@ -100,14 +106,25 @@ export function startAgent(
       const api = createWorkloadApi(identity, federated, crls, clock);
       cleanup.add(await serveOnSocket(settings.workloadApi, [SpiffeWorkloadAPIService, api], log));
     }
-    const http = settings.http && (await startHttp(settings.http.listen, agentPages(secrets, sds, context), log));
+    const status = () => statusOf({ id: identity.get()?.id, secrets, progress: ca?.renewal.progress() }, context);
+    describe = () => JSON.stringify(status());
+    const pages = agentPages(secrets, sds, status);
+    const http = settings.http && (await startHttp(settings.http.listen, pages, log));
     if (http) cleanup.add(http.close);
     for (const output of settings.outputs ?? []) cleanup.add(await startOutput(output, identity, context));
     if (reload) cleanup.add(reloadOnChange(reload, material, context));
 
     cleanup.add(() => stopping.abort());
     const reread = (): void => ca?.renewal.reread();
-    return { identity, httpAddress: http && formatAddress(http.address), refused, reread, stop: cleanup.run };
+    return {
+      identity,
+      httpAddress: http && formatAddress(http.address),
+      pages,
+      status,
+      refused,
+      reread,
+      stop: cleanup.run,
+    };
   });
 }
 
@@ -120,7 +137,7 @@ async function followCa(
   const { identity, federated, crls, context, cleanup, onRefused } = wiring;
   const { clock, log, problems, signal } = context;
   const caRoots = caFile === undefined ? undefined : followCaFile(caFile, context);
-  const out = await openIdentityDirectory(directory, await resolvePermissions(files, 0o640));
+  const out = await openIdentityDirectory(directory, await resolvePermissions(files, 0o640), wiring.describe);
   cleanup.add(out.close);
 
   const canEnrol = Boolean(settings.token ?? settings.credential);

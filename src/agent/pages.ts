@@ -2,13 +2,14 @@ import { writeCertificates } from '../pki/certificate.js';
 import { earliestExpiry } from '../pki/path.js';
 import { formatTime } from '../runtime/time.js';
 import type { Page, Routes } from '../server/http.js';
-import type { AgentContext } from './context.js';
-import { isNotYetValid } from './identity/validity.js';
+import { SOLE_IDENTITY } from './identity-settings.js';
+import { metricsPage } from './metrics.js';
+import type { IdentityStatus } from './status.js';
 import type { Sds } from './xds/sds.js';
 import { certificatesOf, type SdsSecret } from './xds/secrets.js';
 
 /** Health, and the debug pages of Istio's node agent. They are built from certificates alone, so no key can reach them. */
-export function agentPages(secrets: readonly SdsSecret[], { clients }: Sds, { clock, problems }: AgentContext): Routes {
+export function agentPages(secrets: readonly SdsSecret[], { clients }: Sds, status: () => IdentityStatus): Routes {
   function debug(scope: SdsSecret['scope']): Page {
     const inScope = (secret: SdsSecret): boolean => secret.scope === scope;
     const report = {
@@ -18,27 +19,38 @@ export function agentPages(secrets: readonly SdsSecret[], { clients }: Sds, { cl
           .map((secret) => ({ connection_id: `${proxy}-${connection}`, proxy, ...describe(secret) })),
       ),
       secrets: secrets.filter(inScope).map(describe),
-      problems: Object.fromEntries(problems.current()),
+      problems: status().problems,
     };
     return { type: 'application/json', body: `${JSON.stringify(report, null, 2)}\n` };
   }
 
-  function notReadyReason(): string | undefined {
-    for (const { name, feed } of secrets.filter(({ part }) => part === 'chain')) {
-      const material = feed.get();
-      if (!material) return `${name} has no certificate yet`;
-      if (earliestExpiry(material.chain) <= clock()) return `the certificate of ${name} has expired`;
-      if (isNotYetValid(material, clock())) return `the certificate of ${name} is not valid yet; check the clocks`;
-    }
-    return undefined;
-  }
-
   return {
-    '/healthz': () => ({ body: 'ok\n' }),
-    '/readyz': () => ({ status: notReadyReason() ? 503 : 200, body: `${notReadyReason() ?? 'ok'}\n` }),
+    ...healthPages(() => new Map([[SOLE_IDENTITY, status()]])),
     '/debug/sds/workload': () => debug('workload'),
     '/debug/sds/gateway': () => debug('gateway'),
   };
+}
+
+/** Health for them all, and each one's own pages beneath `/identities/NAME`. */
+export function pagesOfSeveral(agents: ReadonlyMap<string, { pages: Routes; status(): IdentityStatus }>): Routes {
+  const own = [...agents].flatMap(([name, { pages }]) =>
+    Object.entries(pages)
+      .filter(([path]) => path !== '/metrics')
+      .map(([path, page]) => [`/identities/${name}${path}`, page] as const),
+  );
+  const statuses = () => new Map([...agents].map(([name, { status }]) => [name, status()]));
+  return { ...healthPages(statuses), ...Object.fromEntries(own) };
+}
+
+function healthPages(statuses: () => ReadonlyMap<string, IdentityStatus>): Routes {
+  function readiness(): Page {
+    const all = statuses();
+    const reasons = [...all].flatMap(([name, { notReadyReason }]) =>
+      notReadyReason ? [all.size > 1 ? `${name}: ${notReadyReason}` : notReadyReason] : [],
+    );
+    return { status: reasons.length > 0 ? 503 : 200, body: `${reasons.join('\n') || 'ok'}\n` };
+  }
+  return { '/healthz': () => ({ body: 'ok\n' }), '/readyz': readiness, '/metrics': () => metricsPage(statuses()) };
 }
 
 function describe(secret: SdsSecret): Record<string, string> {

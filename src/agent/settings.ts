@@ -89,8 +89,7 @@ function parseLoopback(text: string): Address {
   throw new Error('must be on loopback, as in 127.0.0.1:15004');
 }
 
-/** Nothing at the top has a default, so that flags can be laid over a file. */
-export const agentSettings = z
+const identitySettings = z
   .strictObject({
     servers: z.union([server.transform((one) => [one]), z.array(server).min(1)], {
       error: 'must be HOST:PORT, or a list of them',
@@ -111,6 +110,21 @@ export const agentSettings = z
     sds: socket,
     workloadApi: socket,
     envoy,
+  })
+  .partial();
+
+const identities = z
+  .record(z.string(), identitySettings)
+  .refine((named) => Object.keys(named).length > 0, 'must name at least one identity')
+  .refine(
+    (named) => Object.keys(named).every((name) => /^[a-z0-9][\w.-]*$/i.test(name)),
+    'a name is letters, digits, dots, dashes and underscores, and starts with a letter or digit',
+  );
+
+/** Nothing at the top has a default, so that flags can be laid over a file. */
+export const agentSettings = identitySettings
+  .extend({
+    identities,
     http: z.strictObject({ listen: parsed(parseLoopback) }),
     log: z.strictObject({ level: z.enum(LOG_LEVELS).optional() }),
   })

@@ -6,9 +6,10 @@ import { parseSettings, readSettings } from '../config/parse.js';
 import { UsageError } from '../runtime/errors.js';
 import { createLog } from '../runtime/log.js';
 import { HOUR } from '../runtime/time.js';
+import { showAgentStatus } from './agent-status.js';
 import { warnOfChangedSettings } from './changed-settings.js';
 import { addEnrollFlags, cloudCredentialOf, type EnrollFlags, readText } from './enroll-options.js';
-import { onHangup, untilSignal } from './signals.js';
+import { onHangup, releaseHangups, untilSignal } from './signals.js';
 
 interface Flags extends EnrollFlags {
   readonly config?: string;
@@ -37,12 +38,12 @@ export function defineAgent(command: Command): void {
     .addHelpText('after', "\nHere --config names the agent's own settings, and $CASTELLAN_CONFIG is not read.")
     .action(async () => {
       const flags = command.optsWithGlobals<Flags>();
-      const written = flags.config === undefined ? {} : readSettings(z.unknown(), flags.config);
+      const written = readFileOf(flags);
       const settings = settingsOf(flags, written);
       const log = createLog(settings.log?.level ?? 'info');
       const stopped = untilSignal();
-      const { startAgent } = await import('../agent/agent.js');
-      const agent = await startAgent(settings, log);
+      const { startIdentities } = await import('../agent/identities.js');
+      const agent = await startIdentities(settings, log);
       log.info(
         { sds: settings.sds?.socket, workloadApi: settings.workloadApi?.socket, http: agent.httpAddress },
         'started',
@@ -62,7 +63,18 @@ export function defineAgent(command: Command): void {
         await agent.stop();
       }
     });
+  command
+    .command('status')
+    .description('show how the agent with this --config or --out is doing; exits 3 if anything is wrong')
+    .option('--json', 'print JSON')
+    .action((options: { json?: boolean }) => {
+      releaseHangups();
+      const { config, out } = command.optsWithGlobals<Flags>();
+      return showAgentStatus(settingsOf({ config, out }, readFileOf({ config })), options);
+    });
 }
+
+const readFileOf = ({ config }: Flags): unknown => (config === undefined ? {} : readSettings(z.unknown(), config));
 
 /** The file's settings, with the flags laid over them. */
 function settingsOf(flags: Flags, written: unknown): AgentSettings {

@@ -6,6 +6,8 @@ import { parseProxy, proxyVariable } from './proxy.js';
 
 const UNTRUSTED =
   /unable to verify the first certificate|unable to get (?:local )?issuer certificate|self.signed certificate/;
+/** Node's words. What it lists is empty if the certificate has no name of that kind. */
+const WRONG_NAME = /altnames: (?:Host: (\S+)\.|IP: (\S+)) is not (?:in the )?cert's (?:altnames|list|CN): ?(.*)/;
 
 /** What a failed call to `server` means. */
 export function refusalOf({ code, details, metadata }: ServiceError, server: string, proxy?: string): Refusal {
@@ -26,7 +28,11 @@ function describeFailure(details: string): string {
   const [, outOfDate] = /certificate (is not yet valid|has expired)/.exec(details) ?? [];
   if (outOfDate)
     return `its certificate or a root ${outOfDate} by this machine's clock, which says ${formatTime(Date.now())}; check that clock, and the CA's`;
+  const plain = details.replace(/\.? Resolution note: *$/, '');
+  const [, host, address, names] = WRONG_NAME.exec(plain) ?? [];
+  if (host ?? address)
+    return `its certificate is not for ${host ?? address}${names ? ` but for ${names}` : ''}; add that name to server.names in the CA's configuration, or give one that is there with --server-name`;
   const [untrusted] = UNTRUSTED.exec(details) ?? [];
-  if (!untrusted) return details.replace(/\.? Resolution note: *$/, '');
+  if (!untrusted) return plain;
   return `its certificate is not under the roots that we trust (${untrusted}); check the address, or get its present roots or a new join token`;
 }

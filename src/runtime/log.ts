@@ -19,3 +19,12 @@ export function createLog(level: (typeof LOG_LEVELS)[number], base?: { worker: n
     output,
   );
 }
+
+/** `log`, with `fields` in every line. */
+export function withFields(log: Log, fields: object): Log {
+  const at =
+    (level: keyof Log) =>
+    (first: unknown, message?: string): void =>
+      typeof first === 'string' ? log[level](fields, first) : log[level]({ ...fields, ...(first as object) }, message);
+  return { debug: at('debug'), info: at('info'), warn: at('warn'), error: at('error') };
+}

@@ -32,9 +32,10 @@ export interface IdentityDirectory {
 export async function openIdentityDirectory(
   directory: string,
   keyPermissions: FilePermissions = PRIVATE,
+  describe?: () => string,
 ): Promise<IdentityDirectory> {
   const close = await makeDirectory(directory)
-    .then(() => lockDirectory(directory))
+    .then(() => lockDirectory(directory, describe))
     .catch((cause: unknown) => {
       throw new Error(`cannot use ${directory}`, { cause });
     });

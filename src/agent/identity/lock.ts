@@ -4,8 +4,10 @@ import { rmSync } from 'node:fs';
 import { open, readdir, rename, rm } from 'node:fs/promises';
 import { connect, createServer, type Socket } from 'node:net';
 import { join } from 'node:path';
+import { text } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
 import { building } from '../../runtime/cleanup.js';
+import { SECOND } from '../../runtime/time.js';
 import { MAX_SOCKET_PATH_BYTES } from '../settings.js';
 import { excludeSqliteLockers } from './sqlite-lock.js';
 
@@ -16,23 +18,40 @@ import { excludeSqliteLockers } from './sqlite-lock.js';
 const SOCKET_NAME = /^\.lock-[0-9a-f]{16}$/;
 const ATTEMPTS = 4;
 const BUSY = 'another castellan agent or enroll is working there; stop it, or choose another directory';
+const PATIENCE = 10 * SECOND;
 
-/** Keeps every other agent and `enroll` out of `directory`, and gives a function that unlocks it. */
-export async function lockDirectory(directory: string): Promise<() => void> {
+/**
+ * Keeps every other agent and `enroll` out of `directory`, and gives a function that unlocks it. Anyone who can enter the
+ * directory can read what `describe` gives, with {@link askHolder}.
+ */
+export async function lockDirectory(directory: string, describe = (): string => ''): Promise<() => void> {
   for (let attempt = 0; attempt < ATTEMPTS; attempt++) {
     // Two that start together both withdraw.
     if (attempt > 0) await sleep(randomInt(10, 100));
-    const unlock = await tryLock(directory);
+    const unlock = await tryLock(directory, describe);
     if (unlock) return unlock;
   }
   throw new Error(BUSY);
 }
 
-function tryLock(directory: string): Promise<(() => void) | undefined> {
+/** Empty if nothing holds the directory, or if its holder has nothing to say. */
+export async function askHolder(directory: string): Promise<string> {
+  for (const name of await socketsIn(directory)) {
+    const holder = await connectIfLive(directory, name);
+    holder?.setTimeout(PATIENCE, () => holder.destroy(new Error('it does not answer; restart it')));
+    const answer = holder && (await text(holder));
+    if (answer) return answer;
+  }
+  return '';
+}
+
+function tryLock(directory: string, describe: () => string): Promise<(() => void) | undefined> {
   return building(async (cleanup) => {
     const name = `.lock-${randomBytes(8).toString('hex')}`;
     const draft = `${name}.draft`;
-    const listener = createServer((connection) => connection.destroy()).unref();
+    const listener = createServer((connection) => {
+      connection.on('error', () => {}).end(describe(), () => connection.destroy());
+    }).unref();
     function withdraw(): void {
       listener.close();
       for (const file of [draft, name]) rmSync(join(directory, file), { force: true });

@@ -21,7 +21,17 @@ export interface Renewal {
   onRefused(error: unknown): void;
 }
 
+export interface RenewalProgress {
+  /** When the certificate was obtained. For one that was found on disk, when it became valid. */
+  last?: number;
+  /** When the next attempt is due. */
+  next?: number;
+  /** Since the start. */
+  failures: number;
+}
+
 export interface RenewalLoop {
+  progress(): Readonly<RenewalProgress>;
   /** Looks for new roots now and, if the last attempt failed, makes the next without waiting. */
   reread(): void;
   readonly stop: Stop;
@@ -34,6 +44,7 @@ export function keepEnrolled(renewal: Renewal, context: AgentContext): RenewalLo
   let held: Svid | undefined;
   let failures = 0;
   let urgent = false;
+  const progress: RenewalProgress = { failures: 0 };
   const seenRoots = new Set<string>();
 
   /** A new root from the operator may mean that ours is stolen. Each one brings a renewal forward, once. */
@@ -50,6 +61,7 @@ export function keepEnrolled(renewal: Renewal, context: AgentContext): RenewalLo
     const [leaf] = svid.chain;
     const now = clock();
     held = svid;
+    progress.last = by === 'disk' ? leaf.notBefore : now;
     publish(svid);
     const expiredOnArrival = by !== 'disk' && hasExpired(svid, now - CLOCK_TOLERANCE);
     failures = expiredOnArrival ? failures + 1 : 0;
@@ -75,6 +87,8 @@ export function keepEnrolled(renewal: Renewal, context: AgentContext): RenewalLo
     } catch (error) {
       const early = [held, await installer.deferred()].find((svid) => svid && isNotYetValid(svid, clock()));
       if (!held && !early && (isPermanent(error) || error instanceof UsageError)) {
+        failures++;
+        problems.report('renewal', error);
         onRefused(error);
         return Infinity;
       }
@@ -87,9 +101,18 @@ export function keepEnrolled(renewal: Renewal, context: AgentContext): RenewalLo
     }
   }
 
+  async function attempt(): Promise<number> {
+    const delay = await renew();
+    if (failures > 0) progress.failures++;
+    progress.next = clock() + delay;
+    return delay;
+  }
+
   const delay = resumed ? adopt({ svid: resumed, by: 'disk' }) : 0;
-  const stops = [schedule(context, delay, renew, () => urgent), repeat(2 * SECOND, checkForNewRoots)];
+  progress.next = clock() + delay;
+  const stops = [schedule(context, delay, attempt, () => urgent), repeat(2 * SECOND, checkForNewRoots)];
   return {
+    progress: () => progress,
     reread() {
       urgent ||= failures > 0;
       void checkForNewRoots();

@@ -60,6 +60,32 @@ test('far from any package, it enrols, serves both sockets, and holds its direct
   expect(readdirSync(out).filter((name) => name.startsWith('.lock'))).toEqual(['.lock']);
 });
 
+test('status asks the running agent, and exits 3 once it has gone', async () => {
+  const out = scratch();
+  const agent = await start('enrolled', out, '--token', await ca.token());
+  const shown = await run(process.execPath, [alone, 'status', '--out', out]);
+  expect(shown).toMatchObject({ code: 0, stdout: expect.stringMatching(/Identity +default \(spiffe:.*\n.*\nExpiry /) });
+  await agent.stop('SIGKILL');
+  const { code, stdout } = await castellan(['agent', 'status', '--out', out, '--json']);
+  expect([code, JSON.parse(stdout)]).toMatchObject([3, [{ name: 'default', running: false }]]);
+});
+
+test('it holds several identities, and serves their metrics', async () => {
+  const identities = { web: { token: await ca.token(), out: 'web' }, api: { token: await ca.token(), out: 'api' } };
+  const settings = { servers: ca.address, http: { listen: '127.0.0.1:0' }, identities };
+  const config = join(scratch({ 'agent.json': JSON.stringify(settings) }), 'agent.json');
+  const agent = launch(process.execPath, [alone, '--config', config]);
+  const [, address] = await agent.until(() => /"http":"(.*?)"/.exec(agent.output.stderr));
+  await agent.until(async () => (await fetch(`http://${address}/readyz`)).ok);
+  expect(await (await fetch(`http://${address}/metrics`)).text()).toContain('castellan_agent_ready{identity="api"} 1');
+  const { stdout } = await run(process.execPath, [alone, 'status', '--config', config, '--json']);
+  expect(JSON.parse(stdout)).toMatchObject([
+    { name: 'web', running: true },
+    { name: 'api', running: true },
+  ]);
+  expect(await agent.stop()).toBe(0);
+});
+
 test("it and an agent that takes SQLite's lock keep each other out, and take turns", async () => {
   const out = scratch();
   const earlier = launch(process.execPath, ['-e', SQLITE_LOCK, out, 'hold']);
