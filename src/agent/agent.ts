@@ -31,6 +31,7 @@ import { type AgentSettings, conflictIn, withDefaults } from './settings.js';
 import { serveOnSocket } from './socket.js';
 import { type IdentityStatus, statusOf } from './status.js';
 import { createWorkloadApi } from './workload-api/server.js';
+import { fileSecrets } from './xds/file-secrets.js';
 import { createSds } from './xds/sds.js';
 import { gatewaySecrets, type Material, workloadSecrets } from './xds/secrets.js';
 
@@ -92,10 +93,13 @@ export function startAgent(
       secrets.push(...gatewaySecrets(name, feed));
     }
 
+    const directory = out ?? mounted;
+    const own = directory === undefined ? undefined : { directory, feed: material };
     const sds = createSds(
       secrets.map((secret) => withholdExpired(secret, clock)),
       log,
       federated,
+      fileSecrets({ own, directories: settings.sds?.directories ?? [] }, context),
     );
     if (settings.sds) cleanup.add(await serveOnSocket(settings.sds, [SecretDiscoveryServiceService, sds.service], log));
     if (settings.envoy && settings.sds && ca)

@@ -1,5 +1,6 @@
 import { UsageError } from '../runtime/errors.js';
 import { type AgentSettings, conflictIn, withDefaults } from './settings.js';
+import { isWithin } from './within.js';
 
 /** The name of the identity of an agent that has no `identities`. */
 export const SOLE_IDENTITY = 'default';
@@ -28,9 +29,16 @@ export function identitiesOf(settings: AgentSettings): Map<string, AgentSettings
     }
     named.set(name, whole);
   }
+  for (const [name, { sds }] of named) {
+    for (const [path, owner] of owners) {
+      if (owner !== name && sds?.directories?.some((directory) => isWithin(directory, path)))
+        throw new UsageError(`identities.${name}: sds.directories would serve the files of ${owner}, in ${path}`);
+    }
+  }
   return named;
 }
 
-function pathsWrittenBy({ out, sds, workloadApi, envoy }: AgentSettings): string[] {
-  return [out, sds?.socket, workloadApi?.socket, envoy?.directory].filter((path) => path !== undefined);
+function pathsWrittenBy({ out, sds, workloadApi, envoy, outputs = [] }: AgentSettings): string[] {
+  const copies = outputs.map(({ directory }) => directory);
+  return [out, ...copies, sds?.socket, workloadApi?.socket, envoy?.directory].filter((path) => path !== undefined);
 }

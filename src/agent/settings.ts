@@ -107,7 +107,7 @@ const identitySettings = z
     outputs: z.array(output),
     mounted: path,
     gateways,
-    sds: socket,
+    sds: socket.extend({ directories: z.array(path).optional() }),
     workloadApi: socket,
     envoy,
   })

@@ -60,10 +60,11 @@ describe('SDS', () => {
     expect(Object.keys(await trust.secrets(1))).toEqual(['ROOTCA', 'default']);
   });
 
-  test('a name that is a path reads no file, and another type of resource is refused', async () => {
+  test('a name that is a path elsewhere reads no file, and another type of resource is refused', async () => {
     const mounted = scratch(await svidFiles());
     const { agent, sds } = await serving({ mounted });
-    const path = `file-cert:${mounted}/cert-chain.pem~${mounted}/key.pem`;
+    const elsewhere = scratch(await svidFiles());
+    const path = `file-cert:${elsewhere}/cert-chain.pem~${elsewhere}/key.pem`;
     expect(Object.keys(await openSds(sds, [path, 'ROOTCA']).secrets(0))).toEqual(['ROOTCA']);
     expect(await agent.logged(/unknown secret/)).toMatchObject({ unknown: [path] });
     const other = openSds(sds, ['default'], 'type.googleapis.com/envoy.config.cluster.v3.Cluster');

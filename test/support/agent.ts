@@ -9,7 +9,11 @@ import { requireRecord } from '../../src/ca/continuity/creation.js';
 import { generationsOf } from '../../src/ca/record.js';
 import { parseSettings } from '../../src/config/parse.js';
 import { createJoinToken } from '../../src/enrolment/join-tokens.js';
-import { Secret, SecretDiscoveryServiceClient } from '../../src/generated/envoy/service/secret/v3/sds.js';
+import {
+  DeltaDiscoveryRequest,
+  Secret,
+  SecretDiscoveryServiceClient,
+} from '../../src/generated/envoy/service/secret/v3/sds.js';
 import { SpiffeWorkloadAPIClient } from '../../src/generated/spiffe/workload.js';
 import { BIN, jsonLines, WEB } from './castellan.js';
 import { scratch } from './directory.js';
@@ -131,6 +135,14 @@ export function openSds(socket: string, resourceNames: string[], typeUrl = SECRE
     );
   }
   return Object.assign(stream, { send, secrets });
+}
+
+export function openDeltaSds(socket: string, first: object) {
+  const client = new SecretDiscoveryServiceClient(`unix:${socket}`, credentials.createInsecure());
+  const stream = collect(client, client.deltaSecrets());
+  const send = (fields: object) => stream.call.write(DeltaDiscoveryRequest.create({ typeUrl: SECRET_TYPE, ...fields }));
+  send({ node: { id: 'test-proxy' }, ...first });
+  return Object.assign(stream, { send });
 }
 
 export function openWorkloadApi(

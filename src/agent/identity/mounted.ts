@@ -13,15 +13,19 @@ import { SVID_FILES } from './directory.js';
 import type { Feed } from './feed.js';
 
 /** Istio's names, then those of a Kubernetes TLS Secret. */
-const LAYOUTS = [SVID_FILES, { key: 'tls.key', chain: 'tls.crt', roots: 'ca.crt' }];
+export const LAYOUTS = [SVID_FILES, { key: 'tls.key', chain: 'tls.crt', roots: 'ca.crt' }];
 const MAX_FILE_BYTES = 1024 * 1024;
 const INTERVAL = SECOND / 2;
 
-type Texts = Partial<Record<keyof typeof SVID_FILES, { readonly name: string; readonly text: string }>>;
+export type Texts = Partial<Record<keyof typeof SVID_FILES, { readonly name: string; readonly text: string }>>;
 
 export interface Mount<T> {
   readonly directory: string;
   readonly feed: Feed<T>;
+  /** In place of the files with the usual names. */
+  read?(): Promise<Texts>;
+  /** Of the problem, while they cannot be served. */
+  readonly topic?: string;
   /** Throws unless the material is fit for its use. */
   accept(material: Material): T;
 }
@@ -36,7 +40,7 @@ export async function followMount<T extends Material>(
   mount: Mount<T>,
   { repeat, log, problems }: AgentContext,
 ): Promise<Stop> {
-  const { directory, feed, accept } = mount;
+  const { directory, feed, accept, read = () => readTexts(directory), topic = `files ${directory}` } = mount;
 
   function serve(texts: Texts): void {
     const material = accept(materialOf(texts));
@@ -46,9 +50,9 @@ export async function followMount<T extends Material>(
     log.info({ directory, serial: material.chain[0]?.serial }, 'loaded mounted files');
   }
 
-  const load = watched(() => readTexts(directory), serve);
+  const load = watched(read, serve);
   const poll = (): Promise<void> =>
-    problems.watch(`files ${directory}`, () =>
+    problems.watch(topic, () =>
       load().catch((cause: unknown) => {
         throw new Error(`cannot serve the files in ${directory}`, { cause });
       }),
@@ -62,17 +66,21 @@ async function readTexts(directory: string): Promise<Texts> {
     const texts: Texts = {};
     for (const part of ['key', 'chain', 'roots'] as const) {
       const name = layout[part];
-      const found = await stat(join(directory, name)).catch((error: NodeJS.ErrnoException) => {
+      const file = await readMountedFile(join(directory, name), name).catch((error: NodeJS.ErrnoException) => {
         if (error.code !== 'ENOENT') throw error;
       });
-      if (!found) continue;
-      if (!found.isFile() || found.size > MAX_FILE_BYTES)
-        throw new Error(`${name} must be a file of at most ${MAX_FILE_BYTES} bytes`);
-      texts[part] = { name, text: await readFile(join(directory, name), 'utf8') };
+      if (file) texts[part] = file;
     }
     if (Object.keys(texts).length > 0) return texts;
   }
   throw new Error(`it holds neither ${LAYOUTS.map((layout) => Object.values(layout).join(', ')).join(' nor ')}`);
+}
+
+export async function readMountedFile(path: string, name: string): Promise<Texts['key']> {
+  const found = await stat(path);
+  if (!found.isFile() || found.size > MAX_FILE_BYTES)
+    throw new Error(`${name} must be a file of at most ${MAX_FILE_BYTES} bytes`);
+  return { name, text: await readFile(path, 'utf8') };
 }
 
 function materialOf(texts: Texts): Material {
