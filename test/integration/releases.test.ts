@@ -4,9 +4,18 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { beforeAll, describe, expect, test } from 'vitest';
 import { writeCertificates } from '../../src/pki/certificate.js';
 import { writePrivateKey } from '../../src/pki/signer.js';
-import { API, admin, adminJson, type Server, startServer, WEB, writeConfig } from '../support/castellan.js';
+import {
+  AGENT_BUNDLE,
+  API,
+  admin,
+  adminJson,
+  type Server,
+  startServer,
+  WEB,
+  writeConfig,
+} from '../support/castellan.js';
 import { scratch } from '../support/directory.js';
-import { mustRun } from '../support/process.js';
+import { launch, mustRun, run } from '../support/process.js';
 import { fromRelease } from '../support/programs.js';
 import { seeded } from '../support/random.js';
 import { handshake, startWorkload } from '../support/workloads.js';
@@ -24,6 +33,30 @@ describe.each(RELEASES)('the release at %s', (commit) => {
   const released = async (config: string, ...args: string[]) =>
     (await mustRun(process.execPath, [bin, ...args, '--config', config])).trim();
   const problemsOf = (server: Server) => server.log().filter(({ level }) => level === 'error');
+
+  test('hands its agent directory to the single file and takes it back, and the two never run together', async () => {
+    const ca = await startServer(writeConfig());
+    const flags = ['--server', ca.address, '--out', scratch(), '--ttl', '4s'];
+    const [earlier, single] = [
+      [bin, 'agent', ...flags],
+      [AGENT_BUNDLE, ...flags],
+    ];
+    async function renewing(args: string[]) {
+      const agent = launch(process.execPath, args);
+      await agent.until(() => agent.output.stderr.includes('"renewed"'));
+      return agent;
+    }
+    const refused = (cause: string) => ({ code: 1, stderr: expect.stringContaining(cause) });
+
+    const first = await renewing([...earlier, '--token', await admin(ca.config, 'token', 'create', '--id', WEB)]);
+    expect(await run(process.execPath, single)).toMatchObject(refused('another castellan agent'));
+    await first.stop('SIGKILL');
+    const second = await renewing(single);
+    expect(await run(process.execPath, earlier)).toMatchObject(refused('file is not a database'));
+    await second.stop();
+    expect(await (await renewing(earlier)).stop()).toBe(0);
+    await ca.stop();
+  });
 
   test('shares a store with this build through a rotation, and each follows what the other writes', async () => {
     const TTL = 8000;

@@ -2,6 +2,7 @@ import { copyFileSync, readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { beforeAll, expect, test } from 'vitest';
 import { openSds, openWorkloadApi, readIdentity, startAgentCa } from '../../support/agent.js';
+import { AWS_ROLE_ID, startSts } from '../../support/aws-identity.js';
 import { AGENT_BUNDLE, castellan, WEB } from '../../support/castellan.js';
 import { scratch } from '../../support/directory.js';
 import { launch, run } from '../../support/process.js';
@@ -58,6 +59,17 @@ test('far from any package, it enrols, serves both sockets, and holds its direct
   await agent.stop('SIGKILL');
   expect(await (await start('resumed', out)).stop()).toBe(0);
   expect(readdirSync(out).filter((name) => name.startsWith('.lock'))).toEqual(['.lock']);
+});
+
+test('it holds the AWS SDK, for the aws-iam credential', async () => {
+  const { verifier, credential } = await startSts();
+  const cloud = await startAgentCa({ verifiers: [verifier] });
+  const settings = JSON.stringify({ servers: cloud.address, credential, caFile: 'roots.pem', out: 'out' });
+  const directory = scratch({ 'agent.json': settings, 'roots.pem': cloud.server.roots() });
+  const agent = launch(process.execPath, [alone, '--config', join(directory, 'agent.json')]);
+  await agent.until(() => agent.output.stderr.includes('"enrolled"'));
+  expect(readIdentity(join(directory, 'out')).leaf.subjectAltName).toBe(`URI:${AWS_ROLE_ID}`);
+  await agent.stop();
 });
 
 test('status asks the running agent, and exits 3 once it has gone', async () => {
