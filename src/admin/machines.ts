@@ -1,11 +1,14 @@
 import { type Enrolment, enrolments } from '../enrolment/enrolments.js';
-import { renewalRecords, renewalsOf } from '../enrolment/renewals.js';
-import { listRevocations } from '../revocation/revocations.js';
+import { latestCertificates } from '../enrolment/latest-certificates.js';
+import { renewalRecords } from '../enrolment/renewals.js';
+import type { SpiffeId } from '../pki/spiffe-id.js';
+import { parseIdPattern } from '../protocol/id-pattern.js';
 import { UsageError } from '../runtime/errors.js';
 import { formatDuration, formatTime } from '../runtime/time.js';
 import type { Versioned } from '../store/records.js';
 import { audited } from './audited.js';
 import type { Using } from './context.js';
+import { type FleetContext, type FleetMember, type MachineFilter, stateOf, surveyFleet } from './fleet.js';
 import { requireInScope } from './scope.js';
 
 type Machine = Versioned<Enrolment>;
@@ -14,25 +17,83 @@ async function machinesIn({ store, scope }: Using<'store' | 'scope'>): Promise<M
   return (await enrolments(store).list()).filter(({ value }) => scope?.(value.id) ?? true);
 }
 
+export interface MachineQuery {
+  /** An ID, or an ID pattern. */
+  readonly id?: string;
+  /** Those with any one of these states or conditions. */
+  readonly only?: readonly MachineFilter[];
+  /** The `cursor` of the last machine of the page before. */
+  readonly after?: string;
+  readonly limit?: number;
+}
+
+/** A place in the order of enrolment. It stays good if its machine is forgotten. */
+export const CURSOR = /^\d{1,16}(\.\d{1,16})?-[0-9a-f]{1,32}$/;
+
+interface Place {
+  readonly name: string;
+  readonly enrolment: Pick<Enrolment, 'enrolledAt'>;
+}
+
+const byEnrolment = (a: Place, b: Place): number =>
+  a.enrolment.enrolledAt - b.enrolment.enrolledAt || Number(a.name > b.name) - Number(a.name < b.name);
+
+/** Keeps the first `limit` after the cursor, of those that are offered in any order and are wanted. */
+function pageOf<T extends Place>({ after, limit = Infinity }: MachineQuery, isWanted: (machine: T) => boolean) {
+  const [time, name] = after?.split('-') ?? [];
+  const start = name === undefined ? undefined : { name, enrolment: { enrolledAt: Number(time) } };
+  let kept: T[] = [];
+  let end: Place | undefined;
+  const take = (): T[] => kept.sort(byEnrolment).slice(0, limit);
+
+  function offer(machine: T): void {
+    if ((start && byEnrolment(machine, start) <= 0) || (end && byEnrolment(machine, end) > 0)) return;
+    if (!isWanted(machine) || kept.push(machine) < 2 * limit) return;
+    kept = take();
+    end = kept.at(-1);
+  }
+  return { offer, take };
+}
+
 /** In the order in which they enrolled. */
-export async function listMachines({ store, scope }: Using<'store' | 'scope'>) {
-  const revoked = new Set((await listRevocations(store)).map(({ target, lineage }) => lineage ?? target));
-  const stored = (await machinesIn({ store, scope })).sort((a, b) => a.value.enrolledAt - b.value.enrolledAt);
-  const histories = new Map((await renewalRecords(store).list()).map(({ name, value }) => [name, value]));
-  return stored.map(({ name, value }) => {
-    const { id, principal, attributes, enrolledAt, seenAt } = value;
-    const { superseded } = renewalsOf(value, histories.get(name));
-    return {
-      name,
-      id,
-      state: revoked.has(name) || revoked.has(id) ? 'revoked' : 'enrolled',
-      principal,
-      attributes,
-      enrolledAt: formatTime(enrolledAt),
-      seenAt: formatTime(seenAt),
-      superseded: superseded && { ...superseded, at: formatTime(superseded.at) },
-    };
-  });
+export async function listMachines(context: FleetContext & Using<'scope'>, query: MachineQuery = {}) {
+  const { only, limit } = query;
+  const pattern = query.id === undefined ? undefined : parseIdPattern(query.id);
+  const hasWantedId = ({ enrolment: { id } }: Pick<FleetMember, 'name' | 'enrolment'>): boolean =>
+    (!pattern || pattern.match(id as SpiffeId) !== undefined) && (context.scope?.(id) ?? true);
+  const hasWantedState = (machine: FleetMember): boolean =>
+    !only || only.includes(stateOf(machine)) || machine.conditions.some((each) => only.includes(each));
+
+  /** Where the enrolments alone settle the page, the other machines' certificates need not be read. */
+  async function namesOnPage(): Promise<string[]> {
+    const { offer, take } = pageOf(query, hasWantedId);
+    await enrolments(context.store).skim((name, enrolment) => offer({ name, enrolment }));
+    return take().map(({ name }) => name);
+  }
+
+  const page = pageOf(query, (machine: FleetMember) => hasWantedState(machine) && hasWantedId(machine));
+  await surveyFleet(context, page.offer, limit && !only && context.store.scan ? await namesOnPage() : undefined);
+  return page.take().map(summarise);
+}
+
+export type MachineSummary = ReturnType<typeof summarise>;
+
+function summarise(machine: FleetMember) {
+  const { name, enrolment, latest, superseded, conditions } = machine;
+  const { id, principal, attributes, enrolledAt, seenAt } = enrolment;
+  return {
+    name,
+    id,
+    state: stateOf(machine),
+    conditions,
+    principal,
+    attributes,
+    enrolledAt: formatTime(enrolledAt),
+    seenAt: formatTime(seenAt),
+    notAfter: latest && formatTime(latest.notAfter),
+    superseded: superseded && { ...superseded, at: formatTime(superseded.at) },
+    cursor: `${enrolledAt}-${name}`,
+  };
 }
 
 /** So many are named in an audit line, which must fit in the outbox. */
@@ -56,15 +117,16 @@ export async function forgetMachines(
 async function forget(context: Using<'store' | 'clock' | 'scope'>, which: { name?: string; idle?: number }) {
   const { store, clock } = context;
   const { name, idle } = which;
-  const [records, renewals] = [enrolments(store), renewalRecords(store)];
+  const [records, renewals, certificates] = [enrolments(store), renewalRecords(store), latestCertificates(store)];
   const all = await machinesIn(context);
   const chosen = idle ? all.filter(({ value }) => value.seenAt < clock() - idle) : [named(all, name ?? '', context)];
   const forgotten: { name: string; id: string }[] = [];
   for (const machine of chosen) {
-    const history = await renewals.get(machine.name);
+    const [history, latest] = [await renewals.get(machine.name), await certificates.get(machine.name)];
     if (await records.delete(machine)) {
       forgotten.push({ name: machine.name, id: machine.value.id });
       if (history) await renewals.delete(history);
+      if (latest) await certificates.delete(latest);
     } else if (!idle) throw new Error(`${machine.name} renewed just now; run the command again`);
   }
   return forgotten;

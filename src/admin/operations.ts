@@ -3,14 +3,16 @@ import { peerReport } from '../ca/rotation/peer-reports.js';
 import { tokenAttributes } from '../enrolment/attributes.js';
 import { MAX_TOKEN_USES } from '../enrolment/join-tokens.js';
 import { parseSerial } from '../pki/serial.js';
+import { parseIdPattern } from '../protocol/id-pattern.js';
 import { LONGEST_DURATION, parsed, spiffeId } from '../runtime/settings.js';
 import { SECOND } from '../runtime/time.js';
 import { accessStatus } from './access/status.js';
 import { trustBundle } from './bundle.js';
 import { listCertificates, MAX_CERTIFICATES, showCertificate } from './certificates.js';
 import type { AdminContext } from './context.js';
+import { MACHINE_FILTERS } from './fleet.js';
 import { listHolders } from './holders.js';
-import { forgetMachines, listMachines } from './machines.js';
+import { CURSOR, forgetMachines, listMachines } from './machines.js';
 import type { Role } from './remote/roles.js';
 import { addRevocation, liftRevocation, listRevoked, MAX_REASON } from './revocations.js';
 import {
@@ -63,6 +65,12 @@ const certificateQuery = z.strictObject({
   valid: z.boolean().optional(),
   limit: z.int().min(1).max(MAX_CERTIFICATES),
 });
+const machineQuery = z.strictObject({
+  id: parsed((text) => parseIdPattern(text).text).optional(),
+  only: z.array(z.enum(MACHINE_FILTERS)).max(MACHINE_FILTERS.length).readonly().optional(),
+  after: z.string().regex(CURSOR).optional(),
+  limit: z.int().min(1).optional(),
+});
 const machines = z.union([
   z.strictObject({ name: z.string().regex(/^[\w-]{1,32}$/) }),
   z.strictObject({ idle: milliseconds }),
@@ -92,7 +100,7 @@ export const OPERATIONS = {
   'token check': operation(ENROLLER, tokenRequest, checkToken),
   'token create': operation(ENROLLER, tokenRequest, createToken),
   'token revoke': operation(ENROLLER, tokenName, (context, { name }) => revokeToken(context, name)),
-  'machines list': operation(ANY_ROLE, nothing, listMachines),
+  'machines list': operation(ANY_ROLE, machineQuery, listMachines),
   'machines forget': operation(ENROLLER, machines, forgetMachines),
   'revoke --list': operation(ANY_ROLE, nothing, listRevoked),
   revoke: operation(ENROLLER, revocation, addRevocation),

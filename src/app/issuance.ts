@@ -1,6 +1,8 @@
-import type { Authority } from '../ca/authority.js';
+import type { Authority, Grant } from '../ca/authority.js';
+import { rootOfGrant } from '../ca/holders/reporter.js';
 import { ownCasOf } from '../ca/own-cas.js';
 import type { Config } from '../config/schema.js';
+import { latestCertificates, shortCaId } from '../enrolment/latest-certificates.js';
 import { type OwnCas, signerRecorder } from '../enrolment/signers.js';
 import { auditDecision, type Decision } from '../issuance/decision.js';
 import { createPipeline, type Pipeline } from '../issuance/pipeline.js';
@@ -8,6 +10,7 @@ import { createPolicy } from '../issuance/policy.js';
 import { rateLimit } from '../issuance/rate-limit.js';
 import { followRevocations } from '../revocation/follow.js';
 import type { Cleanup } from '../runtime/cleanup.js';
+import { explain } from '../runtime/errors.js';
 import { fairQueue } from '../runtime/queue.js';
 import { SECOND } from '../runtime/time.js';
 import type { Metrics } from '../server/metrics.js';
@@ -47,6 +50,17 @@ async function keepSignersOnRecord(
   await record();
   cleanup.add(repeat(SECOND, record));
   return record;
+}
+
+async function noteMachine({ store, log }: Core, name: string, grant: Grant): Promise<void> {
+  try {
+    const { issuedAt, notAfter, trust } = grant;
+    const root = rootOfGrant(grant);
+    const latest = { issuedAt, notAfter, epoch: trust.epoch, root: root && shortCaId(root.caId) };
+    await latestCertificates(store).update(name, () => latest);
+  } catch (error) {
+    log.warn({ machine: name, cause: explain(error) }, '`machines list` will not show this certificate');
+  }
 }
 
 export interface IssuanceParts {
@@ -105,6 +119,7 @@ export async function openPipeline(
     queue,
     authority,
     record: ledger && groupCommit(ledger, core.problems),
+    noteMachine: (lineage, grant) => noteMachine(core, lineage, grant),
     report(decision: Decision) {
       auditDecision(audit, decision);
       metrics.count(decision);

@@ -17,6 +17,7 @@ import { startControllers } from './controllers.js';
 import { type Extensions, openCore } from './core.js';
 import { startCrls } from './crls.js';
 import { startFederation } from './federation.js';
+import { startFleetMetrics } from './fleet.js';
 import { startHealth } from './health.js';
 import { openPipeline } from './issuance.js';
 import { pagesOf } from './pages.js';
@@ -95,6 +96,7 @@ export function serve(
         permissions: () => ({ roles: currentConfig().admin.roles, policy: currentConfig().policy }),
       },
     );
+    await startFleetMetrics(services);
     const pages = await pagesOf(services, { notReadyReason, crls });
 
     const maxConnections = config.limits.connections;

@@ -2,7 +2,7 @@ import type { Authority, Grant } from '../ca/authority.js';
 import type { Approved, LeafRequest } from '../ca/issuers/issuer.js';
 import { readCsr, type VerifiedCsr } from '../pki/csr.js';
 import { PkiError } from '../pki/error.js';
-import { newLineage } from '../pki/serial.js';
+import { type Lineage, newLineage } from '../pki/serial.js';
 import { orUnavailable, refusal } from '../protocol/reasons.js';
 import { explain } from '../runtime/errors.js';
 import { lull } from '../runtime/lull.js';
@@ -36,6 +36,8 @@ export interface PipelineParts {
   readonly authority: Pick<Authority, 'issue'>;
   /** Resolves once the entry is committed. Absent where there is no ledger. */
   readonly record?: (entry: LedgerEntry) => Promise<void>;
+  /** Keeps what an enrolled machine was last issued. It does not throw. */
+  noteMachine(lineage: Lineage, grant: Grant): Promise<void>;
   report(decision: Decision): void;
 }
 
@@ -49,7 +51,7 @@ export interface Pipeline {
 type Origin = Pick<LedgerEntry, 'requestId' | 'verifier' | 'principal'>;
 
 export function createPipeline(parts: PipelineParts): Pipeline {
-  const { verify, policy, rateLimit, queue, authority, record, report } = parts;
+  const { verify, policy, rateLimit, queue, authority, record, noteMachine, report } = parts;
 
   /** The whole of a request, top to bottom. `facts` gathers what the audit line will say, however it ends. */
   async function handle(request: CertificateRequest, facts: Facts): Promise<Grant> {
@@ -72,11 +74,13 @@ export function createPipeline(parts: PipelineParts): Pipeline {
       if (caller.spend && request.cancelled()) throw refusal('cancelled', 'the caller stopped waiting');
       const refund = await caller.spend?.(csr, grant.issuedAt);
       try {
-        return await recorded(approved, grant, { requestId: facts.requestId, verifier, principal: caller.principal });
+        await recorded(approved, grant, { requestId: facts.requestId, verifier, principal: caller.principal });
       } catch (error) {
         await refund?.().catch((cause: unknown) => Object.assign(facts, { notRefunded: explain(cause) }));
         throw error;
       }
+      if (caller.enrolled && id === caller.id) await noteMachine(lineage, grant);
+      return grant;
     });
   }
 

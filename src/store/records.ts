@@ -1,5 +1,6 @@
+import { setImmediate as nextTurn } from 'node:timers/promises';
 import { z } from 'zod';
-import type { Store, StoredValue } from './store.js';
+import type { ScanHint, Store, StoredValue } from './store.js';
 
 export interface Versioned<T> {
   readonly name: string;
@@ -11,6 +12,11 @@ export interface Versioned<T> {
 export interface Records<T> {
   get(name: string): Promise<Versioned<T> | undefined>;
   list(): Promise<Versioned<T>[]>;
+  /**
+   * For a report on very many records, never for a decision: those in today's format are not checked. Other work
+   * gets a turn now and then.
+   */
+  skim(visit: (name: string, value: T) => void, hint?: ScanHint): Promise<void>;
   /** Compare-and-swap, as {@link Store.put}. */
   put(name: string, value: T, version?: string): Promise<Versioned<T> | undefined>;
   /**
@@ -28,11 +34,14 @@ export interface Records<T> {
 export type Upgrade = (fields: Record<string, unknown>) => Record<string, unknown>;
 
 const MAX_ATTEMPTS = 100;
+const SKIM_BATCH = 1000;
 
 /** Between the records of one kind and the text that is stored. */
 export interface Codec<T> {
   encode(value: T): string;
   decode(name: string, text: string): T;
+  /** As `decode`, but it trusts a record that is in today's format. */
+  parse(name: string, text: string): T;
 }
 
 export function codecOf<T extends object>(
@@ -41,8 +50,17 @@ export function codecOf<T extends object>(
   upgrades: readonly Upgrade[] = [],
 ): Codec<T> {
   const latest = 1 + upgrades.length;
-  return {
+  const codec: Codec<T> = {
     encode: (value) => JSON.stringify({ format: latest, ...value }),
+    parse(name, text) {
+      try {
+        const value = JSON.parse(text);
+        if (value.format === latest) return value;
+      } catch {
+        // `decode` says which record is damaged.
+      }
+      return codec.decode(name, text);
+    },
     decode(name, text) {
       try {
         const { format, ...fields } = JSON.parse(text);
@@ -55,6 +73,7 @@ export function codecOf<T extends object>(
       }
     },
   };
+  return codec;
 }
 
 export function recordsOf<T extends object>(
@@ -76,6 +95,16 @@ export function recordsOf<T extends object>(
       return stored && decode(stored);
     },
     list: async () => (await store.list(kind)).map(decode),
+    async skim(visit, hint = {}) {
+      const listed = async () => (await store.list(kind)).map(({ name, value }) => [name, value] as const);
+      let count = 0;
+      for await (const batch of store.scan?.(kind, hint) ?? [await listed()]) {
+        for (const [name, value] of batch) {
+          if (++count % SKIM_BATCH === 0) await nextTurn();
+          visit(name, codec.parse(name, value));
+        }
+      }
+    },
     async put(name, value, expected) {
       const version = await store.put(kind, name, codec.encode(value), expected);
       return version === undefined ? undefined : { name, value, version };

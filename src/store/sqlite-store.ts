@@ -9,6 +9,9 @@ const MIGRATIONS = [
 ];
 
 const SELECT = 'SELECT name, value, version FROM records WHERE kind = ?';
+const SCAN = 'SELECT name, value FROM records WHERE kind = @kind';
+const NAMED = `${SCAN} AND name IN (SELECT value FROM json_each(@names))`;
+const AFTER = `${SCAN} AND name > @after AND instr(value, @containing) ORDER BY name LIMIT 1000`;
 const INSERT = 'INSERT INTO records VALUES (@kind, @name, @value, @next) ON CONFLICT DO NOTHING';
 const UPDATE = `UPDATE records SET value = @value, version = @next
                 WHERE kind = @kind AND name = @name AND version = @version`;
@@ -19,6 +22,15 @@ export async function sqliteStore(file: string, onLoss?: OnLoss): Promise<Store>
   return {
     get: async (kind, name) => statement<StoredValue>(`${SELECT} AND name = ?`).get(kind, name),
     list: async (kind) => statement<StoredValue>(`${SELECT} ORDER BY name`).all(kind),
+    async *scan(kind, { names, containing = '' }) {
+      const rows = (sql: string, values: object) =>
+        statement<[string, string]>(sql)
+          .raw()
+          .all({ kind, ...values });
+      if (names) return yield rows(NAMED, { names: JSON.stringify(names) });
+      const after = (name = '') => rows(AFTER, { after: name, containing });
+      for (let batch = after(); batch.length > 0; batch = after(batch.at(-1)?.[0])) yield batch;
+    },
     async put(kind, name, value, version) {
       const next = randomUUID();
       const { changes } = statement(version === undefined ? INSERT : UPDATE).run({ kind, name, value, version, next });

@@ -5,6 +5,13 @@ export interface StoredValue {
   readonly version: string;
 }
 
+/** Says which records are wanted. A store may give others too. */
+export interface ScanHint {
+  /** Those whose value has this text. */
+  readonly containing?: string;
+  readonly names?: readonly string[];
+}
+
 /**
  * Small records that every replica agrees on. Each method throws if the store cannot be reached, within a bounded
  * time: "no such record" is only ever said by a store that answered.
@@ -12,6 +19,8 @@ export interface StoredValue {
 export interface Store {
   get(kind: string, name: string): Promise<StoredValue | undefined>;
   list(kind: string): Promise<StoredValue[]>;
+  /** A cheaper `list`, a batch at a time, for a store that has one. It is no snapshot. */
+  scan?(kind: string, hint: ScanHint): AsyncIterable<[name: string, value: string][]>;
   /**
    * Compare-and-swap: writes only if the record is at `version` or, with none given, does not exist. Gives the new
    * version, or undefined if someone else got there first.

@@ -104,6 +104,7 @@ export function clientCertificateVerifier(
     return {
       ...caller,
       attributes: machine.value.attributes,
+      enrolled: true,
       // The grace period is only for getting a new certificate.
       admitOnlyRecords: !lapsed,
       async admit(csr) {

@@ -50,6 +50,7 @@ export function joinTokenVerifier({ store, clock, trust }: VerifierContext): Ver
       return {
         ...machine,
         lineageFor,
+        enrolled: true,
         admit: (csr) => fromStore(useBy(csr).check),
         spend: (csr, issuedAt) => fromStore(() => useBy(csr).spend(newEnrolment(machine, csr, issuedAt))),
       };

@@ -42,6 +42,7 @@ export function enrolling(
   const name = lineageFrom(machine.principal);
   return {
     ...withLineage(machine),
+    enrolled: true,
     admit: (csr) =>
       fromStore(async () => {
         checkKey?.(csr);
@@ -68,6 +69,7 @@ export function enrollingOnce(machine: Machine, { store, clock }: StoreContext):
 
   return {
     ...withLineage(machine),
+    enrolled: true,
     admit: (csr) => fromStore(async () => void bind(csr, (await records.get(name))?.value, clock())),
     spend: (csr, issuedAt) =>
       fromStore(async () => {

@@ -38,6 +38,8 @@ export interface Caller {
   readonly lineage?: Lineage;
   /** In place of `lineage`, where that depends on the key. */
   lineageFor?(csr: VerifiedCsr): Lineage;
+  /** Says that it is an enrolled machine, or becomes one with this request. */
+  readonly enrolled?: boolean;
   /** Runs last before signing. What it throws refuses the request. */
   admit?(csr: VerifiedCsr): Promise<void>;
   /** Says that the credential proves who is calling without `admit`, so services that issue nothing may take it. */

@@ -24,6 +24,9 @@ const HEALTHY = {
   'castellan_refusals_total{kind="unavailable"}': perMinute(1),
   'castellan_refusals_total{kind="unauthenticated"}': perMinute(10),
   castellan_crl_next_update_timestamp_seconds: steady(2 * DAY),
+  'castellan_machines{state="enrolled"}': steady(300),
+  'castellan_machines{state="overdue"}': steady(0),
+  'castellan_machines{state="old-root"}': steady(100),
 };
 const FAULTS = {
   CastellanAbsent: { castellan_ready: '_x200' },
@@ -37,6 +40,9 @@ const FAULTS = {
   CastellanFailingRequests: { 'castellan_refusals_total{kind="unavailable"}': perMinute(20) },
   CastellanRefusingCallers: { 'castellan_refusals_total{kind="unauthenticated"}': perMinute(80) },
   CastellanCrlExpiresSoon: { castellan_crl_next_update_timestamp_seconds: steady(DAY / 4) },
+  CastellanMachinesNotRenewing: { 'castellan_machines{state="overdue"}': steady(2) },
+  CastellanMachinesExpired: { 'castellan_machines{state="expired"}': steady(1) },
+  CastellanMachineCloned: { 'castellan_machines{state="cloned"}': steady(1) },
 };
 
 test('each alert fires for its own fault and no other, by promtool', async () => {

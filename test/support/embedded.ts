@@ -63,14 +63,22 @@ export async function openTestCore(settings: Record<string, unknown> = {}, exten
   return core;
 }
 
-export async function startEmbedded(settings: Record<string, unknown> = {}, extensions: Extensions = {}) {
+/** What a test puts in `reloaded` takes effect as if the settings had been reloaded. */
+export async function startEmbedded(
+  settings: Record<string, unknown> = {},
+  extensions: Extensions = {},
+  reloaded = {},
+) {
   const [{ serve }, { auditOf, callerOf }] = await Promise.all([
     import('../../src/app/serve.js'),
     import('./castellan.js'),
   ]);
   const config = await configOf(settings);
   const scheduler = (extensions.scheduler as ReturnType<typeof testScheduler>) ?? testScheduler();
-  const ca = await serve(config, { ...withSteadyClock(extensions), scheduler });
+  const ca = await serve(config, { ...withSteadyClock(extensions), scheduler }, undefined, () => ({
+    ...config,
+    ...reloaded,
+  }));
   opened.push(ca.stop);
   return {
     ...ca,

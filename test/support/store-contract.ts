@@ -1,5 +1,7 @@
 import { randomBytes } from 'node:crypto';
 import { afterEach, describe, expect, test } from 'vitest';
+import { z } from 'zod';
+import { recordsOf } from '../../src/store/records.js';
 import type { Store } from '../../src/store/store.js';
 
 /**
@@ -105,6 +107,20 @@ export function storeContract(name: string, provide: () => Promise<() => Promise
       expect(await listed('join-token')).toEqual(['a=1', 'b=2']);
       expect(await listed('join')).toEqual(['a=4', 'token-a=3']);
       expect((await store.kinds()).sort()).toEqual(['join', 'join-token']);
+    });
+
+    test('lets a skim see every record that is asked for, once', async () => {
+      const [store] = await replicas();
+      const records = recordsOf(store, 'token', z.object({ note: z.string() }));
+      for (const name of ['a', 'b', 'c']) await records.put(name, { note: `${name}%` });
+      async function skimmed(hint = {}) {
+        const notes = [];
+        await records.skim((name, { note }) => notes.push(`${name}=${note}`), hint);
+        return notes.sort();
+      }
+      expect(await skimmed()).toEqual(['a=a%', 'b=b%', 'c=c%']);
+      expect(await skimmed({ containing: 'b%' })).toContain('b=b%');
+      expect(await skimmed({ names: ['c', 'absent'] })).toContain('c=c%');
     });
 
     test('takes any name, and tells apart names that differ only in case or punctuation', async () => {

@@ -64,7 +64,7 @@ export function holderReporter(context: CaContext, authority: Pick<Authority, 'v
 }
 
 /** There is a choice only where an upstream picks among several roots, so only then is the chain read. */
-function rootOfGrant({ chain, trust: { anchors } }: Grant): Holding['root'] | undefined {
+export function rootOfGrant({ chain, trust: { anchors } }: Grant): Holding['root'] | undefined {
   const top = anchors.length > 1 ? readCertificates(chain.join('')).at(-1) : undefined;
   const { root } =
     anchors.find(({ root }) => !top || (top.issuer.equals(root.subject) && top.isSignedBy(root.publicKey))) ?? {};

@@ -16,10 +16,10 @@ export const ROLES = [
 export const identityOf = ({ key, chain }) => ({ key: writePrivateKey(key), chain: writeCertificates(chain) });
 
 /** A running CA, with `local` for commands on its store. */
-export async function startFleetCa(settings = {}) {
+export async function startFleetCa(settings = {}, reloaded = {}) {
   const all = { dataDir: scratch(), admin: { roles: ROLES }, ...settings };
   const clock = movableClock();
-  const ca = await startEmbedded(all, { clock });
+  const ca = await startEmbedded(all, { clock }, reloaded);
   const core = await openTestCore(all, { clock });
   const local = localAdmin(core);
 

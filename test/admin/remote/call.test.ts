@@ -2,7 +2,9 @@ import { readdirSync, readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { OPERATIONS } from '../../../src/admin/operations.js';
+import { adminSettings } from '../../../src/admin/remote/roles.js';
 import { loadConfig } from '../../../src/config/load.js';
+import { policySettings } from '../../../src/issuance/rules.js';
 import { MAX_REVOCATION_BYTES, revoke } from '../../../src/revocation/revocations.js';
 import { UsageError } from '../../../src/runtime/errors.js';
 import { DAY, HOUR } from '../../../src/runtime/time.js';
@@ -68,6 +70,18 @@ test.each(['viewer', 'enroller', 'operator', 'nobody'])(
     expect(JSON.stringify(ca.calls())).not.toContain('cjt1.');
   },
 );
+
+test('a call goes by the roles and the policy that are in force now', async () => {
+  const changed = {};
+  const ca = await startFleetCa({}, changed);
+  const enroller = await ca.enrol('ops/enroller');
+  const create = () => outcomeOf(enroller.call('token create', { id: id('vm/a') }));
+  expect(await create()).toBe('done');
+  changed.policy = policySettings.parse([{ id: id('vm/*'), ipAddresses: ['{ip}'] }]);
+  expect(await create()).toContain('needs ip');
+  changed.admin = adminSettings.parse({ roles: [ROLES[0]] });
+  expect(await create()).toBe('role_denied');
+});
 
 test('without admin.roles nothing is served', async () => {
   const ca = await startFleetCa({ admin: {} });
@@ -169,6 +183,17 @@ describe('an enroller', () => {
       }
     }
     expect(await state()).toEqual(before);
+  });
+
+  test("gains no role by attributes or DNS names, and none of the CA's names", async () => {
+    const ca = await startFleetCa({ policy: [{ id: id('vm/*'), dnsNames: ['{host}'], commonName: '{host}' }] });
+    const enroller = await ca.enrol('ops/enroller');
+    const create = (attributes) => enroller.call('token create', { id: id('vm/a'), attributes });
+    await expect(create({ host: 'localhost' })).rejects.toThrow('pose as the CA');
+    await expect(create({ host: id('ops/operator') })).rejects.toThrow('cannot use the argument attributes');
+    const svid = await ca.request({ token: (await create({ host: 'operator', role: 'operator' })).token });
+    expect([svid.chain[0].uris, svid.chain[0].hosts]).toEqual([[id('vm/a')], ['operator']]);
+    expect(await outcomeOf(ca.callerWith(identityOf(svid))('token list'))).toBe('role_denied');
   });
 
   test('forgets only its own idle machines', async () => {

@@ -74,3 +74,20 @@ groups:
         labels: { severity: critical }
         annotations:
           summary: "The revocation list of {{ $labels.subject }} expires within 12 hours, and peers may then refuse its whole chain."
+      - alert: CastellanMachinesNotRenewing
+        expr: max by (job) (castellan_machines{state="overdue"}) > 0
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value }} machines are overdue to renew. See `castellan machines list --only overdue`."
+      - alert: CastellanMachinesExpired
+        expr: max by (job) (castellan_machines{state="expired"}) > 0
+        for: 30m
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value }} machines have no valid certificate. Repair or forget those in `castellan machines list --only expired`."
+      - alert: CastellanMachineCloned
+        expr: max by (job) (castellan_machines{state="cloned"}) > 0
+        labels: { severity: warning }
+        annotations:
+          summary: "{{ $value }} machines may have been cloned, or their keys stolen. See `castellan machines list --only cloned`."
