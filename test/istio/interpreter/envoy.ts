@@ -25,7 +25,8 @@ function receive(config, listener, identity: string, connection: Connection): Re
   const peer = tunnelPeer ?? authenticated;
   const attributes: Attributes = {
     destination,
-    directRemoteIp: source,
+    // Behind a tunnel is an internal listener. `original_dst` restores its remote address, but not its direct one.
+    directRemoteIp: tunnelPeer ? undefined : source,
     remoteIp: source,
     sni: context ? connection.tls.sni : inspect(listener, connection).sni,
     authenticated,
