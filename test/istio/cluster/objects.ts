@@ -1,5 +1,6 @@
+import { setTimeout as sleep } from 'node:timers/promises';
 import { startCluster, type TestCluster } from '../../support/cluster.js';
-import type { Manifest } from '../generator/manifests.js';
+import { type Manifest, NEWER } from '../generator/manifests.js';
 import { gatewayStatus } from './controllers.js';
 import { istioSource } from './source.js';
 
@@ -43,7 +44,10 @@ async function createOne({ admin, namespace }: TestCluster, body: Manifest) {
 /** Creates objects in order, and gives them as the API server stores them. */
 export async function create(cluster: TestCluster, objects: Manifest[]) {
   const stored: Manifest[] = [];
-  for (const object of objects) stored.push(await createOne(cluster, object));
+  const isNewer = ({ metadata }: Manifest) => metadata.name.startsWith(NEWER);
+  for (const object of objects.filter((each) => !isNewer(each))) stored.push(await createOne(cluster, object));
+  await sleep(1000);
+  for (const object of objects.filter(isNewer)) stored.push(await createOne(cluster, object));
   return stored;
 }
 

@@ -11,6 +11,9 @@ export interface Manifest {
   [field: string]: unknown;
 }
 
+/** Starts the name of an object that is made a second after the rest: first by name, and last by age. */
+export const NEWER = 'added-';
+
 const API_VERSIONS = {
   Deployment: 'apps/v1',
   EndpointSlice: 'discovery.k8s.io/v1',

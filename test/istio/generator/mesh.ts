@@ -1,7 +1,7 @@
 import { randomAuthorizationPolicies } from './authorization.js';
 import { randomCall } from './calls.js';
 import { choices } from './choices.js';
-import { meshConfig, topologyManifests } from './manifests.js';
+import { meshConfig, NEWER, topologyManifests } from './manifests.js';
 import { randomDestinationRules, randomPeerAuthentications, randomSidecars } from './mtls.js';
 import { randomRequestAuthentications } from './tokens.js';
 import { randomTopology } from './topology.js';
@@ -20,6 +20,9 @@ export function randomMesh(seed: number, calls: number) {
     ...randomSidecars(random, topology),
     ...randomRequestAuthentications(random, topology),
     ...randomAuthorizationPolicies(random, topology),
+    ...[...randomPeerAuthentications(random, topology), ...randomDestinationRules(random, topology)]
+      .filter(() => random.chance(0.2))
+      .map((each) => ({ ...each, metadata: { ...each.metadata, name: `${NEWER}${each.metadata.name}` } })),
   ];
   return { seed, topology, manifests, calls: random.times(calls, calls, () => randomCall(random, topology)) };
 }

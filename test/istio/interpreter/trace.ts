@@ -21,8 +21,8 @@ export function trace(topology: Topology, { envoys, ztunnel }: Generated, { from
   const pods = [...workloads, ...waypoints.map((each) => ({ ...each, account: each.name, plane: 'waypoint' }))];
   const identityOf = ({ namespace, account }) => `spiffe://${trustDomain}/ns/${namespace}/sa/${account}`;
   const end = (verdict: Ending['verdict']): Ending[] => [{ verdict, hops: [] }];
-  // Applications here do not speak TLS.
-  const application = ({ tls }: Pick<Connection, 'tls'>) => end(tls ? 'fails' : 'allow');
+  // An application is taken to speak ordinary TLS if it is sent that. It has no certificate for the mesh's mTLS.
+  const application = ({ tls }: Pick<Connection, 'tls'>) => end(tls?.identity ? 'fails' : 'allow');
 
   function arrive(ip: string, connection: Connection): Ending[] {
     const pod = pods.find((each) => each.ip === ip);
