@@ -1,7 +1,7 @@
 import { explainCall } from '../../src/access/explain.js';
 import { parseMesh } from '../../src/access/load.js';
 import type { Call } from './generator/calls.js';
-import type { Manifest } from './generator/manifests.js';
+import { type Manifest, NEWER } from './generator/manifests.js';
 import type { Ending } from './interpreter/trace.js';
 
 // Our answer for a call, beside the ways in which Istio's config can end it.
@@ -10,6 +10,9 @@ export interface Traced {
   call: Call;
   endings: Ending[];
 }
+
+/** As its owners wrote it, without addresses or timestamps, or as the API server stores it, with Pods. */
+export type Form = 'written' | 'stored';
 
 export const meshOf = (items: Manifest[]) =>
   parseMesh([{ name: 'mesh.json', text: JSON.stringify({ apiVersion: 'v1', kind: 'List', items }) }], {
@@ -35,14 +38,17 @@ function sameIdentity({ mtls, identity }: ReturnType<typeof explainCall>, ending
  * - `open`: we say `unknown`, and Istio's config has more than one ending too.
  * - `unknown`: we say so, though that config has one answer.
  */
-export function compare(mesh: ReturnType<typeof meshOf>, { call, endings }: Traced) {
+export function compare(mesh: ReturnType<typeof meshOf>, form: Form, { call, endings }: Traced) {
   const ours = explainCall(mesh, questionOf(call));
   const verdicts = new Set(endings.map(({ verdict }) => verdict));
   if (ours.verdict === 'unknown') return { ours, result: verdicts.size > 1 ? 'open' : 'unknown' };
-  const possible = verdicts.has(ours.verdict);
-  const certain =
-    ours.verdict === 'allow' ? verdicts.size === 1 && sameIdentity(ours, endings) : !verdicts.has('allow');
-  return { ours, result: possible && certain ? 'agreed' : 'disagreed' };
+  // Without timestamps the winner among policies is open, and with it how a call is refused or whether it has mTLS.
+  const ageless = form === 'written' && mesh.resources.some(({ name }) => name.startsWith(NEWER));
+  const agreed =
+    ours.verdict === 'allow'
+      ? verdicts.size === 1 && verdicts.has('allow') && (sameIdentity(ours, endings) || (ageless && ours.mtls === null))
+      : !verdicts.has('allow') && (verdicts.has(ours.verdict) || ageless);
+  return { ours, result: agreed ? 'agreed' : 'disagreed' };
 }
 
 /** The proxies on a call's way, as `sidecar > ambient`. */

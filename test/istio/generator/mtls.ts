@@ -21,7 +21,19 @@ export function randomPeerAuthentications(random: Choices, { rootNamespace, name
     };
   };
   const scopes = [rootNamespace, ...namespaces.map(({ name }) => name)].filter(() => random.chance(0.4));
-  return [...scopes.map(wide), ...random.times(2, 6, narrow)].map(({ namespace, spec }, index) =>
+  // Of two that are equally old, istiod gives an ambient pod either. So only those of different ages compete.
+  const selected = ({ namespace, spec: { selector } }: ReturnType<typeof narrow>) =>
+    workloads.filter(
+      ({ labels, ...workload }) =>
+        workload.namespace === namespace &&
+        Object.entries(selector.matchLabels).every(([key, value]) => labels[key] === value),
+    );
+  const disjoint = random
+    .times(3, 8, narrow)
+    .filter((policy, index, all) =>
+      all.slice(0, index).every((earlier) => !selected(earlier).some((each) => selected(policy).includes(each))),
+    );
+  return [...scopes.map(wide), ...disjoint].map(({ namespace, spec }, index) =>
     manifest('PeerAuthentication', { name: `peer-${String(index).padStart(2, '0')}`, namespace }, { spec }),
   );
 }

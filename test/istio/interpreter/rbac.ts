@@ -42,17 +42,17 @@ function holds(condition, attributes: Attributes): boolean {
   });
 }
 
-function matchingPolicy({ policies = {} }, attributes: Attributes) {
+export function matchingPolicies({ policies = {} }, attributes: Attributes) {
   const any = (conditions) => conditions.some((condition) => holds(condition, attributes));
   return Object.keys(policies)
     .sort()
-    .find((name) => any(policies[name].permissions) && any(policies[name].principals));
+    .filter((name) => any(policies[name].permissions) && any(policies[name].principals));
 }
 
 /** The HTTP or network RBAC filter. Shadow rules only leave metadata, which is how CUSTOM turns on `ext_authz`. */
 export function rbacAdmits({ name, typedConfig }, attributes: Attributes) {
   const { rules, shadowRules, shadowRulesStatPrefix = '' } = typedConfig;
-  const shadow = shadowRules && matchingPolicy(shadowRules, attributes);
+  const [shadow] = matchingPolicies(shadowRules ?? {}, attributes);
   if (shadow) {
     attributes.metadata[name] = {
       ...attributes.metadata[name],
@@ -60,5 +60,5 @@ export function rbacAdmits({ name, typedConfig }, attributes: Attributes) {
     };
   }
   if (!rules || rules.action === 'LOG') return true;
-  return (matchingPolicy(rules, attributes) !== undefined) === (rules.action !== 'DENY');
+  return matchingPolicies(rules, attributes).length > 0 === (rules.action !== 'DENY');
 }

@@ -23,6 +23,8 @@ export function trace(topology: Topology, { envoys, ztunnel }: Generated, { from
   const end = (verdict: Ending['verdict']): Ending[] => [{ verdict, hops: [] }];
   // An application is taken to speak ordinary TLS if it is sent that. It has no certificate for the mesh's mTLS.
   const application = ({ tls }: Pick<Connection, 'tls'>) => end(tls?.identity ? 'fails' : 'allow');
+  // A policy may refuse mTLS that nothing terminated, but that call would have failed anyway.
+  const lost = ({ tls }: Pick<Connection, 'tls'>) => (tls?.identity ? end('fails') : []);
 
   function arrive(ip: string, connection: Connection): Ending[] {
     const pod = pods.find((each) => each.ip === ip);
@@ -31,12 +33,13 @@ export function trace(topology: Topology, { envoys, ztunnel }: Generated, { from
     if (pod.plane === 'none') return at(undefined, connection.tunnelPeer ? end('fails') : application(connection));
     if (pod.plane === 'ambient') {
       const refusal = ztunnelRefusal(ztunnel, connection);
-      return at(connection.tunnelPeer, refusal ? end(refusal) : application(connection));
+      return at(connection.tunnelPeer, [...lost(connection), ...(refusal ? end(refusal) : application(connection))]);
     }
     const received = inbound(envoys[ip], identityOf(pod), connection);
     const onward = () => (pod.plane === 'waypoint' ? forward(pod, connection, received) : application(received));
     return at(received.peer, [
       ...(received.asked ? end('deny') : []),
+      ...lost(received),
       ...(received.refusal ? end(received.refusal) : onward()),
     ]);
   }
