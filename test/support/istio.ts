@@ -5,7 +5,7 @@ import { join, resolve } from 'node:path';
 import { stringify } from 'yaml';
 import { svidOf } from '../../src/client/svid.js';
 import { scratch, writeFiles } from './directory.js';
-import { freePort, launch } from './process.js';
+import { launch } from './process.js';
 
 // Istio's own programs, unmodified. Each gets an empty environment and a directory of its own.
 
@@ -151,19 +151,17 @@ export interface IstiodOptions {
   args?: string[];
 }
 
+// The network namespace is ours alone. These ports lie below those that istiod's own connections may take as it starts.
+let lastPort = 20_000;
+const nextAddress = () => `127.0.0.1:${++lastPort}`;
+
 /** Runs istiod until it is ready. `address` is its TLS port, whose certificate names `istiod.istio-system.svc`. */
 export async function startIstiod({ kubeconfig, cacerts = {}, supplied, env, args = [] }: IstiodOptions) {
   const directory = scratch();
   writeFiles(join(directory, 'etc/cacerts'), cacerts);
   writeFiles(join(directory, 'var/run/secrets/istiod/tls'), supplied?.tls ?? {});
   writeFiles(join(directory, 'var/run/secrets/istiod/ca'), supplied?.ca ?? {});
-  const free = async () => `127.0.0.1:${await freePort()}`;
-  const [address, grpcAddress, httpAddress, monitoringAddress] = [
-    await free(),
-    await free(),
-    await free(),
-    await free(),
-  ];
+  const [address, grpcAddress, httpAddress, monitoringAddress] = Array.from({ length: 4 }, nextAddress);
   const flags = [
     'discovery',
     `--kubeconfig=${kubeconfig}`,
