@@ -7,10 +7,11 @@ import { randomMesh } from './generator/mesh.js';
 import { trace } from './interpreter/trace.js';
 import { OMISSIONS } from './omissions.js';
 
-// Our verdicts for random meshes, against what a real istiod generates for them. See docs/internals/access-proof.md.
+// Our verdicts for random meshes, against what a real istiod generates for them. See docs/internals/access.md.
 
 const FIRST_SEED = Number(process.env.FIRST_SEED ?? 1);
-const [MESHES, CALLS] = [60, 400];
+const MESHES = Number(process.env.MESHES ?? 60);
+const CALLS = 400;
 const FORMS: Form[] = ['stored', 'written'];
 
 const meshes: { seed: number; stored: Manifest[]; written: Manifest[]; calls: Traced[] }[] = [];
@@ -32,7 +33,7 @@ beforeAll(async () => {
   }
   await cluster.stop();
   results = FORMS.flatMap(resultsOf);
-});
+}, 3_600_000);
 
 const having = (form: Form, result: string) => results.filter((each) => each.form === form && each.result === result);
 
