@@ -18,7 +18,7 @@ test("CI runs every project but the one that needs Istio's programs", () => {
   const run = readFileSync('.ci/run', 'utf8').match(/(?<=^npm (run )?)test\S*/gm);
   const { scripts } = JSON.parse(readFileSync('package.json', 'utf8'));
   const projects = readFileSync('vitest.config.ts', 'utf8').match(/(?<=name: ')\w+/g);
-  expect([...run.map((name) => scripts[name].split('--project ')[1]), 'istio']).toEqual(projects);
+  expect([...run.map((name) => /--project (\w+)/.exec(scripts[name])[1]), 'istio']).toEqual(projects);
 });
 
 test('no test takes any error for the one that it expects', () => {
