@@ -37,7 +37,7 @@ test('an agent takes its proxy from the variable that its settings name', async 
 test("the CA's certificate must name the CA, and not the proxy", async () => {
   const { address: proxy, asked } = await startProxy(ca.address);
   const server = far.replace('127.0.0.1', '127.0.0.9');
-  expect((await failure({ proxy, server })).message).toContain('127.0.0.9 is not in the cert');
+  expect((await failure({ proxy, server })).message).toContain('its certificate is not for 127.0.0.9');
   expect(asked).toContain(server);
 });
 
