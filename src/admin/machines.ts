@@ -132,9 +132,14 @@ async function forget(context: Using<'store' | 'clock' | 'scope'>, which: { name
   return forgotten;
 }
 
+/** Whoever makes a join token chooses its attributes, and could give it the instance ID of another's machine. */
+const instanceIdOf = ({ principal, attributes }: Enrolment): string | undefined =>
+  principal.startsWith('join-token:') ? undefined : attributes.instanceId;
+
 function named(machines: readonly Machine[], text: string, { scope }: Using<'scope'>): Machine {
   const wanted = text.trim().toLowerCase();
-  const [machine, another] = machines.filter(({ name, value }) => [name, value.attributes.instanceId].includes(wanted));
+  const exact = machines.find(({ name }) => name === wanted);
+  const [machine, another] = exact ? [exact] : machines.filter(({ value }) => instanceIdOf(value) === wanted);
   requireInScope(scope, machine?.value.id, `machine ${wanted}`);
   if (!machine) throw new Error(`no machine ${wanted} is enrolled; see \`castellan machines list\``);
   if (another) throw new UsageError(`several machines are ${wanted}; give a name from \`castellan machines list\``);

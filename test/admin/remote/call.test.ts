@@ -4,6 +4,7 @@ import { describe, expect, test } from 'vitest';
 import { OPERATIONS } from '../../../src/admin/operations.js';
 import { adminSettings } from '../../../src/admin/remote/roles.js';
 import { loadConfig } from '../../../src/config/load.js';
+import { enrolments, newEnrolment } from '../../../src/enrolment/enrolments.js';
 import { policySettings } from '../../../src/issuance/rules.js';
 import { MAX_REVOCATION_BYTES, revoke } from '../../../src/revocation/revocations.js';
 import { UsageError } from '../../../src/runtime/errors.js';
@@ -194,6 +195,22 @@ describe('an enroller', () => {
     const svid = await ca.request({ token: (await create({ host: 'operator', role: 'operator' })).token });
     expect([svid.chain[0].uris, svid.chain[0].hosts]).toEqual([[id('vm/a')], ['operator']]);
     expect(await outcomeOf(ca.callerWith(identityOf(svid))('token list'))).toBe('role_denied');
+  });
+
+  test("cannot make its machine answer to another's name or instance ID", async () => {
+    const ca = await startFleetCa();
+    const [enroller, joined] = [await ca.enrol('ops/enroller'), await ca.enrol('db/main')];
+    const cloud = { name: 'c'.repeat(14), id: id('db/cloud') };
+    const facts = { id: cloud.id, principal: 'aws-instance:i-0abc', attributes: { instanceId: 'i-0abc' } };
+    await enrolments(ca.core.store).put(cloud.name, newEnrolment(facts, { keyHash: '00' }, ca.clock()));
+    for (const instanceId of [joined.name, 'i-0abc']) {
+      const { token } = await enroller.call('token create', { id: id('vm/a'), attributes: { instanceId } });
+      await ca.request({ token });
+    }
+    const forget = (name: string) => ca.local('machines forget', { name });
+    expect(await forget(joined.name)).toEqual([{ name: joined.name, id: joined.id }]);
+    expect(await forget('i-0abc')).toEqual([cloud]);
+    await expect(forget('i-0abc')).rejects.toThrow('no machine i-0abc is enrolled');
   });
 
   test('forgets only its own idle machines', async () => {
