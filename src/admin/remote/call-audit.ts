@@ -18,12 +18,31 @@ export interface CallAudit {
   refused(refusal: Refusal): void;
 }
 
+const MAX_ARGUMENT = 300;
+
+/** A caller with no role for the call could be any machine, and must not choose how long its line is. */
+function shortened(subject: object): object {
+  return Object.fromEntries(
+    Object.entries(subject).map(([name, value]: [string, unknown]) => {
+      const text = typeof value === 'string' ? value : JSON.stringify(value);
+      return [name, text.length > MAX_ARGUMENT ? `${text.slice(0, MAX_ARGUMENT)}…` : value];
+    }),
+  );
+}
+
 export function callAudit(log: Audit, { requestId, credentials, operation }: AdminCall): CallAudit {
   const by: CallAudit['by'] = { address: credentials.address };
   const command = isOperation(operation) ? operation : 'unknown';
   const subject = {};
   const describe = (fields: object): void => void Object.assign(subject, fields);
-  const line = (ending: object): AuditEvent => ({ audit: 'admin', command, ...subject, ...ending, by, requestId });
+  const line = (ending: object): AuditEvent => ({
+    audit: 'admin',
+    command,
+    ...(by.role ? subject : shortened(subject)),
+    ...ending,
+    by,
+    requestId,
+  });
   const brief = (error: unknown): string => explain(error).slice(0, MAX_ERROR);
 
   return {

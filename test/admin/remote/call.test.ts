@@ -104,6 +104,19 @@ test('bad input is a usage error, and its values reach neither the reply nor the
   expect(JSON.stringify(ca.calls())).not.toContain('secret');
 });
 
+test('a caller with no role cannot write long audit lines', async () => {
+  const ca = await startFleetCa();
+  const machine = await ca.enrol('vm/web');
+  const [long, takenAt] = ['x'.repeat(50_000), new Date().toISOString()];
+  const peer = { format: 1, name: long, takenAt, waitUntil: takenAt, trusted: [], inUse: [], published: [] };
+  await outcomeOf(machine.call('rotate', { dryRun: true, peers: [peer] }));
+  await outcomeOf(machine.call('machines list', { id: id(`{${long}}`) }));
+  expect(ca.calls()).toMatchObject([
+    { refusal: 'role_denied', dryRun: true, peers: expect.stringMatching(/^.{300}…$/) },
+    { refusal: 'role_denied', id: `${id(`{${long}`).slice(0, 300)}…` },
+  ]);
+});
+
 describe('a caller is refused', () => {
   test.each(['id', 'serial'])('at the first call after it is revoked by %s', async (by) => {
     const ca = await startFleetCa();
