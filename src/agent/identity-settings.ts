@@ -1,3 +1,5 @@
+import { realpathSync } from 'node:fs';
+import { basename, dirname, join } from 'node:path';
 import { UsageError } from '../runtime/errors.js';
 import { type AgentSettings, conflictIn, withDefaults } from './settings.js';
 import { isWithin } from './within.js';
@@ -29,13 +31,37 @@ export function identitiesOf(settings: AgentSettings): Map<string, AgentSettings
     }
     named.set(name, whole);
   }
-  for (const [name, { sds }] of named) {
-    for (const [path, owner] of owners) {
-      if (owner !== name && sds?.directories?.some((directory) => isWithin(directory, path)))
+  refuseServingOthers(named);
+  return named;
+}
+
+/** Throws if one identity's socket would serve a key that only another has been given. */
+function refuseServingOthers(named: ReadonlyMap<string, AgentSettings>): void {
+  for (const [name, settings] of named) {
+    const served = settings.sds?.directories?.map(withLinksResolved) ?? [];
+    const own = keyDirectoriesOf(settings).map(withLinksResolved);
+    const isExposed = (path: string): boolean =>
+      !own.includes(path) && served.some((directory) => isWithin(directory, path) || isWithin(path, directory));
+    for (const [owner, theirs] of named) {
+      const path = keyDirectoriesOf(theirs).find((each) => isExposed(withLinksResolved(each)));
+      if (path)
         throw new UsageError(`identities.${name}: sds.directories would serve the files of ${owner}, in ${path}`);
     }
   }
-  return named;
+}
+
+function keyDirectoriesOf({ out, mounted, gateways = {}, outputs = [] }: AgentSettings): string[] {
+  const copies = outputs.map(({ directory }) => directory);
+  return [out, mounted, ...Object.values(gateways), ...copies].filter((path) => path !== undefined);
+}
+
+/** The end of `path` need not exist yet. */
+function withLinksResolved(path: string): string {
+  try {
+    return realpathSync(path);
+  } catch {
+    return path === dirname(path) ? path : join(withLinksResolved(dirname(path)), basename(path));
+  }
 }
 
 function pathsWrittenBy({ out, sds, workloadApi, envoy, outputs = [] }: AgentSettings): string[] {

@@ -94,9 +94,31 @@ test('no other file is served: not by its path, by .., by a link, nor as roots i
   await expect.poll(() => agent.status().problems).toEqual({});
 });
 
-test("sds.directories may not hold another identity's directory", () => {
-  const web = { out: '/srv/certs/web', sds: { socket: '/srv/web.sock', directories: ['/srv/certs'] } };
-  expect(() => identitiesOf({ servers: [ca.address], identities: { web, db: { out: '/srv/certs/db' } } })).toThrow(
-    'identities.web: sds.directories would serve the files of db',
-  );
+function webServing(directory: string, db: object, more = {}) {
+  const web = { out: '/srv/certs/web', sds: { socket: '/srv/web.sock', directories: [directory] }, ...more };
+  return () => identitiesOf({ servers: [ca.address], identities: { web, db } });
+}
+const SERVES_DB = 'identities.web: sds.directories would serve the files of db';
+const sds = { socket: '/srv/db.sock' };
+
+test.each([
+  ['out', '/srv/certs', { out: '/srv/certs/db' }],
+  ['current files', '/srv/db/..data', { out: '/srv/db' }],
+  ['output', '/srv/certs', { out: '/srv/db', outputs: [{ directory: '/srv/certs/db' }] }],
+  ['mounted files', '/srv/certs', { mounted: '/srv/certs/db', sds }],
+  ['gateway', '/srv/certs', { gateways: { shop: '/srv/certs/shop' }, sds }],
+])("sds.directories may not hold another identity's %s", (_what, directory, db) => {
+  expect(webServing(directory, db)).toThrow(SERVES_DB);
+});
+
+test("sds.directories may not hold another identity's directory under a linked name", () => {
+  const [real, link] = [scratch(), join(scratch(), 'link')];
+  symlinkSync(real, link);
+  expect(webServing(link, { out: join(real, 'db') })).toThrow(SERVES_DB);
+  expect(webServing(real, { out: join(link, 'db') })).toThrow(SERVES_DB);
+});
+
+test('sds.directories may hold its own directory, and a gateway that both identities have', () => {
+  const gateways = { shop: '/srv/certs/shop' };
+  expect([...webServing('/srv/certs', { gateways, sds }, { gateways })().keys()]).toEqual(['web', 'db']);
 });
