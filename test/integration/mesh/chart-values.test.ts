@@ -101,7 +101,8 @@ describe('values that worked with the released chart', () => {
   );
 
   test("may have any section's contents commented out", async () => {
-    const { config } = await renderChart({ values: { config: { server: null, rotation: null, kubernetes: null } } });
+    const empty = { server: null, rotation: null, kubernetes: null, authority: null };
+    const { config } = await renderChart({ values: { config: empty } });
     expect(config).toEqual((await renderChart()).config);
   });
 
@@ -122,6 +123,12 @@ const [{ backup }] = yamlIn('guides/kubernetes-backup.md');
 const on = { enabled: true };
 const EVERYTHING = { backup, serviceMonitor: on, prometheusRule: on, dashboard: on, networkPolicy: on };
 const podOf = ({ spec }) => spec?.template ?? spec?.jobTemplate?.spec.template;
+
+test('remoteClusters turns the root ConfigMap on, and so has its permissions', async () => {
+  const controllers = { rootConfigMap: { enabled: null, remoteClusters: true } };
+  const [implied, byDefault] = [await renderChart({ values: { config: { controllers } } }), await renderChart()];
+  expect(implied.find('ClusterRole').rules).toEqual(byDefault.find('ClusterRole').rules);
+});
 
 describe('the optional parts', () => {
   test('are off by default', async () => {

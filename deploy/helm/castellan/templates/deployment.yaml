@@ -49,7 +49,7 @@ spec:
             httpGet: { path: /healthz, port: http }
             periodSeconds: 2
             {{- /* A person may have to approve the first intermediate. The CA gives up by itself, within a day. */}}
-            {{- $upstream := dig "authority" "upstream" dict .Values.config }}
+            {{- $upstream := dig "authority" "upstream" dict (include "castellan.config" . | fromYaml) }}
             failureThreshold: {{ and (eq (get $upstream "type") "cert-manager") (hasKey $upstream "timeout") | ternary 43260 60 }}
           readinessProbe:
             httpGet: { path: /readyz, port: http }

@@ -4,7 +4,8 @@
 {{- $istio := dig "controllers" "istioNamespace" "istio-system" $config -}}
 {{- $rootName := dig "controllers" "rootConfigMap" "name" "istio-ca-root-cert" $config -}}
 {{- $crlName := dig "controllers" "rootConfigMap" "crlName" "istio-ca-crl" $config -}}
-{{- $roots := dig "controllers" "rootConfigMap" "enabled" false $config -}}
+{{- $remote := dig "controllers" "rootConfigMap" "remoteClusters" false $config -}}
+{{- $roots := dig "controllers" "rootConfigMap" "enabled" $remote $config -}}
 {{- $bundle := dig "controllers" "clusterTrustBundle" "enabled" false $config -}}
 {{- $bundleName := dig "controllers" "clusterTrustBundle" "name" "root-cert" $config | printf "istio.io:istiod-ca:%s" -}}
 {{- $istiodTls := dig "controllers" "istiodTls" "enabled" false $config -}}
