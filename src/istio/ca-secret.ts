@@ -6,6 +6,7 @@ import type { CaFiles } from '../ca/sources/ca-files.js';
 import { readCaDirectory } from '../ca/sources/directory.js';
 import type { Cluster } from '../kubernetes/cluster.js';
 import { dataOf, type SecretObject, secretPath, secretsPath, textsOf } from '../kubernetes/secrets.js';
+import type { Certificate } from '../pki/certificate.js';
 import { UsageError } from '../runtime/errors.js';
 
 /** Where istiod keeps a root of its own making. It reads only the key and the certificate from it. */
@@ -41,6 +42,11 @@ export async function readCaSecret(cluster: Cluster, namespace: string, name: st
 /** Whether a person gave istiod this CA, and so may have given it to another istiod too. */
 export function isPluggedIn({ origin, files }: FoundCa): boolean {
   return !origin.endsWith(`/${SELF_SIGNED_SECRET}`) && files[MARKER] === undefined;
+}
+
+/** istiod names a root of its own making after the trust domain, and nothing else. Undefined for any other name. */
+export function istiodDomainOf({ name }: Certificate): string | undefined {
+  return /^O=([a-z0-9_-]+(?:\.[a-z0-9_-]+)+)$/.exec(name)?.[1];
 }
 
 /** The Secret that istiod would sign with if it started now. */

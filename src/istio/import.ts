@@ -11,7 +11,7 @@ import type { KeyCertBundle } from '../pki/bundle.js';
 import { isSelfSigned, writeCertificates } from '../pki/certificate.js';
 import { rootOf } from '../pki/path.js';
 import { NeedsOperator, UsageError } from '../runtime/errors.js';
-import { CRL_FILE, type FoundCa } from './ca-secret.js';
+import { CRL_FILE, type FoundCa, istiodDomainOf } from './ca-secret.js';
 import { rootsIn } from './root-config-map.js';
 
 export interface Imported {
@@ -26,8 +26,7 @@ export function readIstioCa({ origin, files }: FoundCa, { trustDomain, clock }: 
 
 /** What may surprise someone who takes this CA over. */
 export function takeoverWarnings({ files }: FoundCa, bundle: KeyCertBundle, { trustDomain }: CaContext): string[] {
-  // istiod names a root of its own making after the trust domain, and nothing else.
-  const domain = /^O=([a-z0-9_-]+(?:\.[a-z0-9_-]+)+)$/.exec(bundle.certificate.name)?.[1] ?? trustDomain;
+  const domain = istiodDomainOf(bundle.certificate) ?? trustDomain;
   const found = [
     domain !== trustDomain && `the CA is named for trust domain ${domain}, not ${trustDomain}; check trustDomain`,
     files[CRL_FILE]?.trim() && `${CRL_FILE} is not imported; to go on publishing it, name it in crl.file`,

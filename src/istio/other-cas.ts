@@ -7,6 +7,7 @@ import { type SecretObject, secretsPath, textsOf } from '../kubernetes/secrets.j
 import type { Certificate } from '../pki/certificate.js';
 import { explain } from '../runtime/errors.js';
 import { type Clock, MINUTE } from '../runtime/time.js';
+import { istiodDomainOf } from './ca-secret.js';
 import type { MeshSettings } from './missing-roots.js';
 import { meshRoots } from './root-config-map.js';
 
@@ -64,8 +65,9 @@ export async function signsOfOtherCas(
   } catch (error) {
     if (madeHere) return [];
     if (!hasStatus(error, 403)) return [`Istio's remote secrets cannot be read: ${explain(error)}`];
-    // A CA that serves remote clusters has its own reason to name them.
-    if (rootConfigMap.remoteClusters) return [...hints];
+    // A CA that serves remote clusters has its own reason to name them. Many a lone cluster has a name too, and Istio's
+    // primaries share a root that is plugged in, not one that an istiod made for itself.
+    if (rootConfigMap.remoteClusters || roots.some(istiodDomainOf)) return [...hints];
     const named = ours.filter(({ clusterId }) => clusterId !== DEFAULT_CLUSTER_ID);
     return [...hints, ...named.map(({ clusterId }) => `this cluster is named ${clusterId}, as in a mesh of several`)];
   }
