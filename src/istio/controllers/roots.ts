@@ -31,11 +31,14 @@ const FOREIGN = {
   },
 };
 
-/** Throws if a mesh is running on roots that were never ours, since to publish ours would cut it off. */
+/**
+ * Throws if a mesh is running on roots that were never ours, since to publish ours would cut it off. A remote cluster
+ * may trust one of ours and still sign under its own, so there no other root may be listed, unless Castellan wrote it.
+ */
 export async function refuseForeignMesh(
   cluster: Cluster,
   settings: ControllerSettings,
-  authority: Authority,
+  authority: Pick<Authority, 'view'>,
   which: keyof typeof FOREIGN,
 ): Promise<void> {
   const kinds = [
@@ -45,11 +48,16 @@ export async function refuseForeignMesh(
   const { outcome, toKeep } = FOREIGN[which];
   const { trust, record } = authority.view();
   const ours = [...[...trust.roots, ...trust.formerRoots].map(({ caId }) => caId), ...record.distrusted];
+  const isOurs = ({ caId }: Certificate): boolean => ours.includes(caId);
+  const showsOurMesh = (copy: Copy): boolean =>
+    copy.roots.some(isOurs) && (which === 'own' || copy.ours || copy.roots.every(isOurs));
   for (const { copies, remove } of kinds) {
     const theirs = copies.find(({ roots }) => roots.length > 0);
-    if (!theirs || copies.some(({ roots }) => roots.some(({ caId }) => ours.includes(caId)))) continue;
+    if (!theirs || copies.some(showsOurMesh)) continue;
+    const foreign = theirs.roots.filter((root) => !isOurs(root)).map(({ name }) => `"${name}"`);
+    const trusts = theirs.roots.some(isOurs) ? 'also trusts' : 'trusts only';
     throw new NeedsOperator(
-      `${outcome}, because ${theirs.origin} shows a mesh that trusts only ${theirs.roots.map((root) => `"${root.name}"`)}, which is not a root of this CA; to keep that root, ${toKeep}, or to replace it and break the mesh until every pod has restarted, delete ${remove}`,
+      `${outcome}, because ${theirs.origin} shows a mesh that ${trusts} ${foreign}, which is not a root of this CA; to keep that root, ${toKeep}, or to replace it and break the mesh until every pod has restarted, delete ${remove}`,
     );
   }
 }
