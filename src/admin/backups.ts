@@ -1,5 +1,6 @@
 import { resolve } from 'node:path';
-import { requireRecord } from '../ca/continuity/creation.js';
+import { readRecord } from '../ca/context.js';
+import { oldRecordWarnings, refuseOldRecord, requireRecord } from '../ca/continuity/creation.js';
 import { AUTHORITY_NAME, authorityCodec, generationsOf, rootsOf } from '../ca/record.js';
 import { proveSigns } from '../ca/rotation/successor.js';
 import { explain } from '../runtime/errors.js';
@@ -41,8 +42,9 @@ export async function backUp(ca: StoredCa, { file, passphrase, signal }: BackupR
     ...staying.map(({ reference, store }) => `key ${reference}, which cannot leave its ${store} key store`),
     ...(supplied ? ['the CA files or the upstream that the configuration names'] : []),
   ];
-  const warnings =
-    !encrypted && keys > 0 ? ['whoever reads this file has the CA key. To encrypt it, give --passphrase-file'] : [];
+  const warnings = await oldRecordWarnings(ca);
+  if (!encrypted && keys > 0)
+    warnings.push('whoever reads this file has the CA key. To encrypt it, give --passphrase-file');
   return { file, encrypted, records: snapshot.records.length + 1, keys, certificates, leftOut, warnings };
 }
 
@@ -71,6 +73,8 @@ export async function migrateCa(
   target: StoredCa,
   { from, ledger }: LedgerChoice & { readonly from: string },
 ) {
+  // What shows a record to be old may stay behind. Once the copy has been made, the source is expected to grow old.
+  if (!(await readRecord(target))) await refuseOldRecord(source);
   const counts = await audited(
     target,
     { command: 'migrate', from, ledger },

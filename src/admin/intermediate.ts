@@ -1,7 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import { auditedCertificate } from '../audit/certificate.js';
 import { type CaContext, readRecord } from '../ca/context.js';
-import { requireRecord } from '../ca/continuity/creation.js';
+import { refuseOldRecord, requireRecord } from '../ca/continuity/creation.js';
 import { type KeyChoice, pendingKey, settleKey } from '../ca/keys/pending-keys.js';
 import { anchorsOf, type Generation, generationsOf, shareAnchor } from '../ca/record.js';
 import { vetSharedEmergency } from '../ca/rotation/shared-root.js';
@@ -71,6 +71,7 @@ async function install(
   options: Installation,
 ): Promise<InstallOutcome> {
   if (options.emergency) return replaceRoots(context, generation, options);
+  await refuseOldRecord(context);
   const outcome = await installAtOnce(context, generation);
   if (outcome) return outcome;
   if (!options.rotate) {

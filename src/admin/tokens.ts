@@ -1,5 +1,5 @@
 import { type CaContext, readRecord } from '../ca/context.js';
-import { ensureRecord } from '../ca/continuity/creation.js';
+import { ensureRecord, refuseOldRecord } from '../ca/continuity/creation.js';
 import { generationsOf } from '../ca/record.js';
 import { trustOf } from '../ca/trust.js';
 import type { Attributes } from '../enrolment/attributes.js';
@@ -38,6 +38,7 @@ export async function createToken(context: CaContext & Using<'config' | 'scope'>
     notes.push('this configuration has no join-token verifier, and the token is of no use without one');
   }
   if (!(await readRecord(context))) notes.push('the store was empty, so the CA is being set up now');
+  await refuseOldRecord(context);
   const pins = generationsOf(await ensureRecord(context)).flatMap(({ anchors }) => anchors);
   const createdAt = clock();
   const terms = { id, uses, ...(attributes && { attributes }), expiresAt: formatTime(createdAt + ttl) };

@@ -1,7 +1,7 @@
 import { mkdir, rename, rm, writeFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import { type CaContext, openHeld } from '../ca/context.js';
-import { requireRecord } from '../ca/continuity/creation.js';
+import { refuseOldRecord, requireRecord } from '../ca/continuity/creation.js';
 import { readCaDirectory } from '../ca/sources/directory.js';
 import { trustOf } from '../ca/trust.js';
 import { type Certificate, writeCertificates } from '../pki/certificate.js';
@@ -17,6 +17,7 @@ export interface Exported {
 
 /** The CA that signs now, with the whole trust bundle, as istiod reads them. */
 export async function exportCa(context: CaContext): Promise<Exported> {
+  await refuseOldRecord(context);
   const record = await requireRecord(context);
   const { held } = record.current;
   if (!held) {

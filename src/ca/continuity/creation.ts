@@ -1,6 +1,6 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { auditedCertificate } from '../../audit/certificate.js';
-import { NeedsOperator, UsageError } from '../../runtime/errors.js';
+import { explain, NeedsOperator, UsageError } from '../../runtime/errors.js';
 import { SECOND } from '../../runtime/time.js';
 import { type CaContext, readRecord } from '../context.js';
 import { keyName } from '../keys/key-names.js';
@@ -95,5 +95,15 @@ export async function refuseOldRecord(context: CaContext, settlingTime = SETTLIN
   if (settlingTime > 0) return sleep(settlingTime).then(() => refuseOldRecord(context, 0));
   throw new NeedsOperator(
     `the store's CA record, at epoch ${record?.epoch}, is an old copy: ${witnesses.join('; ')}. Its roots may have been replaced or stolen since, so put the latest state back, run \`castellan rotate emergency\`, or accept it with \`castellan recover --keep store\`; ${RUNBOOK}`,
+  );
+}
+
+/** What {@link refuseOldRecord} would say, for a command that a person needs in order to decide. */
+export function oldRecordWarnings(context: CaContext): Promise<string[]> {
+  return refuseOldRecord(context).then(
+    () => [],
+    (error: unknown) => [
+      error instanceof NeedsOperator ? error.message : `the CA record may be old: ${explain(error)}`,
+    ],
   );
 }

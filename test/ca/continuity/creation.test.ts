@@ -2,14 +2,22 @@ import { readdirSync, rmSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { announceTransfer } from '../../../src/admin/backup/transfer.js';
+import { backUp, migrateCa } from '../../../src/admin/backups.js';
+import { trustBundle } from '../../../src/admin/bundle.js';
+import { installIntermediate, intermediateCsr } from '../../../src/admin/intermediate.js';
+import { exportIstio } from '../../../src/admin/istio.js';
 import { initCa, keepRecord, startOver } from '../../../src/admin/recovery.js';
 import { createToken } from '../../../src/admin/tokens.js';
 import { check } from '../../../src/app/check.js';
 import { readRecord } from '../../../src/ca/context.js';
 import { ensureRecord, refuseOldRecord } from '../../../src/ca/continuity/creation.js';
 import { keyName } from '../../../src/ca/keys/key-names.js';
+import { readCertificates } from '../../../src/pki/certificate.js';
 import { NeedsOperator } from '../../../src/runtime/errors.js';
 import { WEB } from '../../support/castellan.js';
+import { scratch } from '../../support/directory.js';
+import { signOffline } from '../../support/offline-root.js';
+import { makeCa } from '../../support/openssl.js';
 import { deployment } from '../../support/replicas.js';
 import { copyOf, emptyStore, putBack } from '../../support/store-damage.js';
 
@@ -124,6 +132,35 @@ test('a store that was rolled back past an emergency while no server ran is refu
   ]);
   await emergency();
   await expect(refuseOldRecord(await command(), 0)).resolves.toBeUndefined();
+});
+
+test('no command passes on the root of an old record in silence, or carries it away from its witnesses', async () => {
+  const { command, emergency, roots } = await usedCa();
+  const { store } = await command();
+  const before = await copyOf(store);
+  await emergency();
+  await putBack(store, before);
+  const [target, directory, root] = [await deployment().command(), scratch(), makeCa()];
+  const installer = await command({ authority: { next: { mode: 'intermediate' } } });
+  const certificates = readCertificates(root.cert + signOffline(await intermediateCsr(installer), root));
+
+  const old = needsPerson(/is an old copy/);
+  const warnings = expect.arrayContaining([expect.stringContaining('is an old copy')]);
+  const [core, file] = [await command(), join(scratch(), 'ca.backup')];
+  await Promise.all([
+    expect(createToken(core, { id: WEB })).rejects.toEqual(old),
+    expect(exportIstio(core, { directory })).rejects.toEqual(old),
+    expect(migrateCa(core, target, { from: 'old.yaml', ledger: true })).rejects.toEqual(old),
+    expect(installIntermediate(installer, { certificates, rotate: true })).rejects.toEqual(old),
+    expect(trustBundle(core)).resolves.toMatchObject({ pem: roots, warnings }),
+    expect(backUp(core, { file })).resolves.toMatchObject({ warnings }),
+  ]);
+  expect(readdirSync(directory)).toEqual([]);
+  expect(await readRecord(target)).toBeUndefined();
+
+  await keepRecord(await command(), 'store');
+  expect((await trustBundle(await command())).warnings).toEqual([]);
+  expect(await migrateCa(await command(), target, { from: 'old.yaml', ledger: true })).toMatchObject({ changed: true });
 });
 
 test('the ledger shows an old record too, and a person can accept that one', async () => {
