@@ -65,15 +65,15 @@ export async function addRevocation(
   await requireTargetInScope(context, request);
   if (id && trustDomainOf(id) !== trustDomain) throw new UsageError(`${id} is outside trust domain ${trustDomain}`);
   if (id === config.server.id) throw new UsageError(`${id} is the CA's own identity, which no caller can have`);
-  // It would be the wrong store, and a revocation in it would then stop a first start.
-  if (context.source.create) await requireRecord(context);
-  if (serial && ledger && !force && (await ledger.find({ serial, limit: 1 })).length === 0) {
-    throw new Error(`the ledger has no certificate ${serial}; check the serial, or add --force to revoke it anyway`);
-  }
   if (serial && !ledger && !force && config.authority.mode === 'ra') {
     throw new Error(
       "the upstream picks an RA's serials, and this store has no ledger to link one to its holder, who could go on renewing; revoke by --id",
     );
+  }
+  // A revocation in a store with no CA record would stop the first start, and have no audit line.
+  await requireRecord(context);
+  if (serial && ledger && !force && (await ledger.find({ serial, limit: 1 })).length === 0) {
+    throw new Error(`the ledger has no certificate ${serial}; check the serial, or add --force to revoke it anyway`);
   }
   const lineage = serial && (await findLineage(ledger, serial));
   const target = id ?? serial;
