@@ -3,6 +3,7 @@ import { formatTime } from '../../runtime/time.js';
 import { isBookkeeping } from '../../store/bookkeeping.js';
 import { TRANSFER_NAME, transferMarks } from '../../store/transfer-mark.js';
 import type { CaContext } from '../context.js';
+import { SHARED_ISSUERS_KIND } from '../issuers/delegated-issuer.js';
 import { KEY_NAMES_KIND, parseKeyName, readKeyPrefix } from '../keys/key-names.js';
 import { PENDING_KEYS_KIND } from '../keys/pending-keys.js';
 import { AUTHORITY_KIND, type AuthorityRecord } from '../record.js';
@@ -30,6 +31,7 @@ export async function witnessesOfEarlierCa(context: Searched, origin: Origin): P
     AUTHORITY_KIND,
     KEY_NAMES_KIND,
     ...(origin === 'created' ? [] : [PENDING_KEYS_KIND, OUTBOX_KIND, SHARING_SIGNS_KIND]),
+    ...(origin === 'supplied' ? [SHARED_ISSUERS_KIND] : []),
   ];
   const kinds = (await store.kinds()).filter((kind) => !isBookkeeping(kind) && !expected.includes(kind));
   const [entry] = (await ledger?.find({ limit: 1 })) ?? [];

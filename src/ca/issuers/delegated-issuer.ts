@@ -30,6 +30,9 @@ export interface Delegation {
   certify(signer: Signer): Promise<KeyCertBundle>;
 }
 
+/** Shared issuers are stored. A first start that signs from files stores one before it writes the CA record. */
+export const SHARED_ISSUERS_KIND = 'crl-issuers';
+
 const RETRY_PAUSE = 5 * SECOND;
 
 /**

@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { SHARED_ISSUERS_KIND } from '../../ca/issuers/delegated-issuer.js';
 import { type Records, recordsOf } from '../../store/records.js';
 import type { Store } from '../../store/store.js';
 
@@ -37,7 +38,7 @@ const storedIssuer = z.strictObject({
 export type StoredIssuer = z.output<typeof storedIssuer>;
 
 export function storedIssuers(store: Store): Records<StoredIssuer> {
-  return recordsOf(store, 'crl-issuers', storedIssuer);
+  return recordsOf(store, SHARED_ISSUERS_KIND, storedIssuer);
 }
 
 /** Whether peers may be checking CRLs already. */

@@ -9,12 +9,14 @@ import { exportIstio } from '../../../src/admin/istio.js';
 import { initCa, keepRecord, startOver } from '../../../src/admin/recovery.js';
 import { createToken } from '../../../src/admin/tokens.js';
 import { check } from '../../../src/app/check.js';
+import { openCore } from '../../../src/app/core.js';
 import { readRecord } from '../../../src/ca/context.js';
 import { ensureRecord, refuseOldRecord } from '../../../src/ca/continuity/creation.js';
 import { keyName } from '../../../src/ca/keys/key-names.js';
 import { readCertificates } from '../../../src/pki/certificate.js';
 import { NeedsOperator } from '../../../src/runtime/errors.js';
 import { WEB } from '../../support/castellan.js';
+import { inDirectory } from '../../support/crl.js';
 import { scratch } from '../../support/directory.js';
 import { signOffline } from '../../support/offline-root.js';
 import { makeCa } from '../../support/openssl.js';
@@ -77,6 +79,16 @@ test('a first start that crashed between key and record goes on with that key', 
   await core.keys.provide(await keyName(core.store, 1), 'P-256');
   await start();
   expect(readdirSync(join(dataDir, 'keys'))).toHaveLength(1);
+});
+
+test('a first start that has stored its delegated issuer, and not yet its record, is no earlier CA', async () => {
+  const authority = { ...inDirectory(makeCa()), signing: 'delegated' };
+  const { start, command } = deployment({ authority, crl: { sign: true } });
+  const crashed = await openCore((await command()).config, {}, true);
+  await crashed.source.snapshot?.();
+  expect(await crashed.store.kinds()).toEqual(['crl-issuers']);
+  await crashed.close();
+  expect((await (await start()).request()).chain).toHaveLength(2);
 });
 
 test('replicas that start together end with one root', async () => {
