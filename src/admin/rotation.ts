@@ -72,6 +72,7 @@ export async function previewRotation(
   peers?: readonly PeerReport[],
 ): Promise<RotationResult> {
   if (peers) sharedRootOf(context);
+  await refuseOldRecord(context);
   const record = await requireRecord(context);
   const status = await rotationStatus(context, record, await context.rotation.missingRoots(record));
   const { phase, aborted, next } = status;
@@ -82,6 +83,7 @@ export async function previewRotation(
   };
   const would = steps[action];
   if (would) await context.rotation.refuseLone(would, record, peers);
+  if (would && would !== 'abort') await requireSoundClock(context);
   if (would === 'start') await vetSuccessor(context, record);
   // With the peers' reports in hand, a step that waits for them is no cause for alarm.
   return { took: null, would, ...status, ...(would && peers && { alarm: undefined }) };

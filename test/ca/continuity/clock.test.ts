@@ -1,4 +1,5 @@
 import { expect, test } from 'vitest';
+import { previewRotation } from '../../../src/admin/rotation.js';
 import { caStatus } from '../../../src/admin/status.js';
 import { readRecord } from '../../../src/ca/context.js';
 import { rotationOf } from '../../../src/ca/rotation/rotate.js';
@@ -25,6 +26,7 @@ test('after a leap ahead, neither the server, nor one that restarts, nor cron sw
   await ca.stop();
   const restarted = await start();
   await expect((await command()).rotation.step()).rejects.toThrow('the clock leapt ahead');
+  await expect(previewRotation(await command(), 'step')).rejects.toThrow('the clock leapt ahead');
   expect((await caStatus(await command())).problems).toContainEqual(expect.stringContaining('the clock leapt ahead'));
 
   clock.advance(DAY);

@@ -7,6 +7,7 @@ import { trustBundle } from '../../../src/admin/bundle.js';
 import { installIntermediate, intermediateCsr } from '../../../src/admin/intermediate.js';
 import { exportIstio } from '../../../src/admin/istio.js';
 import { initCa, keepRecord, startOver } from '../../../src/admin/recovery.js';
+import { previewRotation } from '../../../src/admin/rotation.js';
 import { createToken } from '../../../src/admin/tokens.js';
 import { check } from '../../../src/app/check.js';
 import { openCore } from '../../../src/app/core.js';
@@ -141,6 +142,7 @@ test('a store that was rolled back past an emergency while no server ran is refu
   await Promise.all([
     expect(start()).rejects.toEqual(old),
     expect((await command()).rotation.start()).rejects.toEqual(old),
+    expect(previewRotation(await command(), 'start')).rejects.toEqual(old),
   ]);
   await emergency();
   await expect(refuseOldRecord(await command(), 0)).resolves.toBeUndefined();
