@@ -27,6 +27,8 @@ export { requestSvid, type Svid } from './client/svid.js';
 export type { KeyType, Signer } from './pki/signer.js';
 export { parseSpiffeId, type SpiffeId } from './pki/spiffe-id.js';
 export { Refusal, type RefusalKind } from './runtime/errors.js';
+export { type ServiceIdentity, type WatchOptions, watchIdentity } from './service-tls/identity.js';
+export { type Peers, peerId } from './service-tls/peers.js';
 export type { Caller, Credentials, Verifier } from './verifiers/verifier.js';
 export type { Extensions, RunningCa, Settings };
 

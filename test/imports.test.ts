@@ -23,6 +23,7 @@ const LAYERS = [
   ['server'],
   ['federation'],
   ['agent'],
+  ['service-tls'],
   ['config'],
   ['app'],
   ['cli', 'index.ts'],
