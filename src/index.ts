@@ -23,6 +23,7 @@ export {
   type ClientSettings,
   createClient,
 } from './client/client.js';
+export { type JwtSvidCall, requestJwtSvid } from './client/jwt-svid.js';
 export { requestSvid, type Svid } from './client/svid.js';
 export type { KeyType, Signer } from './pki/signer.js';
 export { parseSpiffeId, type SpiffeId } from './pki/spiffe-id.js';

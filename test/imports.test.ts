@@ -17,6 +17,7 @@ const LAYERS = [
   ['ca'],
   ['revocation'],
   ['issuance'],
+  ['jwt'],
   ['istio'],
   ['admin'],
   ['distribution'],

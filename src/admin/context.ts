@@ -5,6 +5,7 @@ import type { Rotation } from '../ca/rotation/rotate.js';
 import type { SourceSettings } from '../ca/sources/registry.js';
 import type { Rule } from '../issuance/rules.js';
 import type { ControllerSettings } from '../istio/controllers/settings.js';
+import type { JwtSettings } from '../jwt/settings.js';
 import type { KubernetesContext } from '../kubernetes/context.js';
 import type { SpiffeId } from '../pki/spiffe-id.js';
 import type { verifierSettings } from '../verifiers/registry.js';
@@ -14,6 +15,7 @@ import type { Scope } from './scope.js';
 export interface AdminSettings {
   readonly authority: SourceSettings & { readonly next?: SourceSettings };
   readonly controllers: ControllerSettings;
+  readonly jwt: JwtSettings;
   readonly policy: readonly Rule[];
   readonly rotation: { readonly minWait: number };
   readonly server: { readonly id: SpiffeId; readonly names: readonly string[] };

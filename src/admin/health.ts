@@ -5,6 +5,8 @@ import type { Issuer } from '../ca/issuers/issuer.js';
 import type { AuthorityRecord } from '../ca/record.js';
 import { tryAsServer } from '../ca/trial.js';
 import { trustOf } from '../ca/trust.js';
+import { jwtKeyCheck } from '../jwt/health.js';
+import { mintsJwts } from '../jwt/settings.js';
 import type { HealthCheck } from '../runtime/health.js';
 import { MINUTE, SECOND } from '../runtime/time.js';
 import type { AdminContext } from './context.js';
@@ -61,6 +63,7 @@ export function healthChecks(context: AdminContext, ca: CheckedCa): HealthCheck[
   return [
     { name: TRIAL, interval: 5 * MINUTE, run: trial },
     { name: 'keys', interval: 2 * SECOND, run: keys },
+    ...(mintsJwts(config.jwt) ? [jwtKeyCheck(context, ca.record)] : []),
     { name: 'ledger', interval: 2 * SECOND, run: entries },
     {
       name: 'clock',

@@ -12,6 +12,7 @@ import { listCertificates, MAX_CERTIFICATES, showCertificate } from './certifica
 import type { AdminContext } from './context.js';
 import { MACHINE_FILTERS } from './fleet.js';
 import { listHolders } from './holders.js';
+import { rotateJwtKey } from './jwt.js';
 import { CURSOR, forgetMachines, listMachines } from './machines.js';
 import type { Role } from './remote/roles.js';
 import { addRevocation, liftRevocation, listRevoked, MAX_REASON } from './revocations.js';
@@ -112,6 +113,7 @@ export const OPERATIONS = {
   'rotate abort': rotating('abort'),
   'rotate emergency --dry-run': operation(OPERATOR, emergency, previewEmergency),
   'rotate emergency': operation(OPERATOR, emergency.extend({ epoch: z.int() }), rotateInEmergency),
+  'jwt rotate': operation(OPERATOR, z.strictObject({ emergency: z.boolean().optional() }), rotateJwtKey),
 };
 
 export type OperationName = keyof typeof OPERATIONS;

@@ -9,6 +9,7 @@ import { newerOf, type Outcome } from '../ca/rotation/rotate.js';
 import type { SharedRoot } from '../ca/rotation/settings.js';
 import { vetSharedEmergency } from '../ca/rotation/shared-root.js';
 import { makesOwnRoot, vetSuccessor } from '../ca/rotation/successor.js';
+import { readJwtRecord } from '../jwt/record.js';
 import { UsageError } from '../runtime/errors.js';
 import { audited } from './audited.js';
 import type { Using } from './context.js';
@@ -112,6 +113,7 @@ export async function previewEmergency(context: RotationContext, { keepNew, alon
     trustDomain: record.trustDomain,
     epoch: record.epoch,
     dropped: roots.filter(({ caId }) => !kept.includes(caId)).map(({ name }) => name),
+    dropsJwtKeys: (await readJwtRecord(context.store)) !== undefined,
     holders,
     notCovered,
     sharing,

@@ -1,3 +1,4 @@
+import { mintsJwts } from '../jwt/settings.js';
 import type { Core } from './core.js';
 
 /** Tries the key store for what this configuration will ask of it, and gives its type. */
@@ -6,7 +7,8 @@ export async function checkKeyStore({ config, keys, source, next }: Core, caExis
   const keyOf = (settings?: object): string[] =>
     settings && 'key' in settings && typeof settings.key === 'string' ? [settings.key] : [];
   const [own, successor] = [keyOf(authority), keyOf(authority.next)];
-  const create = next ? !next.snapshot && successor.length === 0 : !source.snapshot && own.length === 0;
+  const makesCaKeys = next ? !next.snapshot && successor.length === 0 : !source.snapshot && own.length === 0;
+  const create = makesCaKeys || mintsJwts(config.jwt);
   // Once there is a CA, the trial leaf tries its key, which by now may not be the one that `authority.key` names.
   await keys.check({ create, destroy: rotation.destroyKeys }, caExists ? successor : [...own, ...successor]);
   return (await keys.preferred()).type;

@@ -6,6 +6,7 @@ import { doubtOfSharing } from '../ca/rotation/shared-root.js';
 import { trustOf } from '../ca/trust.js';
 import { distributes } from '../distribution/settings.js';
 import { anyController } from '../istio/controllers/settings.js';
+import { mintsJwts } from '../jwt/settings.js';
 import { type Finding, type HealthCheck, runCheck } from '../runtime/health.js';
 import { formatTime } from '../runtime/time.js';
 import { fromFiles } from '../server/serving-files.js';
@@ -25,7 +26,7 @@ export async function check(core: Core): Promise<Finding[]> {
   if (finding.result === 'failed') return findings;
   const attempt = async (name: string, run: HealthCheck['run']) => void findings.push(await runCheck({ name, run }));
 
-  if (sourcesOf(core).some(({ snapshot }) => !snapshot)) {
+  if (sourcesOf(core).some(({ snapshot }) => !snapshot) || mintsJwts(config.jwt)) {
     await attempt('key store', () => checkKeyStore(core, record !== undefined));
   }
   // It asks the key store too, and one fault is enough to report.

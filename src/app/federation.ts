@@ -9,14 +9,17 @@ import { backoff } from '../runtime/backoff.js';
 import { schedule } from '../runtime/schedule.js';
 import { MINUTE, SECOND } from '../runtime/time.js';
 import { handshakeReporter } from '../server/failed-handshakes.js';
+import type { JwtBundles } from '../server/jwt-service.js';
 import type { ServingCertificate } from '../server/serving-certificate.js';
 import { auditedSource } from '../server/serving-certificate.js';
 import { fromFiles } from '../server/serving-files.js';
 import type { Core } from './core.js';
+import type { RunningJwt } from './jwt.js';
 import type { Services } from './services.js';
 
 interface Parts extends Services {
   certificate(): ServingCertificate;
+  readonly jwt: RunningJwt;
 }
 
 /** How soon agents ask again while a peer's first bundle is awaited. */
@@ -26,7 +29,7 @@ const AWAITING = 5 * SECOND;
 export async function startFederation(
   { endpoint, peers: settings }: FederationSettings,
   parts: Parts,
-): Promise<FederationServer> {
+): Promise<{ service: FederationServer; jwtBundles(): JwtBundles }> {
   const { core, authority, metrics } = parts;
   const peers = openPeers(settings, core, () => authority.view().trust.roots);
   if (endpoint) await serveOurBundle(endpoint, parts);
@@ -38,14 +41,16 @@ export async function startFederation(
     ['trust_domain'],
   );
 
-  return {
+  const refresh = () => Math.min(5 * MINUTE, ...peers.map((peer) => (peer.roots() ? peer.interval() : AWAITING)));
+  const service: FederationServer = {
     getBundles(_call, reply) {
       const trusted = peers.map((peer) => [peer.trustDomain, writeCertificates(peer.roots() ?? [])] as const);
-      const refresh = Math.min(5 * MINUTE, ...peers.map((peer) => (peer.roots() ? peer.interval() : AWAITING)));
       const bundles = Object.fromEntries(trusted.filter(([, pem]) => pem !== ''));
-      reply(null, { bundles, refreshSeconds: Math.ceil(refresh / SECOND) });
+      reply(null, { bundles, refreshSeconds: Math.ceil(refresh() / SECOND) });
     },
   };
+  const jwtKeys = () => new Map(peers.map((peer) => [peer.trustDomain, peer.jwtKeys()]));
+  return { service, jwtBundles: () => ({ keys: jwtKeys(), refresh: refresh() }) };
 }
 
 /** For `castellan check`: fetches each peer's bundle, and stores nothing. */
@@ -59,11 +64,15 @@ export async function checkFederation(core: Core, ownRoots: readonly Certificate
 }
 
 async function serveOurBundle({ listen, certificate: files }: EndpointSettings, parts: Parts): Promise<void> {
-  const { core, authority, cleanup, certificate, every, metrics } = parts;
+  const { core, authority, cleanup, certificate, every, metrics, jwt } = parts;
   const source = files ? auditedSource(fromFiles(files, core.clock), core.audit) : async () => certificate();
-  const bundle = () => spiffeBundleOf(authority.view().trust, core.config.rotation.minWait);
+  const bundle = () => spiffeBundleOf(authority.view().trust, core.config.rotation.minWait, jwt.published());
+  const pages = {
+    ...jwt.pages,
+    '/': () => ({ type: 'application/json', body: `${JSON.stringify(bundle(), null, 2)}\n` }),
+  };
   const onFailedHandshake = handshakeReporter('federation', metrics.countFailedHandshakes, core);
-  const endpoint = await startEndpoint(listen, await source(), bundle, core.log, onFailedHandshake);
+  const endpoint = await startEndpoint(listen, await source(), pages, core.log, onFailedHandshake);
   cleanup.add(endpoint.close);
   every(SECOND / 2, 'federation-endpoint', async () => endpoint.present(await source()));
   core.log.info({ url: `https://${formatAddress(endpoint.address)}/` }, 'serving the SPIFFE bundle');

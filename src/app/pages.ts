@@ -6,12 +6,13 @@ interface Sources {
   /** Why this process cannot serve now, if that is so. */
   notReadyReason(): string | undefined;
   readonly crls: { readonly pages: Routes };
+  readonly jwt: { readonly pages: Routes };
 }
 
 const pem = (body: string): Page => ({ type: 'application/x-pem-file', body });
 
 /** Everything on the HTTP listener. */
-export async function pagesOf(services: Services, { notReadyReason, crls }: Sources): Promise<Routes> {
+export async function pagesOf(services: Services, { notReadyReason, crls, jwt }: Sources): Promise<Routes> {
   const { authority, metrics } = services;
   const status = await startStatusPage(services, notReadyReason);
   return {
@@ -25,5 +26,6 @@ export async function pagesOf(services: Services, { notReadyReason, crls }: Sour
     '/metrics': async () => ({ type: metrics.registry.contentType, body: await metrics.registry.metrics() }),
     '/bundle.pem': () => pem(authority.view().trust.rootsPem),
     ...crls.pages,
+    ...jwt.pages,
   };
 }

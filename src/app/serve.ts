@@ -20,6 +20,7 @@ import { startFederation } from './federation.js';
 import { startFleetMetrics } from './fleet.js';
 import { startHealth } from './health.js';
 import { openPipeline } from './issuance.js';
+import { startJwt } from './jwt.js';
 import { pagesOf } from './pages.js';
 
 export interface RunningCa {
@@ -63,6 +64,7 @@ export function serve(
     const trust = () => authority.view().trust;
     const ownVerifiers = extensions.verifiers ?? [];
     const pipeline = await openPipeline(core, { ...services, ownVerifiers, currentConfig }, cleanup);
+    const jwt = await startJwt(services, pipeline.authenticator);
 
     const files = config.server.certificate;
     const servingSource = auditedSource(
@@ -84,7 +86,7 @@ export function serve(
 
     const crls = await startCrls(services);
     await startControllers(services, { pipeline, crls: crls.text });
-    const federation = await startFederation(config.federation, { ...services, certificate: () => certificate });
+    const federation = await startFederation(config.federation, { ...services, jwt, certificate: () => certificate });
     const access = distributes(config.access)
       ? (await import('./distribution.js')).startDistribution(services, pipeline.authenticator)
       : undefined;
@@ -97,7 +99,7 @@ export function serve(
       },
     );
     await startFleetMetrics(services);
-    const pages = await pagesOf(services, { notReadyReason, crls });
+    const pages = await pagesOf(services, { notReadyReason, crls, jwt });
 
     const maxConnections = config.limits.connections;
     const onFailedHandshake = handshakeReporter('grpc', metrics.countFailedHandshakes, core);
@@ -109,7 +111,8 @@ export function serve(
       pipeline,
       log,
       trust,
-      federation,
+      federation: federation.service,
+      jwt: jwt.serviceWith(federation.jwtBundles),
       crls: crls.service,
       access,
       admin,

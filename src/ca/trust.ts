@@ -1,4 +1,5 @@
 import { type Certificate, readCertificates, writeCertificates } from '../pki/certificate.js';
+import type { JwtKey } from '../pki/jwt-key.js';
 import { servedRoots } from '../pki/roots.js';
 import { type SpiffeBundle, toSpiffeBundle } from '../pki/spiffe-bundle.js';
 import { MINUTE } from '../runtime/time.js';
@@ -56,6 +57,14 @@ export function anchorsAt({ anchors }: Trust, now: number): Certificate[] {
 }
 
 /** A new root must be published several refresh hints before it is used, and `minWait` is the least that it gets. */
-export function spiffeBundleOf({ roots, epoch }: Trust, minWait: number): SpiffeBundle {
-  return toSpiffeBundle(roots, epoch, Math.min(5 * MINUTE, minWait / 5));
+export const refreshHintOf = (minWait: number): number => Math.min(5 * MINUTE, minWait / 5);
+
+/** The JWT keys that are published, and a number that rises when they change. */
+export interface PublishedKeys {
+  readonly keys: readonly JwtKey[];
+  readonly sequence: number;
+}
+
+export function spiffeBundleOf({ roots, epoch }: Trust, minWait: number, jwt: PublishedKeys): SpiffeBundle {
+  return toSpiffeBundle(roots, epoch + jwt.sequence, refreshHintOf(minWait), jwt.keys);
 }

@@ -1,5 +1,6 @@
 import type { Command } from 'commander';
 import { type Admin, localAdmin } from '../admin/operations.js';
+import type { ClientSettings } from '../client/client.js';
 import { writeCertificates } from '../pki/certificate.js';
 import { writePrivateKey } from '../pki/signer.js';
 import { formatAddress, parseAddress } from '../runtime/address.js';
@@ -23,24 +24,28 @@ export function adminCommand(parent: Command, name: string): Command {
     .option('--server-name <name>', "with --server: the name in the CA's certificate, if it is not the host");
 }
 
-/** Runs `work` against the server that the flags name or, with none, on the store itself. */
-export async function withAdmin<T>(command: Command, work: (admin: Admin) => Promise<T>): Promise<T> {
+/** How to reach the server that the flags name. Undefined if they name none. */
+export async function remoteConnection(command: Command): Promise<ClientSettings | undefined> {
   const { server, serverName, identity } = command.optsWithGlobals<RemoteFlags>();
-  if ((server ?? serverName ?? identity) === undefined) return withCore(command, (core) => work(localAdmin(core)));
+  if ((server ?? serverName ?? identity) === undefined) return undefined;
   if (!server || !identity) throw new UsageError('to ask a running CA, give both --server and --identity');
 
-  const [{ readIdentity }, { connectAdmin }] = await Promise.all([
-    import('../agent/identity/read.js'),
-    import('../client/admin.js'),
-  ]);
+  const { readIdentity } = await import('../agent/identity/read.js');
   const { key, chain, roots } = await readIdentity(identity).catch((cause: unknown) => {
     throw new UsageError(`${identity} holds no identity; make one with \`castellan enroll --out\``, { cause });
   });
-  const connection = connectAdmin({
+  return {
     server,
     serverName,
     roots: writeCertificates(roots),
     identity: { key: writePrivateKey(key), chain: writeCertificates(chain) },
-  });
+  };
+}
+
+/** Runs `work` against that server or, with none, on the store itself. */
+export async function withAdmin<T>(command: Command, work: (admin: Admin) => Promise<T>): Promise<T> {
+  const settings = await remoteConnection(command);
+  if (!settings) return withCore(command, (core) => work(localAdmin(core)));
+  const connection = (await import('../client/admin.js')).connectAdmin(settings);
   return work(connection.call as Admin).finally(connection.close);
 }

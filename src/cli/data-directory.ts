@@ -5,7 +5,7 @@ import type { Config } from '../config/schema.js';
 // Opening the SQLite store makes the data directory. A command that was run in the wrong place must not leave one.
 
 const ONLY_LOOK = /^(status|check|access check|bundle|certs .*|.* (list|status))$/;
-const NEED_A_CA = /^(revoke|token revoke|machines forget|rotate.*|backup|export istio)$/;
+const NEED_A_CA = /^(revoke|token revoke|machines forget|rotate.*|jwt rotate|backup|export istio)$/;
 
 export const lacksDataDirectory = ({ store, dataDir }: Config): boolean =>
   store.type === 'sqlite' && !existsSync(dataDir);

@@ -9,6 +9,7 @@ import { addCheck } from './check.js';
 import { addEnroll } from './enroll.js';
 import { addIntermediate } from './intermediate.js';
 import { addExport, addImport } from './istio.js';
+import { addJwt } from './jwt.js';
 import { addMachines } from './machines.js';
 import { addMigrate } from './migrate.js';
 import { addInit, addRecover } from './recover.js';
@@ -33,6 +34,7 @@ const COMMANDS = [
   addMachines,
   addRevoke,
   addRotate,
+  addJwt,
   addIntermediate,
   addImport,
   addExport,

@@ -39,12 +39,13 @@ export function addEmergency(rotate: Command): void {
     );
 }
 
-function consequences({ dropped, holders, notCovered, sharing }: EmergencyPreview): string[] {
+function consequences({ dropped, dropsJwtKeys, holders, notCovered, sharing }: EmergencyPreview): string[] {
   return [
     'These roots will be dropped at once, and nothing will be cross-signed:',
     ...dropped.map((name) => `  ${name}`),
     'Workloads with a certificate under them will fail handshakes with those that have renewed. Machines cannot renew',
     'by such a certificate and must enrol again, and join tokens made under these roots stop working.',
+    ...(dropsJwtKeys ? ['The JWT keys will be replaced too, so the JWT-SVIDs that are out stop working.'] : []),
     ...(sharing ? [`Warning: ${sharing}.`] : []),
     'Holders of unexpired certificates (at most 20 are shown; `castellan certs list --valid` has all):',
     ...holders.map((holder) => `  ${describeHolder(holder)}`),

@@ -148,7 +148,7 @@ export function createClient(settings: ClientSettings): Client {
   };
 }
 
-function metadataOf(token: string | undefined, headers: CertificateCall['headers']): Metadata {
+export function metadataOf(token: string | undefined, headers: CertificateCall['headers']): Metadata {
   // grpc-js would quote the token in its own error.
   if (token !== undefined && !/^[ -~]*$/.test(token))
     throw new Error('the token holds characters that a header cannot carry');

@@ -7,6 +7,7 @@ import { accessSettings } from '../distribution/settings.js';
 import { federationSettings } from '../federation/settings.js';
 import { checkRules, policySettings } from '../issuance/rules.js';
 import { controllerSettings } from '../istio/controllers/settings.js';
+import { checkJwtRules, jwtSettings } from '../jwt/settings.js';
 import { kubernetesSettings } from '../kubernetes/settings.js';
 import { parseHostName } from '../pki/names.js';
 import { parseSpiffeId, trustDomainOf } from '../pki/spiffe-id.js';
@@ -66,6 +67,7 @@ const fields = z.strictObject({
   policy: policySettings.prefault([]),
   admin: adminSettings.prefault({}),
   crl: crlSettings.prefault({}),
+  jwt: jwtSettings.prefault({}),
   federation: federationSettings.prefault({}),
   access: accessSettings.prefault({}),
   limits: limits.prefault({}),
@@ -93,6 +95,7 @@ export const configSchema = fields.transform((config, context) => {
   }
   checkRules(config, context);
   checkRoles(config, context);
+  checkJwtRules(config, context);
   return { ...config, server: { ...config.server, id } };
 });
 

@@ -1,17 +1,19 @@
 import { z } from 'zod';
 import { type Certificate, distinct, parseCertificate } from '../pki/certificate.js';
+import { type JwtKey, jwtKeysIn } from '../pki/jwt-key.js';
 import { MAX_ROOTS } from '../pki/roots.js';
 import { SECOND } from '../runtime/time.js';
 
 /** What we use of another trust domain's SPIFFE bundle. No roots means that nothing from there is trusted. */
 export interface ForeignBundle {
   readonly roots: readonly Certificate[];
+  readonly jwtKeys: readonly JwtKey[];
   readonly sequence?: number;
   readonly refreshHint?: number;
 }
 
 const jwkSet = z.object({
-  keys: z.array(z.object({ use: z.unknown().optional(), x5c: z.unknown().optional() })).nullable(),
+  keys: z.array(z.looseObject({ use: z.unknown().optional(), x5c: z.unknown().optional() })).nullable(),
   spiffe_sequence: z.number().min(0).optional(),
   spiffe_refresh_hint: z.number().optional(),
 });
@@ -30,7 +32,8 @@ export function readBundle(text: string): ForeignBundle {
   if (roots.length > MAX_ROOTS) throw new Error(`it has ${roots.length} roots; at most ${MAX_ROOTS} are allowed`);
   const leaf = roots.find(({ isCa }) => !isCa);
   if (leaf) throw new Error(`its root "${leaf.name}" is not a CA`);
-  return { roots, sequence, refreshHint: hint !== undefined && hint > 0 ? hint * SECOND : undefined };
+  const jwtKeys = jwtKeysIn((keys ?? []).filter(({ use }) => use === 'jwt-svid'));
+  return { roots, jwtKeys, sequence, refreshHint: hint !== undefined && hint > 0 ? hint * SECOND : undefined };
 }
 
 function parse(text: string): z.output<typeof jwkSet> {

@@ -1,11 +1,10 @@
 import { createServer } from 'node:https';
 import type { Socket } from 'node:net';
-import type { SpiffeBundle } from '../pki/spiffe-bundle.js';
 import type { Address } from '../runtime/address.js';
 import type { Log } from '../runtime/log.js';
 import { SECOND } from '../runtime/time.js';
 import { type OnFailedHandshake, watchHandshakes } from '../server/failed-handshakes.js';
-import { servePages } from '../server/http.js';
+import { type Routes, servePages } from '../server/http.js';
 import { listen } from '../server/listen.js';
 import type { ServingCertificate } from '../server/serving-certificate.js';
 
@@ -17,11 +16,11 @@ export interface Endpoint {
 
 const TIMEOUT = 10 * SECOND;
 
-/** Our SPIFFE bundle endpoint. It faces other organisations, so it has a listener of its own and serves nothing else. */
+/** Our SPIFFE bundle endpoint. It faces other organisations, so it has a listener of its own, with only public keys on it. */
 export async function startEndpoint(
   address: Address,
   first: ServingCertificate,
-  bundle: () => SpiffeBundle,
+  pages: Routes,
   log: Log,
   onFailedHandshake: OnFailedHandshake,
 ): Promise<Endpoint> {
@@ -29,7 +28,7 @@ export async function startEndpoint(
   const contextOf = ({ key, cert }: ServingCertificate) => ({ key, cert, ca: [], minVersion: 'TLSv1.2' as const });
   const server = createServer(
     { ...contextOf(first), handshakeTimeout: TIMEOUT, headersTimeout: TIMEOUT, requestTimeout: TIMEOUT },
-    servePages({ '/': () => ({ type: 'application/json', body: `${JSON.stringify(bundle(), null, 2)}\n` }) }, log),
+    servePages(pages, log),
   );
   server.maxConnections = 1000;
   server.setTimeout(TIMEOUT);

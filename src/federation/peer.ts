@@ -1,6 +1,7 @@
 import { isDeepStrictEqual } from 'node:util';
 import { z } from 'zod';
 import { type Certificate, readCertificates } from '../pki/certificate.js';
+import { type JwtKey, jwkOf, jwtKeysIn } from '../pki/jwt-key.js';
 import { trustDomainOf } from '../pki/spiffe-id.js';
 import type { Context } from '../runtime/context.js';
 import { UsageError } from '../runtime/errors.js';
@@ -22,11 +23,15 @@ const storedBundle = z.strictObject({
   bootstrap: z.array(z.string()),
 });
 
+/** A record of its own, since an earlier release would refuse another field in the one above. */
+const storedJwtKeys = z.strictObject({ keys: z.array(z.looseObject({})) });
+
 /** Another trust domain, and the last good bundle that we had from it. */
 export interface Peer {
   readonly trustDomain: string;
   /** Undefined until a bundle has been fetched. */
   roots(): readonly Certificate[] | undefined;
+  jwtKeys(): readonly JwtKey[];
   /** When this process last fetched it. */
   fetchedAt(): number;
   /** How often to fetch it. */
@@ -64,9 +69,16 @@ export function openPeers(
   return peers;
 }
 
+/** So that a record which has not changed is not written. */
+const unlessSame = <T>(current: T | undefined, next: T): T =>
+  current && JSON.stringify(current) === JSON.stringify(next) ? current : next;
+
 function peerOf(settings: PeerSettings, { store, clock, log, rootsOf }: PeerContext): Peer {
   const { trustDomain } = settings;
   const records = recordsOf(store, 'federated-bundle', storedBundle);
+  const jwtRecords = recordsOf(store, 'federated-jwt-keys', storedJwtKeys);
+  let jwtKeys: readonly JwtKey[] = [];
+  let jwtVersion: string | undefined;
   let held: { stored: z.output<typeof storedBundle>; roots: readonly Certificate[] } | undefined;
   let version: string | undefined;
   let fetchedAt = 0;
@@ -91,9 +103,13 @@ function peerOf(settings: PeerSettings, { store, clock, log, rootsOf }: PeerCont
   return {
     trustDomain,
     roots: () => held?.roots,
+    jwtKeys: () => jwtKeys,
     fetchedAt: () => fetchedAt,
     interval: () => Math.min(HOUR, Math.max(SECOND, held?.stored.refreshHint ?? DEFAULT_INTERVAL)),
     async load() {
+      const jwtRecord = await jwtRecords.get(trustDomain);
+      if (jwtRecord && jwtRecord.version !== jwtVersion)
+        [jwtKeys, jwtVersion] = [jwtKeysIn(jwtRecord.value.keys), jwtRecord.version];
       const record = await records.get(trustDomain);
       if (!record || record.version === version) return;
       held = { stored: record.value, roots: record.value.roots.flatMap(readCertificates) };
@@ -104,22 +120,24 @@ function peerOf(settings: PeerSettings, { store, clock, log, rootsOf }: PeerCont
       const bootstrap = (inFile ?? []).map(({ fingerprint }) => fingerprint).sort();
       // A changed file is the operator starting over, as after the peer's emergency rotation.
       const continues = isDeepStrictEqual(held?.stored.bootstrap, bootstrap);
-      const { roots, ...terms } = await fetchBundle(settings, endpointRoots(inFile, continues));
+      const { roots, jwtKeys: fetchedKeys, ...terms } = await fetchBundle(settings, endpointRoots(inFile, continues));
       if (continues) refuseRollback(terms.sequence);
       const pems = roots.map(({ pem }) => pem);
       if (!isDeepStrictEqual(pems, held?.stored.roots))
         log.info({ trustDomain, roots: roots.map(({ name }) => name) }, "took in a peer's roots");
       held = { stored: { roots: pems, ...terms, bootstrap }, roots };
+      jwtKeys = fetchedKeys;
       behindSince = undefined;
       fetchedAt = clock();
     },
     async save() {
       if (!held) return;
       const { stored } = held;
-      const record = await records.update(trustDomain, (current) =>
-        current && JSON.stringify(current) === JSON.stringify(stored) ? current : stored,
-      );
+      const record = await records.update(trustDomain, (current) => unlessSame(current, stored));
       version = record.version;
+      if (jwtKeys.length === 0 && jwtVersion === undefined) return;
+      const keys = jwtKeys.map(jwkOf);
+      jwtVersion = (await jwtRecords.update(trustDomain, (current) => unlessSame(current, { keys }))).version;
     },
   };
 }

@@ -7,6 +7,7 @@ import { AccessService } from '../generated/castellan/v1/access.js';
 import { AdminService } from '../generated/castellan/v1/admin.js';
 import { CrlsService } from '../generated/castellan/v1/crls.js';
 import { type FederationServer, FederationService } from '../generated/castellan/v1/federation.js';
+import { JwtSvidsService } from '../generated/castellan/v1/jwt.js';
 import { type TrustServer, TrustService } from '../generated/castellan/v1/trust.js';
 import { IstioCertificateServiceService } from '../generated/istio/v1/auth/ca.js';
 import type { Pipeline } from '../issuance/pipeline.js';
@@ -18,6 +19,7 @@ import { adminService } from './admin-service.js';
 import { certificateService } from './certificate-service.js';
 import type { CrlService } from './crl-service.js';
 import type { OnFailedHandshake } from './failed-handshakes.js';
+import { type JwtService, jwtHandlers } from './jwt-service.js';
 import { addReflection } from './reflection.js';
 import type { ServingCertificate } from './serving-certificate.js';
 import { dropStalledCalls } from './stalled-calls.js';
@@ -35,6 +37,7 @@ export interface GrpcOptions {
   readonly pipeline: Pipeline;
   readonly federation: FederationServer;
   readonly crls: CrlService;
+  readonly jwt: JwtService;
   readonly access?: EnvoyConfigService;
   readonly admin: RemoteAdmin;
   readonly log: Log;
@@ -89,6 +92,7 @@ export async function startGrpc(options: GrpcOptions): Promise<GrpcServer> {
   server.addService(TrustService, trustService);
   server.addService(FederationService, options.federation);
   server.addService(CrlsService, options.crls.handlers);
+  server.addService(JwtSvidsService, jwtHandlers(options.jwt, { certificatesOf: (peer) => tls.certificatesOf(peer) }));
   server.addService(AdminService, adminService(options.admin, { certificatesOf: (peer) => tls.certificatesOf(peer) }));
   if (options.access)
     server.addService(AccessService, options.access.handlers({ certificatesOf: (peer) => tls.certificatesOf(peer) }));

@@ -1,4 +1,5 @@
-import { decodeJwt, errors, type JWTPayload, type JWTVerifyOptions, jwtVerify } from 'jose';
+import { decodeJwt, decodeProtectedHeader, errors, type JWTPayload, type JWTVerifyOptions, jwtVerify } from 'jose';
+import { KEY_ID_PREFIX } from '../protocol/jwt-svid.js';
 import { refusal } from '../protocol/reasons.js';
 import type { Context } from '../runtime/context.js';
 import { explain, Refusal } from '../runtime/errors.js';
@@ -63,6 +64,8 @@ export function jwtReader({ issuer, audiences, download }: JwtIssuer, context: C
     check,
     async read(token) {
       if (token === undefined || claimedIssuer(token) !== issuer) return undefined;
+      if (isOwnJwtSvid(token, context.trustDomain))
+        throw refusal('token_not_exchangeable', 'a JWT-SVID of this trust domain is not a credential at its CA');
       return verify(token).catch((error: unknown) => {
         throw refusalOf(error);
       });
@@ -75,5 +78,15 @@ function claimedIssuer(token: string): string | undefined {
     return decodeJwt(token).iss;
   } catch {
     return undefined;
+  }
+}
+
+/** Whoever is shown one could otherwise trade it for a certificate, or for a token with another audience or a later expiry. */
+function isOwnJwtSvid(token: string, trustDomain: string): boolean {
+  try {
+    const [{ kid }, { sub }] = [decodeProtectedHeader(token), decodeJwt(token)];
+    return Boolean(kid?.startsWith(KEY_ID_PREFIX) && sub?.startsWith(`spiffe://${trustDomain}/`));
+  } catch {
+    return false;
   }
 }

@@ -17,7 +17,7 @@ type Searched = Pick<CaContext, 'store' | 'ledger' | 'keys' | 'meshWitness'>;
 
 const MAX_NAMED_KEYS = 3;
 /** At every start and every run of the rotation job. To list a KMS is to describe each key in the region. */
-const CHEAP_TO_LIST = ['file', 'kubernetes'];
+export const CHEAP_TO_LIST = ['file', 'kubernetes'];
 
 /** The signs that a store with no CA record has had one, or that a CA is on its way into it. */
 export async function witnessesOfEarlierCa(context: Searched, origin: Origin): Promise<string[]> {

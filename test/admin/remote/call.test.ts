@@ -32,6 +32,7 @@ const callsOn = (machine, epoch?: () => Promise<number>) => [
   ['rotate', {}, ''],
   ['rotate start', {}, ''],
   ['rotate abort', {}, ''],
+  ['jwt rotate', {}, '', expect.stringContaining('JWT-SVIDs are off')],
   ['rotate emergency --dry-run', { keepNew: false }, ''],
   ['rotate emergency', async () => ({ keepNew: false, epoch: await epoch?.() }), ''],
 ];
