@@ -24,6 +24,8 @@ import { installerOf } from './identity/install.js';
 import { asSvid, followMount } from './identity/mounted.js';
 import { reloadOnChange } from './identity/reload.js';
 import { keepEnrolled, type RenewalLoop } from './identity/renewal.js';
+import { followJwtBundles } from './jwt/bundles.js';
+import { jwtSource } from './jwt/tokens.js';
 import { startOutput } from './outputs.js';
 import { agentPages } from './pages.js';
 import { resolvePermissions } from './permissions.js';
@@ -107,7 +109,12 @@ export function startAgent(
         await configureEnvoy(settings.envoy, { enrolment: ca.enrolment, identity, sds: settings.sds }, context),
       );
     if (settings.workloadApi) {
-      const api = createWorkloadApi(identity, federated, crls, clock);
+      const jwt = ca && {
+        tokens: jwtSource(ca.enrolment, clock),
+        bundles: followJwtBundles(ca.enrolment, identity, context),
+      };
+      if (jwt) cleanup.add(jwt.bundles.stop);
+      const api = createWorkloadApi(identity, federated, crls, jwt, clock);
       cleanup.add(await serveOnSocket(settings.workloadApi, [SpiffeWorkloadAPIService, api], log));
     }
     const status = () => statusOf({ id: identity.get()?.id, secrets, progress: ca?.renewal.progress() }, context);

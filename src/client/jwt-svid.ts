@@ -1,4 +1,5 @@
-import { JwtSvidsClient, type MintResponse } from '../generated/castellan/v1/jwt.js';
+import { Metadata, status } from '@grpc/grpc-js';
+import { type GetJwtBundlesResponse, JwtSvidsClient, type MintResponse } from '../generated/castellan/v1/jwt.js';
 import { SECOND } from '../runtime/time.js';
 import { type CertificateCall, type ClientSettings, channelTo, metadataOf, unary } from './client.js';
 
@@ -8,6 +9,7 @@ export interface JwtSvidCall extends Pick<CertificateCall, 'token' | 'headers'> 
   readonly ttl?: number;
 }
 
+const MAX_BUNDLES_BYTES = 32 * 1024 * 1024;
 const MAX_UINT32 = 2 ** 32 - 1;
 
 /** Gives a JWT-SVID for the caller's own ID, over a connection of its own. Throws a `Refusal`. */
@@ -22,4 +24,15 @@ export async function requestJwtSvid(
     grpc.mint(request, metadata, options, done),
   ).finally(() => grpc.close());
   return reply.token;
+}
+
+/** The keys that verify JWT-SVIDs, the CA's own and its peers'. A CA that lacks the call has none. */
+export function fetchJwtBundles(settings: ClientSettings): Promise<GetJwtBundlesResponse> {
+  const [target, tls, channel] = channelTo(settings);
+  const grpc = new JwtSvidsClient(target, tls, { ...channel, 'grpc.max_receive_message_length': MAX_BUNDLES_BYTES });
+  return unary<GetJwtBundlesResponse>(settings, (options, done) =>
+    grpc.getJwtBundles({}, new Metadata(), options, (error, reply) =>
+      error?.code === status.UNIMPLEMENTED ? done(null, { bundles: {}, refreshSeconds: 0 }) : done(error, reply),
+    ),
+  ).finally(() => grpc.close());
 }

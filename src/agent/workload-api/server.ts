@@ -8,17 +8,18 @@ import type { Clock } from '../../runtime/time.js';
 import type { FederatedRoots } from '../identity/federated.js';
 import type { Feed } from '../identity/feed.js';
 import { hasExpired } from '../identity/validity.js';
-
-const SECURITY_HEADER = 'workload.spiffe.io';
+import { refusalOfCall } from './admission.js';
+import { type JwtSupply, jwtCalls } from './jwt.js';
 
 const concatenated = (certificates: readonly Certificate[]): Buffer =>
   Buffer.concat(certificates.map(({ der }) => der));
 
-/** The X.509 calls of the SPIFFE Workload API. Each message is the whole state, and one is sent at each change. */
+/** The SPIFFE Workload API. Each message of a stream is the whole state, and one is sent at each change. */
 export function createWorkloadApi(
   identity: Feed<Svid>,
   federated: Feed<FederatedRoots>,
   crls: Feed<readonly Crl[]>,
+  jwt: JwtSupply | undefined,
   clock: Clock,
 ): SpiffeWorkloadAPIServer {
   const crlsAsDer = (): Buffer[] => (crls.get() ?? []).map(({ der }) => der);
@@ -34,10 +35,8 @@ export function createWorkloadApi(
   ): handleServerStreamingCall<Request, Response> {
     return (call) => {
       const refuse = (code: status, details: string): void => void call.emit('error', { code, details });
-      // A program that has been tricked into making a request for someone else does not send this.
-      if (String(call.metadata.get(SECURITY_HEADER)) !== 'true')
-        return refuse(status.INVALID_ARGUMENT, `send the header ${SECURITY_HEADER}: true`);
-      if (!identity.get()) return refuse(status.UNAVAILABLE, 'the agent has no certificate yet');
+      const refused = refusalOfCall(call.metadata, identity.get());
+      if (refused) return refuse(refused.code, refused.details);
 
       function push(): void {
         const svid = identity.get();
@@ -52,6 +51,7 @@ export function createWorkloadApi(
   }
 
   return {
+    ...jwtCalls(identity, jwt, clock),
     fetchX509Svid: streamOf((svid) =>
       hasExpired(svid, clock())
         ? undefined
