@@ -64,6 +64,8 @@ export async function checkCrls(core: Core): Promise<string> {
   const { config, store, log } = core;
   const { sign } = config.crl;
   await checkSettings(core);
+  // A start reads them all, and stops at one that is damaged.
+  await Promise.all([storedCrls(store).list(), core.issuerStore?.list()]);
   const { crls, unusable } = await suppliedCrls(crlFilesOf(config), log)();
   if (unusable) throw new UsageError(explain(unusable));
   if (!sign && crls.length === 0) return 'none are configured';

@@ -85,7 +85,8 @@ export async function openSqliteFile(
     },
     async verify() {
       const finding = current().database.pragma('quick_check(1)', { simple: true });
-      if (finding !== 'ok') throw new Error(`${file} is damaged; restore it from a backup`, { cause: finding });
+      if (finding === 'ok') return;
+      throw new Error(`${file} is damaged; restore it from a backup`, { cause: String(finding).replaceAll('\n', ' ') });
     },
     close: async () => void open.database.close(),
   };

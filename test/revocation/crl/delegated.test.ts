@@ -35,6 +35,14 @@ test('replicas share a delegated issuer, and its leaves can be revoked after a r
   expect(JSON.stringify(await second.core.store.list('crl-issuers'))).not.toContain('PRIVATE KEY');
 });
 
+test.each(['crl', 'crl-issuers'])('a damaged %s record fails the check, since it would stop a start', async (kind) => {
+  const ca = await startCrlCa(DELEGATED);
+  await ca.stop();
+  const core = await openTestCore(ca.settings);
+  await core.store.put(kind, 'damaged', '{"format":1}');
+  await expect(checkCrls(core)).rejects.toThrow(`cannot read the stored record ${kind}/damaged`);
+});
+
 test('a renewed issuer signs only once its CRL has been out, and the old CRL stays until its issuer expires', async () => {
   const ca = await startCrlCa(DELEGATED);
   const old = await ca.request();
