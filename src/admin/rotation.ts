@@ -1,6 +1,6 @@
 import type { CaContext } from '../ca/context.js';
 import { requireSoundClock } from '../ca/continuity/clock.js';
-import { refuseOldRecord, requireRecord } from '../ca/continuity/creation.js';
+import { oldRecordWarnings, refuseOldRecord, requireRecord } from '../ca/continuity/creation.js';
 import { anchorsOf, generationsOf } from '../ca/record.js';
 import { type PeerReport, reportOf } from '../ca/rotation/peer-reports.js';
 import type { Step } from '../ca/rotation/planner.js';
@@ -35,8 +35,10 @@ async function resultOf(context: RotationContext, { took, record, missingRoots }
 }
 
 export async function showRotation(context: RotationContext): Promise<RotationResult> {
+  const [old] = await oldRecordWarnings(context);
   const record = await requireRecord(context);
-  return resultOf(context, { record, missingRoots: await context.rotation.missingRoots(record) });
+  const result = await resultOf(context, { record, missingRoots: await context.rotation.missingRoots(record) });
+  return old ? { ...result, alarm: old } : result;
 }
 
 function sharedRootOf({ sharedRoot }: RotationContext): SharedRoot {

@@ -7,7 +7,7 @@ import { trustBundle } from '../../../src/admin/bundle.js';
 import { installIntermediate, intermediateCsr } from '../../../src/admin/intermediate.js';
 import { exportIstio } from '../../../src/admin/istio.js';
 import { initCa, keepRecord, startOver } from '../../../src/admin/recovery.js';
-import { previewRotation } from '../../../src/admin/rotation.js';
+import { previewRotation, showRotation } from '../../../src/admin/rotation.js';
 import { createToken } from '../../../src/admin/tokens.js';
 import { check } from '../../../src/app/check.js';
 import { openCore } from '../../../src/app/core.js';
@@ -167,6 +167,7 @@ test('no command passes on the root of an old record in silence, or carries it a
     expect(migrateCa(core, target, { from: 'old.yaml', ledger: true })).rejects.toEqual(old),
     expect(installIntermediate(installer, { certificates, rotate: true })).rejects.toEqual(old),
     expect(trustBundle(core)).resolves.toMatchObject({ pem: roots, warnings }),
+    expect(showRotation(core)).resolves.toMatchObject({ alarm: expect.stringContaining('is an old copy') }),
     expect(backUp(core, { file })).resolves.toMatchObject({ warnings }),
   ]);
   expect(readdirSync(directory)).toEqual([]);
