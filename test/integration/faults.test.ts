@@ -6,11 +6,11 @@ import { join } from 'node:path';
 import { connect as connectTls } from 'node:tls';
 import { describe, expect, onTestFinished, test } from 'vitest';
 import { prune } from '../../src/app/upkeep.js';
+import { cautiousClock } from '../../src/ca/continuity/clock.js';
 import { ensureRecord } from '../../src/ca/continuity/creation.js';
 import { createJoinToken } from '../../src/enrolment/join-tokens.js';
 import { writeCertificates } from '../../src/pki/certificate.js';
 import { parseAddress } from '../../src/runtime/address.js';
-import { withoutLeaps } from '../../src/runtime/steady-clock.js';
 import { DAY, HOUR } from '../../src/runtime/time.js';
 import { BIN, callerOf, jsonLines, startServer, staticTokens, WEB, writeConfig } from '../support/castellan.js';
 import { startCluster } from '../support/cluster.js';
@@ -174,17 +174,17 @@ describe.each(['direct', 'delegated'])('with %s signing', (signing) => {
     const roots = ca.roots();
     const load = await startLoad(ca.address, roots, racingFor(tokens));
     const core = await openTestCore(settings, { clock });
-    const steady = { ...core, clock: withoutLeaps(clock) };
+    const pruningTime = await cautiousClock(core);
 
     for (const jump of [40 * DAY, 11 * 365 * DAY, -2 * HOUR]) {
       await load.progress();
-      clock.advance(jump);
-      await prune(steady);
+      clock.leap(jump);
+      await prune(core, await pruningTime());
       // Long enough for the issuer and the serving certificate to be looked at under the wrong time.
       const answers = () => load.received.length + load.refusals.length;
       const goal = answers() + 200;
       await waitFor(() => answers() >= goal);
-      clock.advance(-jump);
+      clock.leap(-jump);
 
       const verdict = async () => opensslVerify(writeCertificates((await ca.request()).chain), roots);
       await expect.poll(verdict).toBe('OK');
