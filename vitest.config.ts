@@ -12,6 +12,15 @@ const shared = {
 const env = { ...LOOPBACK_ONLY, NODE_EXTRA_CA_CERTS: '', GRPC_DEFAULT_SSL_ROOTS_FILE_PATH: '' };
 const selfContained = { ...shared, env, testTimeout: 120_000, hookTimeout: 120_000 };
 
+const inProcess = {
+  ...selfContained,
+  // Loading the server takes longer than most files' tests, so each worker does it once.
+  isolate: false,
+  setupFiles: [...shared.setupFiles, 'test/support/setup-unit.ts'],
+  // A larger young generation needs fewer collections.
+  execArgv: ['--max-semi-space-size=64'],
+};
+
 const withPrograms = {
   ...shared,
   expect: { poll: { timeout: 30_000, interval: 100 } },
@@ -19,7 +28,8 @@ const withPrograms = {
   hookTimeout: 900_000,
 };
 
-const [PROCESS, INTEGRATION, ISTIO] = [
+const [SLOW, PROCESS, INTEGRATION, ISTIO] = [
+  'test/**/*.slow.test.ts',
   'test/process/**/*.test.ts',
   'test/integration/**/*.test.ts',
   'test/istio/*.test.ts',
@@ -34,15 +44,11 @@ export default defineConfig({
         test: {
           name: 'unit',
           include: ['test/**/*.test.ts'],
-          exclude: [PROCESS, INTEGRATION, ISTIO],
-          ...selfContained,
-          // Loading the server takes longer than most files' tests, so each worker does it once.
-          isolate: false,
-          setupFiles: [...shared.setupFiles, 'test/support/setup-unit.ts'],
-          // A larger young generation needs fewer collections.
-          execArgv: ['--max-semi-space-size=64'],
+          exclude: [SLOW, PROCESS, INTEGRATION, ISTIO],
+          ...inProcess,
         },
       },
+      { test: { name: 'slow', include: [SLOW], ...inProcess } },
       {
         test: {
           name: 'process',

@@ -7,11 +7,11 @@ import { OWN_GROUP, standInForSystemd } from '../support/guide-systemd.js';
 import { startPostgres } from '../support/postgres.js';
 
 const NOT_RUN_HERE = {
-  'aws-private-ca.md': 'needs AWS; test/upstreams/aws-private-ca.test.ts uses its IAM policy',
-  'azure-key-vault.md': 'needs Azure; test/keystores/azure-key-vault.test.ts uses its role',
+  'aws-private-ca.md': 'needs AWS; test/upstreams/aws-private-ca.slow.test.ts uses its IAM policy',
+  'azure-key-vault.md': 'needs Azure; test/keystores/azure-key-vault.slow.test.ts uses its role',
   'cert-manager.md': 'needs a cluster with nodes; upstream-cert-manager.test.ts uses its Role',
   'check-access.md': 'test/access/command.test.ts runs it',
-  'gcp-kms.md': 'needs Google Cloud; test/keystores/gcp-kms.test.ts uses its role',
+  'gcp-kms.md': 'needs Google Cloud; test/keystores/gcp-kms.slow.test.ts uses its role',
   'gitops.md': 'needs Argo CD or Flux; mesh/chart-values.test.ts renders its values',
   'kubernetes-backup.md': 'needs a cluster with nodes; mesh/chart.test.ts runs its job and its restore',
   'kubernetes.md': "needs Istio's programs; test/istio runs it",
