@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { TYPE_MESSAGES } from '../runtime/type-messages.js';
 
 type Path = readonly PropertyKey[];
 
@@ -30,17 +31,8 @@ export function plainMessage(issue: z.core.$ZodRawIssue): string | undefined {
   const { expected, input } = issue;
   if (input === undefined) return 'is missing';
   if (input === null) return 'has no value; give one, or remove it';
-  return EXPECTED[expected];
+  return TYPE_MESSAGES[expected];
 }
-
-const EXPECTED: Record<string, string> = {
-  string: 'must be text; put it in quotes',
-  number: 'must be a number, without quotes',
-  int: 'must be a whole number',
-  boolean: 'must be true or false, without quotes',
-  array: 'must be a list, as in [a, b]',
-  object: 'must be a section of keys and values',
-};
 
 function nameOf(path: Path): string {
   const name = path.map((step) => (typeof step === 'number' ? `[${step}]` : `.${String(step)}`)).join('');

@@ -5,6 +5,10 @@ export const namespaceName = z
   .string()
   .regex(/^[a-z0-9]([a-z0-9-]{0,61}[a-z0-9])?$/, 'must be a namespace name: lower-case letters, digits and hyphens');
 
+export const objectName = z
+  .string()
+  .regex(/^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$/, 'must be lower-case letters, digits, dots and hyphens');
+
 export const kubernetesSettings = z
   .strictObject({
     kubeconfig: path.optional(),

@@ -1,12 +1,13 @@
 import type { KubernetesContext } from '../kubernetes/context.js';
 import { hasStatus } from '../kubernetes/error.js';
 import { pages } from '../kubernetes/list.js';
+import { MANAGED_BY } from '../kubernetes/secrets.js';
 import { readCsr } from '../pki/csr.js';
 import { CLIENT_AUTH, DIGITAL_SIGNATURE, SERVER_AUTH } from '../pki/extensions.js';
 import { refusal } from '../protocol/reasons.js';
 import type { Context } from '../runtime/context.js';
 import { MINUTE, SECOND } from '../runtime/time.js';
-import { ignoring, MANAGED_BY, requestObjects } from './request-objects.js';
+import { ignoring, requestObjects } from './request-objects.js';
 import type { LeafRequest, Upstream } from './upstream.js';
 import { KEY_ENCIPHERMENT, notForwardable, requestedUsages } from './vet-csr.js';
 
@@ -57,7 +58,11 @@ export function certManagerUpstream(options: CertManagerOptions, context: Contex
   async function sweep(collection: string): Promise<void> {
     const cluster = await kubernetes();
     const now = await cluster.now();
-    const query = { labelSelector: MANAGED_BY.join('=') };
+    const query = {
+      labelSelector: Object.entries(MANAGED_BY)
+        .map((label) => label.join('='))
+        .join(),
+    };
     for await (const { items } of pages<CertificateRequest>(cluster, collection, { query })) {
       for (const { name, creationTimestamp, annotations } of items.map(({ metadata }) => metadata)) {
         if (closed) return;

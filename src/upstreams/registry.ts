@@ -1,5 +1,6 @@
 import { z } from 'zod';
 import type { KubernetesContext } from '../kubernetes/context.js';
+import { objectName } from '../kubernetes/settings.js';
 import type { Context } from '../runtime/context.js';
 import { secureOrigin } from '../runtime/http-text.js';
 import { duration } from '../runtime/settings.js';
@@ -13,8 +14,6 @@ const timeoutUpTo = (longest: number) =>
   duration()
     .refine((value) => value <= longest, `must be at most ${formatDuration(longest)}`)
     .prefault('30s');
-
-const objectName = z.string().regex(/^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$/, 'must be a lower-case Kubernetes name');
 
 const certManagerSettings = z.strictObject({
   type: z.literal('cert-manager'),

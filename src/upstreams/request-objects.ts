@@ -3,6 +3,7 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import type { Call, Method } from '../kubernetes/cluster.js';
 import type { KubernetesContext } from '../kubernetes/context.js';
 import { hasStatus, KubernetesError, retryAfterOf } from '../kubernetes/error.js';
+import { MANAGED_BY } from '../kubernetes/secrets.js';
 import type { Context } from '../runtime/context.js';
 import { explain } from '../runtime/errors.js';
 import { CallTimeout, outsideCalls } from '../runtime/outside.js';
@@ -35,8 +36,6 @@ export interface RequestObjects {
   close(): Promise<void>;
 }
 
-export const MANAGED_BY = ['app.kubernetes.io/managed-by', 'castellan'] as const;
-
 const CONCURRENCY = 64;
 const FIRST_POLL = 20;
 
@@ -61,7 +60,7 @@ export function requestObjects(
 
   async function obtain<T>(name: string, request: RequestObject<T>, signal: AbortSignal): Promise<string> {
     const { collection, annotations, fields } = request;
-    const metadata = { name, labels: Object.fromEntries([MANAGED_BY]), annotations };
+    const metadata = { name, labels: MANAGED_BY, annotations };
     // Our name for it is random, so a conflict means that an earlier attempt of ours got through.
     await api('POST', collection, { body: { ...fields, metadata } }).catch(ignoring(409));
     for (let pause = FIRST_POLL; !signal.aborted && !closed; pause = Math.min(1.5 * pause, SECOND)) {

@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { TYPE_MESSAGES } from '../../runtime/type-messages.js';
 import { formatPath, isFields, type Path } from '../manifests/manifest.js';
 import { nearest } from '../nearest.js';
 
@@ -8,19 +9,9 @@ export interface Issue {
   readonly unknownField: boolean;
 }
 
-const EXPECTED: Record<string, string> = {
-  string: 'must be text; put it in quotes',
-  number: 'must be a number, without quotes',
-  int: 'must be a whole number',
-  boolean: 'must be true or false, without quotes',
-  array: 'must be a list, as in [a, b]',
-  object: 'must be a section of keys and values',
-  record: 'must be a section of keys and values',
-};
-
 function plainMessage(issue: z.core.$ZodRawIssue): string | undefined {
   if (issue.code === 'invalid_value') return `must be one of ${issue.values.join(', ')}`;
-  if (issue.code === 'invalid_type') return issue.input === undefined ? 'is missing' : EXPECTED[issue.expected];
+  if (issue.code === 'invalid_type') return issue.input === undefined ? 'is missing' : TYPE_MESSAGES[issue.expected];
   // The schema is at hand only here, so this message carries its fields to `issuesOf`.
   if (issue.code === 'unrecognized_keys' && issue.inst instanceof z.ZodObject)
     return Object.keys(issue.inst.shape).join();

@@ -1,14 +1,11 @@
 import { z } from 'zod';
-import { namespaceName } from '../../kubernetes/settings.js';
+import { namespaceName, objectName } from '../../kubernetes/settings.js';
 import { parseHostName } from '../../pki/names.js';
 import { KEY_TYPES } from '../../pki/signer.js';
 import { duration, parsed } from '../../runtime/settings.js';
 import { SECOND } from '../../runtime/time.js';
 
 const enabled = z.boolean().default(false);
-const objectName = z
-  .string()
-  .regex(/^[a-z0-9]([a-z0-9.-]{0,251}[a-z0-9])?$/, 'must be lower-case letters, digits, dots and hyphens');
 
 const rootConfigMap = z
   .strictObject({
