@@ -15,7 +15,13 @@ import { type Refusal, UsageError } from '../runtime/errors.js';
 import { duration } from '../runtime/settings.js';
 import { formatTime } from '../runtime/time.js';
 import type { Versioned } from '../store/records.js';
-import { type Identified, identify, type ValidatedChain, validateChain } from './presented-certificate.js';
+import {
+  chainValidator,
+  type Identified,
+  identify,
+  type PresentedChain,
+  type ValidatedChain,
+} from './presented-certificate.js';
 import type { Caller, Verifier, VerifierContext } from './verifier.js';
 
 export const clientCertificateSettings = z.strictObject({
@@ -42,6 +48,7 @@ export function clientCertificateVerifier(
   if (foreign)
     throw new UsageError(`${foreign.text} is outside trust domain ${trustDomain}; correct it or trustDomain`);
   const [machines, renewals] = [enrolments(store), renewalRecords(store)];
+  const validateChain = chainValidator();
 
   async function refuseIfSuperseded(
     { name, value }: Versioned<Enrolment>,
@@ -119,11 +126,11 @@ export function clientCertificateVerifier(
   return {
     type: 'client-certificate',
     async verify(credentials) {
-      const [der, ...rest] = credentials.certificates();
-      if (!der) return undefined;
+      const presented = credentials.certificates();
+      if (presented.length === 0) return undefined;
       let chain: ValidatedChain;
       try {
-        chain = validateChain(der, rest, ownCas(), clock());
+        chain = validateChain(presented as PresentedChain, ownCas(), clock());
       } catch (cause) {
         throw invalid(cause);
       }

@@ -30,13 +30,26 @@ export interface Identified {
   readonly holdsLatestKey: boolean;
 }
 
-/** Throws with what is wrong with the chain. */
-export function validateChain(
-  der: Buffer,
-  rest: readonly Buffer[],
-  { roots, formerRoots }: OwnCas,
-  now: number,
-): ValidatedChain {
+/** A chain in DER, leaf first. A connection gives the same array to each of its calls. */
+export type PresentedChain = readonly [Buffer, ...Buffer[]];
+
+/**
+ * Gives a function that throws with what is wrong with a chain. A connection's path is built once, and stands for as
+ * long as the roots are the same and every certificate on it is in date.
+ */
+export function chainValidator(): (presented: PresentedChain, ownCas: OwnCas, now: number) => ValidatedChain {
+  const validated = new WeakMap<PresentedChain, Pick<OwnCas, 'roots'> & { chain: ValidatedChain }>();
+  return (presented, ownCas, now) => {
+    const known = validated.get(presented);
+    const isInDate = ({ notBefore, notAfter }: Certificate): boolean => notBefore <= now && now < notAfter;
+    if (known?.roots === ownCas.roots && known.chain.path.every(isInDate)) return known.chain;
+    const chain = validateChain(presented, ownCas, now);
+    if (!chain.lapsed) validated.set(presented, { roots: ownCas.roots, chain });
+    return chain;
+  };
+}
+
+function validateChain([der, ...rest]: PresentedChain, { roots, formerRoots }: OwnCas, now: number): ValidatedChain {
   const leaf = parseCertificate(der);
   const [uri, another] = leaf.uris;
   if (leaf.isCa || uri === undefined || another !== undefined) throw new Error('it is not a leaf with one SPIFFE ID');
