@@ -18,7 +18,9 @@ export function refuseDamage(sources: readonly Source[], before: readonly Source
   if (unreadable) throw new Error(`${formatLocation(locate(unreadable))}: ${unreadable.message}`);
 
   const ids = new Set(now.resources.map(({ id }) => id));
-  const gone = readResources(parse(before), 'default').resources.find(({ id }) => !ids.has(id));
+  const texts = new Map(sources.map(({ name, text }) => [name, text]));
+  const changed = before.filter(({ name, text }) => texts.get(name) !== text);
+  const gone = readResources(parse(changed), 'default').resources.find(({ id }) => !ids.has(id));
   if (gone) throw new Error(`${formatLocation(locate({ resource: gone }))}: ${gone.id} is no longer there; ${CONFIRM}`);
 
   const earlier = new Map(before.map(({ name, text }) => [name, text]));

@@ -29,15 +29,16 @@ export async function readUndamaged(
   return sources;
 }
 
+async function markOf(file: string): Promise<unknown[]> {
+  const found = await stat(file).catch(() => undefined);
+  return [file, found?.ino, found?.size, found?.ctimeMs];
+}
+
 /** Changes with any write, rename or swap of a link. */
 async function fingerprintOf(directory: string): Promise<string> {
   try {
-    const marks: unknown[] = [];
-    for (const file of [...(await manifestsUnder(directory)), join(directory, CHECKSUMS)]) {
-      const found = await stat(file).catch(() => undefined);
-      marks.push(file, found?.ino, found?.size, found?.ctimeMs);
-    }
-    return marks.join();
+    const files = [...(await manifestsUnder(directory)), join(directory, CHECKSUMS)];
+    return (await Promise.all(files.map(markOf))).join();
   } catch (error) {
     return explain(error);
   }
