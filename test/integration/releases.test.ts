@@ -104,7 +104,8 @@ describe.each(RELEASES)('the release at %s', (commit) => {
       rotating,
       shakeHands(),
       keepMachine(),
-      ...workloads.map((each, n) => each.keepRenewed(TTL / 2 + n * 900, () => over)),
+      // Expiry is in whole seconds. These never fall together, so some hold the old root while others have the new.
+      ...workloads.map((each, n) => each.keepRenewed(2000 + n * 1750, () => over)),
     ]);
     for (const workload of workloads) workload.close();
 
