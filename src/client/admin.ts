@@ -18,8 +18,7 @@ export interface AdminConnection {
 }
 
 export function connectAdmin(settings: ClientSettings): AdminConnection {
-  const [target, tls, channel] = channelTo(settings);
-  const grpc = new AdminClient(target, tls, { ...channel, 'grpc.max_receive_message_length': MAX_REPLY_BYTES });
+  const grpc = new AdminClient(...channelTo(settings, MAX_REPLY_BYTES));
   const message = `${settings.server} does not serve admin commands; set admin.roles in its configuration`;
   const notServed = { result: '', failure: { message, exitCode: 1 } };
   return {

@@ -59,15 +59,16 @@ export interface Client {
 }
 
 export const DEFAULT_TIMEOUT = 30 * SECOND;
+const MAX_REPLY_BYTES = 1024 * 1024;
 
 /** Options that keep a channel to itself, and off any proxy that the environment names. */
-function channelOptions(name: string): ClientOptions {
+function channelOptions(name: string, maxReplyBytes: number): ClientOptions {
   return {
     'grpc.enable_channelz': 0,
     'grpc.enable_http_proxy': 0,
     'grpc.use_local_subchannel_pool': 1,
     'grpc.service_config_disable_resolution': 1,
-    'grpc.max_receive_message_length': 1024 * 1024,
+    'grpc.max_receive_message_length': maxReplyBytes,
     'grpc.max_reconnect_backoff_ms': 2 * SECOND,
     // This is sent as SNI, which may not be an IP address (RFC 6066, 3).
     'grpc.ssl_target_name_override': isIP(name) ? 'castellan.invalid' : name,
@@ -80,10 +81,11 @@ type ChannelArguments = [string, ChannelCredentials, ClientOptions];
 export function channelWith(
   tls: ChannelCredentials,
   { server, serverName, proxy }: Pick<ClientSettings, 'server' | 'serverName' | 'proxy'>,
+  maxReplyBytes = MAX_REPLY_BYTES,
 ): ChannelArguments {
   const address = parseAddress(server);
   const target = formatAddress(address);
-  const options = channelOptions(serverName ?? address.host);
+  const options = channelOptions(serverName ?? address.host, maxReplyBytes);
   if (proxy === undefined) return [`dns:${target}`, tls, options];
   const via = parseProxy(proxy);
   const tunnelled = new TunnelledCredentials(tls, via, target);
@@ -91,7 +93,7 @@ export function channelWith(
 }
 
 /** The same, for one that authenticates the CA. */
-export function channelTo(settings: ClientSettings): ChannelArguments {
+export function channelTo(settings: ClientSettings, maxReplyBytes = MAX_REPLY_BYTES): ChannelArguments {
   const { server, roots, serverName, identity } = settings;
   const name = serverName ?? parseAddress(server).host;
   // Given no roots, Node would trust the Web's.
@@ -107,7 +109,7 @@ export function channelTo(settings: ClientSettings): ChannelArguments {
   const tls = credentials.createFromSecureContext(context, {
     checkServerIdentity: (_sni, certificate) => checkServerIdentity(name, certificate),
   });
-  return channelWith(tls, settings);
+  return channelWith(tls, settings, maxReplyBytes);
 }
 
 /** Makes one call, with a deadline. Its failure becomes a `Refusal`. */

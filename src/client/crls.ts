@@ -12,8 +12,7 @@ const WAIT_TIMEOUT = 35 * SECOND;
  * It ends only by failing, or if the CA is not set up for CRLs. A CA that lacks the call is not.
  */
 export async function watchCrls(settings: ClientSettings, onCrls: (pem: string) => Promise<void>): Promise<void> {
-  const [target, tls, channel] = channelTo(settings);
-  const grpc = new CrlsClient(target, tls, { ...channel, 'grpc.max_receive_message_length': MAX_REPLY_BYTES });
+  const grpc = new CrlsClient(...channelTo(settings, MAX_REPLY_BYTES));
   let [version, pem] = ['', ''];
   try {
     do {

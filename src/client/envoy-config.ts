@@ -29,8 +29,7 @@ export interface EnvoyConfigClient {
 
 /** Makes its calls over one connection. `settings` must have an `identity`. */
 export function envoyConfigClient(settings: ClientSettings): EnvoyConfigClient {
-  const [target, tls, channel] = channelTo(settings);
-  const grpc = new AccessClient(target, tls, { ...channel, 'grpc.max_receive_message_length': MAX_REPLY_BYTES });
+  const grpc = new AccessClient(...channelTo(settings, MAX_REPLY_BYTES));
   return {
     async get(request, signal) {
       const timeout = request.wait ? WAIT_TIMEOUT : settings.timeout;

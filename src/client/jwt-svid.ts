@@ -28,8 +28,7 @@ export async function requestJwtSvid(
 
 /** The keys that verify JWT-SVIDs, the CA's own and its peers'. A CA that lacks the call has none. */
 export function fetchJwtBundles(settings: ClientSettings): Promise<GetJwtBundlesResponse> {
-  const [target, tls, channel] = channelTo(settings);
-  const grpc = new JwtSvidsClient(target, tls, { ...channel, 'grpc.max_receive_message_length': MAX_BUNDLES_BYTES });
+  const grpc = new JwtSvidsClient(...channelTo(settings, MAX_BUNDLES_BYTES));
   return unary<GetJwtBundlesResponse>(settings, (options, done) =>
     grpc.getJwtBundles({}, new Metadata(), options, (error, reply) =>
       error?.code === status.UNIMPLEMENTED ? done(null, { bundles: {}, refreshSeconds: 0 }) : done(error, reply),
