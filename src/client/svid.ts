@@ -1,10 +1,10 @@
 import { createPublicKey, type KeyObject } from 'node:crypto';
-import { type Certificate, readCertificates } from '../pki/certificate.js';
+import { type Certificate, readCertificates, writeCertificates } from '../pki/certificate.js';
 import { createCsr } from '../pki/create-csr.js';
 import { PkiError } from '../pki/error.js';
 import type { Names } from '../pki/name-constraints.js';
 import { buildPath } from '../pki/path.js';
-import { localSigner } from '../pki/signer.js';
+import { localSigner, writePrivateKey } from '../pki/signer.js';
 import { parseSpiffeId, type SpiffeId } from '../pki/spiffe-id.js';
 import { requiredNamesOf } from '../protocol/required-names.js';
 import type { CertificateCall, CertificateReply, Client } from './client.js';
@@ -16,6 +16,11 @@ export interface Svid {
   /** The leaf, then its intermediates. */
   readonly chain: readonly [Certificate, ...Certificate[]];
   readonly roots: readonly Certificate[];
+}
+
+/** What a client presents to authenticate by this SVID. */
+export function clientIdentityOf({ key, chain }: Svid): { key: string; chain: string } {
+  return { key: writePrivateKey(key), chain: writeCertificates(chain) };
 }
 
 /** Throws unless these make an SVID. It is judged as of its issue, so neither our clock nor its age matters here. */

@@ -2,10 +2,8 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import { isDeepStrictEqual } from 'node:util';
 import type { ClientSettings } from '../../client/client.js';
 import { envoyConfigClient, NotDistributing } from '../../client/envoy-config.js';
-import type { Svid } from '../../client/svid.js';
+import { clientIdentityOf, type Svid } from '../../client/svid.js';
 import { EnvoyState, type GetEnvoyConfigResponse } from '../../generated/castellan/v1/access.js';
-import { writeCertificates } from '../../pki/certificate.js';
-import { writePrivateKey } from '../../pki/signer.js';
 import { backoff } from '../../runtime/backoff.js';
 import type { Stop } from '../../runtime/repeat.js';
 import { TICK } from '../../runtime/schedule.js';
@@ -56,7 +54,7 @@ export function followEnvoyConfig(parts: EnvoyParts, context: AgentContext): Sto
 
   /** Ends at a renewal, since a connection goes on presenting the certificate that it began with. */
   async function poll(held: Svid, connection: ClientSettings): Promise<void> {
-    const own = { key: writePrivateKey(held.key), chain: writeCertificates(held.chain) };
+    const own = clientIdentityOf(held);
     const client = envoyConfigClient({ ...connection, identity: own });
     let last: GetEnvoyConfigResponse | undefined;
     try {

@@ -2,9 +2,9 @@ import type { KeyObject } from 'node:crypto';
 import { type ClientSettings, createClient } from '../../client/client.js';
 import { type CredentialSettings, credentialFor } from '../../client/credentials/credential.js';
 import { fetchPinnedRoots } from '../../client/pinned-roots.js';
-import { requestSvid, type Svid } from '../../client/svid.js';
+import { clientIdentityOf, requestSvid, type Svid } from '../../client/svid.js';
 import { type Certificate, writeCertificates } from '../../pki/certificate.js';
-import { describeKey, KEY_TYPES, type KeyType, writePrivateKey } from '../../pki/signer.js';
+import { describeKey, KEY_TYPES, type KeyType } from '../../pki/signer.js';
 import { trustDomainOf } from '../../pki/spiffe-id.js';
 import { looksLikeJoinToken, parseJoinToken } from '../../protocol/join-token.js';
 import { explain, Refusal, UsageError } from '../../runtime/errors.js';
@@ -122,7 +122,7 @@ export function enrolmentOf(settings: EnrolmentSettings, directory: IdentityDire
   }
 
   async function byCertificate(key: KeyObject, held: Svid): Promise<Obtained> {
-    const identity = { key: writePrivateKey(held.key), chain: writeCertificates(held.chain) };
+    const identity = clientIdentityOf(held);
     const svid = await call(held, (connection) => request({ ...connection, identity }, key));
     return { svid: await install(svid), by: 'certificate' };
   }

@@ -1,8 +1,6 @@
 import { decodeJwt } from 'jose/jwt/decode';
 import { requestJwtSvid } from '../../client/jwt-svid.js';
-import type { Svid } from '../../client/svid.js';
-import { writeCertificates } from '../../pki/certificate.js';
-import { writePrivateKey } from '../../pki/signer.js';
+import { clientIdentityOf, type Svid } from '../../client/svid.js';
 import { type Clock, MINUTE, SECOND } from '../../runtime/time.js';
 import type { Enrolment } from '../identity/enrolment.js';
 import { isPermanent } from '../identity/failover.js';
@@ -27,7 +25,7 @@ export function jwtSource(enrolment: Enrolment, clock: Clock): JwtSource {
   const isYounger = ({ askedAt }: Minted, age: number): boolean => clock() >= askedAt && clock() < askedAt + age;
 
   async function mint(name: string, held: Svid, audiences: readonly string[]): Promise<string> {
-    const identity = { key: writePrivateKey(held.key), chain: writeCertificates(held.chain) };
+    const identity = clientIdentityOf(held);
     const askedAt = clock();
     try {
       const token = await enrolment.call(held, (ca) => requestJwtSvid({ ...ca, identity }, { audiences }));
