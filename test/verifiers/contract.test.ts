@@ -18,13 +18,15 @@ const otherSigner = makeCa({ keyType: 'RSA-2048' });
 const otherGoogleKey = jwtKey('RS256', gcp.google.key.kid);
 
 async function open(settings, { core, authority } = ca) {
-  const context = { ...core, trust: () => authority.view().trust, ownCas: ownCasOf(authority) };
+  // Its own `put`, since the CA writes to the same store in the background, as when it drains the audit outbox.
+  const store = Object.assign(Object.create(core.store), { put: (...args) => core.store.put(...args) });
+  const context = { ...core, store, trust: () => authority.view().trust, ownCas: ownCasOf(authority) };
   const verifier = await openVerifier(verifierSettings.parse(settings), context);
   onTestFinished(async () => {
     vi.restoreAllMocks();
     await verifier.close?.();
   });
-  return { verifier, store: core.store };
+  return { verifier, store };
 }
 
 const breakStore = () => void vi.spyOn(ca.core.store, 'get').mockRejectedValue(new Error('down'));
