@@ -1,5 +1,6 @@
 import { setImmediate as nextTurn } from 'node:timers/promises';
 import { z } from 'zod';
+import { applyChanges, batchesOf } from './batches.js';
 import type { ScanHint, Store, StoredValue } from './store.js';
 
 export interface Versioned<T> {
@@ -12,6 +13,8 @@ export interface Versioned<T> {
 export interface Records<T> {
   get(name: string): Promise<Versioned<T> | undefined>;
   list(): Promise<Versioned<T>[]>;
+  /** A `list` in batches of at most `size`, as {@link batchesOf}. */
+  batches(size: number): AsyncIterable<Versioned<T>[]>;
   /**
    * For a report on very many records, never for a decision: those in today's format are not checked. Other work
    * gets a turn now and then.
@@ -25,6 +28,8 @@ export interface Records<T> {
    */
   update(name: string, change: (current: T | undefined) => T | Promise<T>): Promise<Versioned<T>>;
   delete(record: Versioned<T>): Promise<boolean>;
+  /** Deletes each record that has not changed since it was read, and says which, as {@link applyChanges}. */
+  deleteAll(records: readonly Versioned<T>[]): Promise<boolean[]>;
 }
 
 /**
@@ -95,6 +100,9 @@ export function recordsOf<T extends object>(
       return stored && decode(stored);
     },
     list: async () => (await store.list(kind)).map(decode),
+    async *batches(size) {
+      for await (const batch of batchesOf(store, kind, size)) yield batch.map(decode);
+    },
     async skim(visit, hint = {}) {
       const listed = async () => (await store.list(kind)).map(({ name, value }) => [name, value] as const);
       let count = 0;
@@ -119,6 +127,10 @@ export function recordsOf<T extends object>(
       throw new Error(`too many writers are changing the record ${kind}/${name} at once`);
     },
     delete: ({ name, version }) => store.delete(kind, name, version),
+    deleteAll(unwanted) {
+      const changes = unwanted.map(({ name, version }) => ({ name, version }));
+      return applyChanges(store, kind, changes);
+    },
   };
   return records;
 }

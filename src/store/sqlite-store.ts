@@ -1,6 +1,6 @@
 import { randomUUID } from 'node:crypto';
-import { type OnLoss, openSqliteFile } from './sqlite-file.js';
-import type { Store, StoredValue } from './store.js';
+import { type OnLoss, openSqliteFile, type SqliteFile } from './sqlite-file.js';
+import type { Change, Store, StoredValue } from './store.js';
 
 const MIGRATIONS = [
   `CREATE TABLE records (
@@ -9,16 +9,25 @@ const MIGRATIONS = [
 ];
 
 const SELECT = 'SELECT name, value, version FROM records WHERE kind = ?';
+const FIRST_PAGE = `${SELECT} ORDER BY name LIMIT ?`;
+const NEXT_PAGE = `${SELECT} AND name > ? ORDER BY name LIMIT ?`;
 const SCAN = 'SELECT name, value FROM records WHERE kind = @kind';
 const NAMED = `${SCAN} AND name IN (SELECT value FROM json_each(@names))`;
 const AFTER = `${SCAN} AND name > @after AND instr(value, @containing) ORDER BY name LIMIT 1000`;
 const INSERT = 'INSERT INTO records VALUES (@kind, @name, @value, @next) ON CONFLICT DO NOTHING';
 const UPDATE = `UPDATE records SET value = @value, version = @next
                 WHERE kind = @kind AND name = @name AND version = @version`;
-const DELETE = 'DELETE FROM records WHERE kind = ? AND name = ? AND version = ?';
+const DELETE = 'DELETE FROM records WHERE kind = @kind AND name = @name AND version = @version';
+
+/** Gives a new version if the change was made. */
+function write(statement: SqliteFile['statement'], kind: string, { name, value, version }: Change): string | undefined {
+  const sql = value === undefined ? DELETE : version === undefined ? INSERT : UPDATE;
+  const next = randomUUID();
+  return statement(sql).run({ kind, name, value, version, next }).changes === 1 ? next : undefined;
+}
 
 export async function sqliteStore(file: string, onLoss?: OnLoss): Promise<Store> {
-  const { statement, verify, close } = await openSqliteFile(file, MIGRATIONS, onLoss);
+  const { statement, transaction, verify, close } = await openSqliteFile(file, MIGRATIONS, onLoss);
   return {
     get: async (kind, name) => statement<StoredValue>(`${SELECT} AND name = ?`).get(kind, name),
     list: async (kind) => statement<StoredValue>(`${SELECT} ORDER BY name`).all(kind),
@@ -31,12 +40,19 @@ export async function sqliteStore(file: string, onLoss?: OnLoss): Promise<Store>
       const after = (name = '') => rows(AFTER, { after: name, containing });
       for (let batch = after(); batch.length > 0; batch = after(batch.at(-1)?.[0])) yield batch;
     },
-    async put(kind, name, value, version) {
-      const next = randomUUID();
-      const { changes } = statement(version === undefined ? INSERT : UPDATE).run({ kind, name, value, version, next });
-      return changes === 1 ? next : undefined;
+    page: async (kind, limit, after) =>
+      after === undefined
+        ? statement<StoredValue>(FIRST_PAGE).all(kind, limit)
+        : statement<StoredValue>(NEXT_PAGE).all(kind, after, limit),
+    put: async (kind, name, value, version) => write(statement, kind, { name, value, version }),
+    delete: async (kind, name, version) => write(statement, kind, { name, version }) !== undefined,
+    async apply(kind, changes) {
+      const made: boolean[] = [];
+      transaction((prepared) => {
+        for (const change of changes) made.push(write(prepared, kind, change) !== undefined);
+      });
+      return made;
     },
-    delete: async (kind, name, version) => statement(DELETE).run(kind, name, version).changes === 1,
     kinds: async () => statement<string>('SELECT DISTINCT kind FROM records').pluck().all(),
     verify,
     close,

@@ -1,6 +1,7 @@
 import { randomBytes } from 'node:crypto';
 import { afterEach, describe, expect, test } from 'vitest';
 import { z } from 'zod';
+import { applyChanges, batchesOf } from '../../src/store/batches.js';
 import { recordsOf } from '../../src/store/records.js';
 import type { Store } from '../../src/store/store.js';
 
@@ -121,6 +122,67 @@ export function storeContract(name: string, provide: () => Promise<() => Promise
       expect(await skimmed()).toEqual(['a=a%', 'b=b%', 'c=c%']);
       expect(await skimmed({ containing: 'b%' })).toContain('b=b%');
       expect(await skimmed({ names: ['c', 'absent'] })).toContain('c=c%');
+    });
+
+    test("gives a kind's records in batches, in the order of their names' bytes", async () => {
+      const [store] = await replicas();
+      const names = ['', 'B', 'a', 'a b', 'é', '\uff5e', '😀'];
+      const stored = [];
+      for (const name of names.toReversed())
+        stored.unshift({ name, value: '1', version: await store.put('b', name, '1') });
+      for (const kind of ['a', 'c']) await store.put(kind, 'a', '2');
+      const batches = [];
+      for await (const batch of batchesOf(store, 'b', 3)) batches.push(batch);
+      expect(batches).toEqual([stored.slice(0, 3), stored.slice(3, 6), stored.slice(6)]);
+      for await (const batch of batchesOf(store, 'ab', 3)) expect.unreachable(`a batch of ${batch.length}`);
+    });
+
+    test('misses no record when each batch is deleted as it is read', async () => {
+      const [store] = await replicas();
+      const records = recordsOf(store, 'token', z.object({}));
+      for (const name of 'abcd') await records.put(name, {});
+      const deleted = [];
+      for await (const batch of records.batches(2)) deleted.push(await records.deleteAll(batch));
+      expect(deleted.flat()).toEqual([true, true, true, true]);
+      expect(await store.kinds()).toEqual([]);
+    });
+
+    test('compares each change in a batch by itself', async () => {
+      const [one, other] = await replicas();
+      const versions: Record<string, string> = {};
+      for (const name of 'abcde') versions[name] = await one.put('token', name, 'old');
+      await one.put('machine', 'f', 'old');
+      const stale = versions.d;
+      versions.d = await one.put('token', 'd', 'old', stale);
+      const value = '{"new":"é😀\\u0000\\""}\n';
+      const made = await applyChanges(one, 'token', [
+        { name: 'f', value },
+        { name: 'a', value },
+        { name: 'b', value, version: versions.b },
+        { name: 'c', version: versions.c },
+        { name: 'd', value, version: stale },
+        { name: 'e', version: stale },
+        { name: 'g', value, version: stale },
+      ]);
+      expect(made).toEqual([true, false, true, true, false, false, false]);
+      const values = (await other.list('token')).map((record) => [record.name, record.value]);
+      expect(Object.fromEntries(values)).toEqual({ a: 'old', b: value, d: 'old', e: 'old', f: value });
+      expect(await other.put('token', 'b', 'late', versions.b)).toBeUndefined();
+    });
+
+    test('makes each change once when two replicas race with one batch, in opposite orders', async () => {
+      const [one, other] = await replicas();
+      async function race(changes) {
+        const [first, second] = await Promise.all([
+          applyChanges(one, 'token', changes),
+          applyChanges(other, 'token', changes.toReversed()),
+        ]);
+        expect(second.toReversed()).toEqual(first.map((made) => !made));
+      }
+      await race(Array.from({ length: 20 }, (_, index) => ({ name: `${index}`, value: 'first' })));
+      await race((await one.list('token')).map((record) => ({ ...record, value: 'second' })));
+      await race((await one.list('token')).map(({ name, version }) => ({ name, version })));
+      expect(await one.kinds()).toEqual([]);
     });
 
     test('takes any name, and tells apart names that differ only in case or punctuation', async () => {
