@@ -4,6 +4,7 @@ import { ownCasOf } from '../ca/own-cas.js';
 import type { Config } from '../config/schema.js';
 import { latestCertificates, shortCaId } from '../enrolment/latest-certificates.js';
 import { type OwnCas, signerRecorder } from '../enrolment/signers.js';
+import { backEndQueues } from '../issuance/back-end-queues.js';
 import { auditDecision, type Decision } from '../issuance/decision.js';
 import { createPipeline, type Pipeline } from '../issuance/pipeline.js';
 import { createPolicy } from '../issuance/policy.js';
@@ -88,7 +89,7 @@ export async function openPipeline(
   cleanup.add(revocations.stop);
   const audit = core.auditLog();
   const bounds = { concurrency: limits.concurrency, capacity: limits.queue };
-  const { authenticator, verifyForIssuance, waiting } = createVerification(verifiers, {
+  const { authenticator, verifyForIssuance, backEndOf, waiting } = createVerification(verifiers, {
     trustDomain,
     limits: bounds,
     clock,
@@ -98,9 +99,9 @@ export async function openPipeline(
       return revocations.has(key);
     },
   });
-  const queue = fairQueue(bounds);
+  const [signingQueue, backEnds] = [fairQueue(bounds), backEndQueues(bounds, backEndOf)];
   metrics.gauge('castellan_queue_length', 'Requests that are waiting in the queue.', () => [
-    [waiting() + queue.waiting()],
+    [waiting() + backEnds.waiting() + signingQueue.waiting()],
   ]);
   const reservedNames = await followReservedNames(core, cleanup);
   const holders = ledger ? undefined : await startHolders(core, authority, cleanup);
@@ -116,7 +117,8 @@ export async function openPipeline(
       revocations,
     }),
     rateLimit: rateLimit(limits, clock),
-    queue,
+    signingQueue,
+    backEndQueues: backEnds,
     authority,
     record: ledger && groupCommit(ledger, core.problems),
     noteMachine: (lineage, grant) => noteMachine(core, lineage, grant),

@@ -11,6 +11,7 @@ import type { LedgerEntry } from '../store/ledger.js';
 import type { Verified } from '../verifiers/chain.js';
 import { unverifiedClaims } from '../verifiers/unverified-claims.js';
 import type { Credentials } from '../verifiers/verifier.js';
+import { type BackEndQueues, needsBackEnd } from './back-end-queues.js';
 import { type Decision, decide, type Facts } from './decision.js';
 import type { Policy } from './policy.js';
 import type { RateLimit } from './rate-limit.js';
@@ -32,7 +33,8 @@ export interface PipelineParts {
   verify(credentials: Credentials): Promise<Verified>;
   readonly policy: Policy;
   readonly rateLimit: RateLimit;
-  readonly queue: Queue;
+  readonly signingQueue: Queue;
+  readonly backEndQueues: BackEndQueues;
   readonly authority: Pick<Authority, 'issue'>;
   /** Resolves once the entry is committed. Absent where there is no ledger. */
   readonly record?: (entry: LedgerEntry) => Promise<void>;
@@ -49,26 +51,44 @@ export interface Pipeline {
 }
 
 type Origin = Pick<LedgerEntry, 'requestId' | 'verifier' | 'principal'>;
+type Runner = <T>(task: () => Promise<T>) => Promise<T>;
 
 export function createPipeline(parts: PipelineParts): Pipeline {
-  const { verify, policy, rateLimit, queue, authority, record, noteMachine, report } = parts;
+  const { verify, policy, rateLimit, signingQueue, backEndQueues, authority, record, noteMachine, report } = parts;
 
   /** The whole of a request, top to bottom. `facts` gathers what the audit line will say, however it ends. */
   async function handle(request: CertificateRequest, facts: Facts): Promise<Grant> {
     await lull();
-    const { caller, verifier, rejected } = await verify(request.credentials);
+    const verified = await verify(request.credentials);
+    const { caller, verifier, rejected } = verified;
     Object.assign(facts, { verifier, principal: caller.principal, caller: caller.id, rejected });
     rateLimit(caller.id);
 
+    // A request that may wait for its caller's back end runs in that back end's queue, and joins the signing queue,
+    // which all callers share, only to be signed. Any other runs in the signing queue from start to end.
+    const inSigningQueue: Runner = (task) => signingQueue.run(caller.id, request.cancelled, task);
+    const [run, runSigning]: [Runner, Runner] = needsBackEnd(caller, request.impersonate)
+      ? [(task) => backEndQueues.run(verified, request, task), inSigningQueue]
+      : [inSigningQueue, (task) => task()];
+
     await lull();
-    return queue.run(caller.id, request.cancelled, async () => {
+    return run(async () => {
       const id = await policy.identityFor(caller, request.impersonate);
       facts.id = id;
       const csr = parseCsr(request.csr);
       const lineage = caller.lineageFor?.(csr) ?? caller.lineage ?? newLineage();
-      const approved = policy.approve({ caller, id, csr, lineage, ttl: request.ttl, certSigner: request.certSigner });
-      await caller.admit?.(csr);
-      const grant = await authority.issue(approved);
+      const asked = { caller, id, csr, lineage, ttl: request.ttl, certSigner: request.certSigner };
+      if (caller.admit) {
+        // It may write, so it runs only for a request that policy allows.
+        policy.approve(asked);
+        await caller.admit(csr);
+      }
+
+      // Approved after all the waiting, during which the caller may have been revoked.
+      const { approved, grant } = await runSigning(async () => {
+        const approved = policy.approve(asked);
+        return { approved, grant: await authority.issue(approved) };
+      });
 
       // Racing requests may all get this far. Only those that can spend the credential get their certificates.
       if (caller.spend && request.cancelled()) throw refusal('cancelled', 'the caller stopped waiting');

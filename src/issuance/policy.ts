@@ -1,6 +1,6 @@
 import type { Approved, LeafRequest } from '../ca/issuers/issuer.js';
 import type { VerifiedCsr } from '../pki/csr.js';
-import { newLineage } from '../pki/serial.js';
+import { type Lineage, newLineage } from '../pki/serial.js';
 import type { SpiffeId } from '../pki/spiffe-id.js';
 import { refusal } from '../protocol/reasons.js';
 import type { Revocations } from '../revocation/follow.js';
@@ -43,8 +43,12 @@ export function createPolicy(options: PolicyOptions): Policy {
   function issuable(text: string): SpiffeId {
     const id = idInTrustDomain(text, trustDomain);
     if (id === serverId) throw refusal('identity_reserved', "that identity is the CA's own");
-    if (revocations?.has(id)) throw refusal('revoked', 'the identity has been revoked');
+    refuseIfRevoked(id, 'the identity');
     return id;
+  }
+
+  function refuseIfRevoked(subject: SpiffeId | Lineage, what: string): void {
+    if (revocations?.has(subject)) throw refusal('revoked', `${what} has been revoked`);
   }
 
   function lifetime(asked: number, rule: Rule | undefined): number {
@@ -58,7 +62,7 @@ export function createPolicy(options: PolicyOptions): Policy {
 
   return {
     async identityFor(caller, impersonate) {
-      if (revocations?.has(caller.id)) throw refusal('revoked', "the caller's identity has been revoked");
+      refuseIfRevoked(caller.id, "the caller's identity");
       const id = issuable(impersonate ?? caller.id);
       if (id === caller.id || ruleFor(rules(), caller.id)?.mayActFor.some((pattern) => pattern.match(id))) return id;
       if (!caller.mayActFor) throw refusal('impersonation_denied', 'this caller may not ask for another identity');
@@ -66,7 +70,9 @@ export function createPolicy(options: PolicyOptions): Policy {
       return id;
     },
     approve({ caller, id, csr, lineage, ttl, certSigner }) {
-      if (revocations?.has(lineage)) throw refusal('revoked', 'this machine has been revoked');
+      refuseIfRevoked(caller.id, "the caller's identity");
+      refuseIfRevoked(id, 'the identity');
+      refuseIfRevoked(lineage, 'this machine');
       const rule = ruleFor(rules(), id);
       checkKey(csr, rule);
       // A caller's attributes and lineage say nothing about an identity that it acts for.

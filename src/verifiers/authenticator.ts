@@ -29,6 +29,7 @@ export interface Verification {
   readonly authenticator: Authenticator;
   /** For the pipeline alone, which goes on to apply policy and to call `admit` and `spend`. */
   verifyForIssuance(credentials: Credentials): Promise<Verified>;
+  backEndOf(credentials: Credentials): string | undefined;
   waiting(): number;
 }
 
@@ -42,7 +43,7 @@ export interface VerificationOptions {
 
 export function createVerification(verifiers: readonly Verifier[], options: VerificationOptions): Verification {
   const { trustDomain, limits, clock, isRevoked } = options;
-  const backEndOf: Verifier['backEndOf'] = (credentials) =>
+  const backEndOf: Verification['backEndOf'] = (credentials) =>
     verifiers.map((verifier) => verifier.backEndOf?.(credentials)).find(Boolean);
   const chainOf = (chain: readonly Verifier[]) =>
     throttled((credentials) => verifyCaller(chain, credentials), limits, clock, backEndOf);
@@ -60,6 +61,7 @@ export function createVerification(verifiers: readonly Verifier[], options: Veri
   return {
     authenticator: { authenticate },
     verifyForIssuance: issuance.verify,
+    backEndOf,
     waiting: () => issuance.waiting() + services.waiting(),
   };
 }

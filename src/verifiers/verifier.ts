@@ -40,7 +40,7 @@ export interface Caller {
   lineageFor?(csr: VerifiedCsr): Lineage;
   /** Says that it is an enrolled machine, or becomes one with this request. */
   readonly enrolled?: boolean;
-  /** Runs last before signing. What it throws refuses the request. */
+  /** Runs once policy has allowed the request, before signing. What it throws refuses the request. */
   admit?(csr: VerifiedCsr): Promise<void>;
   /** Says that the credential proves who is calling without `admit`, so services that issue nothing may take it. */
   readonly admitOnlyRecords?: boolean;

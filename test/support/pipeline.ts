@@ -33,7 +33,7 @@ export const credentialsOf = ({ token, holding }: Ask) => ({
 export async function openTestCa(
   settings: Record<string, unknown> = {},
   clock = movableClock(),
-  { ledger = true } = {},
+  { ledger = true, ownVerifiers = [] } = {},
 ) {
   const tasks = new Set<() => Promise<unknown>>();
   const repeat = (_interval, task) => {
@@ -45,11 +45,8 @@ export async function openTestCa(
   const core = { ...opened, meshWitness: undefined, ...(!ledger && { ledger: undefined }) };
   const authority = await openAuthority(core);
   const cleanup = { add: closeAfterFile, run: async () => {} };
-  const pipeline = await openPipeline(
-    { ...core, repeat },
-    { authority, metrics: createMetrics(), ownVerifiers: [] },
-    cleanup,
-  );
+  const metrics = createMetrics();
+  const pipeline = await openPipeline({ ...core, repeat }, { authority, metrics, ownVerifiers }, cleanup);
 
   /** Runs the pipeline's background work once. Each request begins with it. */
   const tick = () => Promise.all([...tasks].map((task) => task()));
@@ -84,6 +81,7 @@ export async function openTestCa(
     core,
     clock,
     authority,
+    metrics,
     pipeline,
     ask,
     tick,
