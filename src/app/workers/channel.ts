@@ -11,7 +11,7 @@ export interface WorkerSettings {
   /** Where their relative paths start. */
   readonly directory: string;
   readonly port: number;
-  /** False only for the first worker. */
+  /** False until a worker has served. */
   readonly joining: boolean;
 }
 
@@ -19,6 +19,8 @@ export interface WorkerSettings {
 export interface PrimaryCalls {
   settings(): WorkerSettings;
   serving(state: { address: string; paths: string[] }): void;
+  /** Says that the worker's event loop turns, and what its `/readyz` says. */
+  heartbeat(readiness: Page): void;
   failed(error: { name: string; message: string }): void;
   draining(): void;
   /** Takes the worker's own totals, and gives the pool's since that worker began. */

@@ -1,7 +1,9 @@
 import cluster from 'node:cluster';
 import { fileURLToPath } from 'node:url';
 import { NeedsOperator, UsageError } from '../../runtime/errors.js';
+import type { Page } from '../../server/http.js';
 import { channel, type PrimaryCalls, type RemoteCall, type WorkerCalls } from './channel.js';
+import { startWatchdog } from './watchdog.js';
 
 /** One worker, as the primary sees it. */
 export interface WorkerProcess {
@@ -13,8 +15,10 @@ export interface WorkerProcess {
   /** Gives the cause, once the process has ended and its last audit line has been passed on. */
   readonly ended: Promise<Error>;
   serving(): boolean;
-  /** The signal that ended it, if one has. */
-  endedBy(): NodeJS.Signals | null;
+  /** Its `/readyz` at its last heartbeat, unless that was long ago. */
+  readiness(): Page | undefined;
+  /** Whether it was ended by SIGHUP or for hanging, neither of which says that its set-up is wrong. */
+  interrupted(): boolean;
   kill(): void;
 }
 
@@ -28,6 +32,9 @@ const NEWLINE = 0x0a;
 const ERRORS: Record<string, new (message: string) => Error> = { UsageError, NeedsOperator };
 
 export function launchWorker({ settings, totals, audit }: PrimaryServices): WorkerProcess {
+  // Workers accept from one shared socket. With round-robin, the primary would accept without bound, and hand a
+  // connection to a worker that is stopped, which loses it.
+  cluster.schedulingPolicy = cluster.SCHED_NONE;
   cluster.setupPrimary({
     exec: fileURLToPath(new URL('./worker.js', import.meta.url)),
     args: [],
@@ -35,9 +42,11 @@ export function launchWorker({ settings, totals, audit }: PrimaryServices): Work
     serialization: 'advanced',
   });
   const worker = cluster.fork();
+  const { id, process: child } = worker;
+  const kill = (): void => void child.kill('SIGKILL');
 
   let rest = Buffer.alloc(0);
-  worker.process.stdout?.on('data', (chunk: Buffer) => {
+  child.stdout?.on('data', (chunk: Buffer) => {
     const data = Buffer.concat([rest, chunk]);
     const end = data.lastIndexOf(NEWLINE) + 1;
     if (end > 0) audit(data.subarray(0, end));
@@ -45,7 +54,13 @@ export function launchWorker({ settings, totals, audit }: PrimaryServices): Work
   });
 
   let failure: Error | undefined;
+  let hang: Error | undefined;
   let serving = false;
+  let readiness: Page | undefined;
+  const watchdog = startWatchdog(child.pid, (cause) => {
+    hang = cause;
+    kill();
+  });
   worker.on('error', (cause) => {
     failure ??= new Error('cannot run a worker', { cause });
   });
@@ -53,9 +68,10 @@ export function launchWorker({ settings, totals, audit }: PrimaryServices): Work
     serving = false;
   });
   const ended = new Promise<Error>((resolve) =>
-    worker.process.on('close', (code, signal) => {
+    child.on('close', (code, signal) => {
       serving = false;
-      resolve(failure ?? new Error(`a worker ended with ${signal ?? `exit code ${code}`}`));
+      watchdog.close();
+      resolve(failure ?? hang ?? new Error(`a worker ended with ${signal ?? `exit code ${code}`}`));
     }),
   );
 
@@ -71,6 +87,10 @@ export function launchWorker({ settings, totals, audit }: PrimaryServices): Work
       serving = true;
       begin(state);
     },
+    heartbeat(page) {
+      readiness = page;
+      watchdog.heartbeat();
+    },
     failed({ name, message }) {
       failure = new (ERRORS[name] ?? Error)(message);
     },
@@ -78,7 +98,6 @@ export function launchWorker({ settings, totals, audit }: PrimaryServices): Work
       serving = false;
     },
   });
-  const { id, process: child } = worker;
   return {
     id,
     pid: child.pid,
@@ -86,7 +105,8 @@ export function launchWorker({ settings, totals, audit }: PrimaryServices): Work
     started,
     ended,
     serving: () => serving,
-    endedBy: () => child.signalCode,
-    kill: () => void child.kill('SIGKILL'),
+    readiness: () => (watchdog.responsive() ? readiness : undefined),
+    interrupted: () => hang !== undefined || child.signalCode === 'SIGHUP',
+    kill,
   };
 }

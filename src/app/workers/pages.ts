@@ -1,6 +1,5 @@
 import { Counter, collectDefaultMetrics, Gauge, Registry } from 'prom-client';
 import type { Problems } from '../../runtime/problems.js';
-import { MINUTE } from '../../runtime/time.js';
 import type { Page, Routes } from '../../server/http.js';
 import { familiesOf, type MergedMetrics } from '../../server/merged-metrics.js';
 import type { WorkerProcess } from './launch.js';
@@ -8,35 +7,23 @@ import type { WorkerPool } from './pool.js';
 
 export interface PoolPages {
   readonly routes: Routes;
-  /** Fetches every worker's metrics, and so finds those that hang. */
+  /** Fetches every worker's metrics, so that few are lost when one ends. */
   poll(): Promise<void>;
 }
 
 const PRIMARY = 0;
-const HANG_TIMEOUT = MINUTE;
 const NO_WORKER: Page = { status: 503, body: 'no worker is serving\n' };
 
 /** The pages of the whole server, from those of its workers. */
 export function pagesOf(pool: WorkerPool, merged: MergedMetrics, problems: Problems): PoolPages {
   const own = primaryMetrics(pool, problems);
-  const unresponsiveSince = new WeakMap<WorkerProcess, number>();
-
-  /** A worker that hangs gets no new connections, so pages do not wait for it. */
-  function responsive(): WorkerProcess[] {
-    const healthy = pool.serving().filter((worker) => !unresponsiveSince.has(worker));
-    return healthy.length > 0 ? healthy : pool.serving();
-  }
+  /** A worker that hangs accepts no connections, so pages do not wait for it. */
+  const responsive = (): WorkerProcess[] => pool.serving().filter((worker) => worker.readiness());
 
   async function fetchMetrics(worker: WorkerProcess): Promise<void> {
-    try {
-      const families = await worker.call('metrics');
-      if (worker.serving()) merged.update(worker.id, families);
-      unresponsiveSince.delete(worker);
-    } catch {
-      const since = unresponsiveSince.get(worker) ?? performance.now();
-      unresponsiveSince.set(worker, since);
-      if (performance.now() - since > HANG_TIMEOUT) worker.kill();
-    }
+    // If it does not answer, its last figures stand.
+    const families = await worker.call('metrics').catch(() => undefined);
+    if (families && worker.serving()) merged.update(worker.id, families);
   }
 
   async function fromAnyWorker(path: string): Promise<Page> {
@@ -48,15 +35,14 @@ export function pagesOf(pool: WorkerPool, merged: MergedMetrics, problems: Probl
   }
 
   return {
-    poll: async () => void (await Promise.all(pool.serving().map(fetchMetrics))),
+    poll: async () => void (await Promise.all(responsive().map(fetchMetrics))),
     routes: {
       ...Object.fromEntries(pool.paths.map((path) => [path, fromAnyWorker])),
       '/healthz': () => ({ body: 'ok\n' }),
-      // Connections are distributed to every worker, so each has to be ready.
-      async '/readyz'() {
-        const answers = await Promise.all(responsive().map(({ call }) => call('page', '/readyz').catch(() => [])));
-        const pages = answers.flat();
-        return pages.find(({ status }) => status !== 200) ?? pages[0] ?? NO_WORKER;
+      // Any worker may accept a connection, so each has to be ready. None is asked, so none can delay a probe.
+      '/readyz'() {
+        const pages = pool.serving().flatMap((worker) => worker.readiness() ?? []);
+        return pages.find(({ status = 200 }) => status !== 200) ?? pages[0] ?? NO_WORKER;
       },
       async '/metrics'() {
         await Promise.all(responsive().map(fetchMetrics));

@@ -9,7 +9,7 @@ export interface WorkerPool {
   readonly address: string;
   /** Of the pages that they have. */
   readonly paths: readonly string[];
-  /** Those that take connections now, the oldest first. */
+  /** Those that accept connections now, the oldest first. */
   serving(): WorkerProcess[];
   restarts(): number;
   /** Lets each drain. */
@@ -52,14 +52,14 @@ export async function startWorkerPool(options: WorkerPoolOptions): Promise<Worke
     return worker;
   }
 
-  /** A worker cannot ignore SIGHUP until it has loaded. One that a signal to the whole group ends is launched again. */
+  /** A worker cannot ignore SIGHUP until it has loaded. One that it ends, or that is stopped, is launched again. */
   async function launchServing(): Promise<WorkerProcess> {
     const worker = launch();
     try {
       await worker.started;
       return worker;
     } catch (error) {
-      if (worker.endedBy() !== 'SIGHUP' || stopping.signal.aborted) throw error;
+      if (!worker.interrupted() || stopping.signal.aborted) throw error;
       return launchServing();
     }
   }

@@ -29,8 +29,8 @@ export interface RunningWorkers extends Omit<RunningCa, 'roots'> {
 }
 
 /**
- * Runs the CA as `size` processes. This one holds no key and opens no store: it distributes connections, keeps the
- * workers running, and is the one writer of the audit log and the one HTTP listener.
+ * Runs the CA as `size` processes. This one holds no key and opens no store: it keeps the workers running, and is
+ * the one writer of the audit log and the one HTTP listener.
  */
 export function serveWithWorkers(
   config: Config,
@@ -45,8 +45,8 @@ export function serveWithWorkers(
     const merged = mergedMetrics();
     let poolTotals: Totals = { issued: 0, refused: 0 };
 
-    /** Not those launched: one that ended while it was loading has not touched the store. */
-    let loaded = 0;
+    /** Until a worker has served, the store may not have a CA yet. */
+    let joining = false;
     let current = source;
     /** Those that have asked for their settings. */
     const configured = new Set<WorkerProcess>();
@@ -57,7 +57,7 @@ export function serveWithWorkers(
       const worker: WorkerProcess = launchWorker({
         settings() {
           configured.add(worker);
-          return { ...current, port, joining: loaded++ > 0 };
+          return { ...current, port, joining };
         },
         audit: audit.write,
         totals(own) {
@@ -65,6 +65,13 @@ export function serveWithWorkers(
           return plus(poolTotals, before, -1);
         },
       });
+      worker.started.then(
+        () => {
+          joining = true;
+        },
+        // The pool reports that.
+        () => {},
+      );
       worker.ended.then(() => {
         configured.delete(worker);
         merged.retire(worker.id);

@@ -3,13 +3,15 @@ import { parseSettings } from '../../config/parse.js';
 import { type Config, configSchema } from '../../config/schema.js';
 import { explain } from '../../runtime/errors.js';
 import { createLog } from '../../runtime/log.js';
+import { repeat } from '../../runtime/repeat.js';
 import { MINUTE } from '../../runtime/time.js';
-import { type Routes, routeFor } from '../../server/http.js';
+import { type Page, type Routes, routeFor } from '../../server/http.js';
 import { familiesOf } from '../../server/merged-metrics.js';
 import { createMetrics } from '../../server/metrics.js';
 import { collectGarbageSooner } from '../heap.js';
 import { serve } from '../serve.js';
 import { channel, type PrimaryCalls } from './channel.js';
+import { HEARTBEAT_INTERVAL } from './watchdog.js';
 
 // The program that each worker runs: a whole replica, whose pages and audit lines go out through the primary. If the
 // primary dies, node:cluster ends the worker.
@@ -28,12 +30,13 @@ process.on('SIGTERM', stop).on('SIGINT', stop);
 process.on('SIGHUP', () => {});
 
 let pages: Routes = {};
+const page = async (path: string): Promise<Page> => routeFor(pages, path)?.(path) ?? { status: 404, body: '' };
 let reloaded: Config | undefined;
 const metrics = createMetrics();
 const call = channel<PrimaryCalls>(
   worker,
   {
-    page: (path) => routeFor(pages, path)?.(path) ?? { status: 404, body: '' },
+    page,
     metrics: () => familiesOf(metrics.registry),
     reload({ settings, directory }) {
       reloaded = parseSettings(configSchema, settings, 'the configuration', directory);
@@ -42,6 +45,7 @@ const call = channel<PrimaryCalls>(
   },
   MINUTE,
 );
+const heartbeat = async (): Promise<void> => call('heartbeat', await page('/readyz'));
 
 try {
   const { settings, directory, port, joining } = await call('settings');
@@ -60,6 +64,9 @@ try {
     },
     () => reloaded ?? config,
   );
+  await heartbeat();
+  // The call times out if the primary is paused, which is no reason to stop serving.
+  repeat(HEARTBEAT_INTERVAL, () => heartbeat().catch(() => {}));
   await call('serving', { address: ca.address, paths: Object.keys(pages) });
   await stopped;
   await call('draining');

@@ -10,10 +10,10 @@ test.each([1, 2])('with %i workers, each takes a new policy, and keeps it when t
     writeConfig({ server: { workers }, policy: [{ id: WEB, commonName }] }, directory);
   const server = await startServer(write('first'));
   const logged = (text: string) => server.log().filter(({ msg }) => msg.includes(text));
-  /** Each request has a connection of its own, and workers take those in turn. */
+  /** Each request has a connection of its own, which any worker may accept. */
   async function names() {
     const found = new Set();
-    for (let request = 0; request < 2 * workers; request++) found.add((await server.request()).chain[0].name);
+    for (let request = 0; request < 4 * workers; request++) found.add((await server.request()).chain[0].name);
     return [...found].join();
   }
   expect(await names()).toBe('CN=first');
@@ -24,8 +24,8 @@ test.each([1, 2])('with %i workers, each takes a new policy, and keeps it when t
   writeFileSync(server.config, 'policy: [');
   await server.until(() => server.metric('castellan_problem{topic="config"}'));
   if (workers > 1) {
-    process.kill(logged('a worker is ready')[0].pid, 'SIGKILL');
-    await server.until(() => logged('a worker is ready')[workers]);
+    for (const { pid } of logged('a worker is ready')) process.kill(pid, 'SIGKILL');
+    await server.until(() => logged('a worker is ready')[2 * workers - 1]);
   }
   expect(await names()).toBe('CN=second');
 
