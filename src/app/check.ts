@@ -9,6 +9,7 @@ import { anyController } from '../istio/controllers/settings.js';
 import { mintsJwts } from '../jwt/settings.js';
 import { type Finding, type HealthCheck, runCheck } from '../runtime/health.js';
 import { formatTime } from '../runtime/time.js';
+import { descriptorWarning } from '../server/descriptors.js';
 import { fromFiles } from '../server/serving-files.js';
 import { openVerifier } from '../verifiers/registry.js';
 import { checkAuditFile, checkListeners } from './check-host.js';
@@ -45,6 +46,8 @@ export async function check(core: Core): Promise<Finding[]> {
 
   const trust = record ? trustOf(record, clock()) : { roots: [], formerRoots: [] };
   findings.push(...(await checkListeners(config, trust.roots)));
+  const lowered = descriptorWarning(config.limits.connections);
+  if (lowered) findings.push({ name: 'limits.connections', result: 'warning', detail: lowered });
   const { certificate } = config.server;
   const { file: auditFile } = config.audit;
   if (certificate) {

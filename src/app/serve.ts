@@ -6,6 +6,7 @@ import { formatAddress } from '../runtime/address.js';
 import { building } from '../runtime/cleanup.js';
 import type { Problems } from '../runtime/problems.js';
 import { SECOND } from '../runtime/time.js';
+import { descriptorWarning, maxGrpcConnections } from '../server/descriptors.js';
 import { handshakeReporter } from '../server/failed-handshakes.js';
 import { startGrpc } from '../server/grpc.js';
 import { startHttp } from '../server/http.js';
@@ -101,7 +102,9 @@ export function serve(
     await startFleetMetrics(services);
     const pages = await pagesOf(services, { notReadyReason, crls, jwt });
 
-    const maxConnections = config.limits.connections;
+    const maxConnections = maxGrpcConnections(config.limits.connections);
+    const lowered = descriptorWarning(config.limits.connections);
+    if (lowered && !outputs?.joining) log.warn(lowered);
     const onFailedHandshake = handshakeReporter('grpc', metrics.countFailedHandshakes, core);
     const grpc = await startGrpc({
       ...config.server,

@@ -1,17 +1,13 @@
 import { createServer } from 'node:https';
-import type { Socket } from 'node:net';
 import type { Address } from '../runtime/address.js';
 import type { Log } from '../runtime/log.js';
 import { SECOND } from '../runtime/time.js';
 import { type OnFailedHandshake, watchHandshakes } from '../server/failed-handshakes.js';
-import { type Routes, servePages } from '../server/http.js';
-import { listen } from '../server/listen.js';
+import { type HttpServer, listenForPages, type Routes, servePages } from '../server/http.js';
 import type { ServingCertificate } from '../server/serving-certificate.js';
 
-export interface Endpoint {
-  readonly address: Address;
+export interface Endpoint extends HttpServer {
   present(certificate: ServingCertificate): void;
-  close(): void;
 }
 
 const TIMEOUT = 10 * SECOND;
@@ -30,26 +26,13 @@ export async function startEndpoint(
     { ...contextOf(first), handshakeTimeout: TIMEOUT, headersTimeout: TIMEOUT, requestTimeout: TIMEOUT },
     servePages(pages, log),
   );
-  server.maxConnections = 1000;
   server.setTimeout(TIMEOUT);
   watchHandshakes(server, onFailedHandshake);
-  const open = new Set<Socket>();
-  server.on('connection', (socket: Socket) => {
-    open.add(socket);
-    socket.on('close', () => open.delete(socket));
-  });
-
-  const bound = await listen(server, address, 'federation.endpoint.listen');
-  server.on('error', (error) => log.error({ cause: error.message }, 'cannot accept a connection'));
   return {
-    address: bound,
+    ...(await listenForPages(server, address, 'federation.endpoint.listen', log)),
     present(certificate) {
       if (certificate !== presented) server.setSecureContext(contextOf(certificate));
       presented = certificate;
-    },
-    close() {
-      server.close();
-      for (const socket of open) socket.destroy();
     },
   };
 }

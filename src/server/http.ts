@@ -1,8 +1,11 @@
 import { createServer, type RequestListener } from 'node:http';
+import type { Server } from 'node:net';
 import type { Address } from '../runtime/address.js';
 import { explain } from '../runtime/errors.js';
 import type { Log } from '../runtime/log.js';
 import { SECOND } from '../runtime/time.js';
+import { connectionLimit } from './connection-limit.js';
+import { maxPageConnections } from './descriptors.js';
 import { listen } from './listen.js';
 
 export interface Page {
@@ -53,16 +56,25 @@ export function servePages(routes: Routes, log: Log): RequestListener {
   };
 }
 
-export async function startHttp(address: Address, routes: Routes, log: Log): Promise<HttpServer> {
-  const server = createServer({ requestTimeout: 10 * SECOND, headersTimeout: 10 * SECOND }, servePages(routes, log));
-  server.maxConnections = 1000;
-  server.setTimeout(30 * SECOND);
+/** Starts a listener for pages, with or without TLS, and bounds its connections. */
+export async function listenForPages(server: Server, address: Address, setting: string, log: Log): Promise<HttpServer> {
+  // A page takes a moment, so the oldest connection is an idle one. To spare young ones would let them shut out a probe.
+  const connections = connectionLimit(maxPageConnections(), { gracePeriod: 0 });
+  server.on('connection', connections.admit);
+  const bound = await listen(server, address, setting);
+  server.on('error', (error) => log.error({ cause: error.message }, 'cannot accept a connection'));
   return {
-    address: await listen(server, address, 'http.listen'),
+    address: bound,
     close: () =>
       new Promise((closed) => {
         server.close(() => closed());
-        server.closeAllConnections();
+        connections.destroyAll();
       }),
   };
+}
+
+export function startHttp(address: Address, routes: Routes, log: Log): Promise<HttpServer> {
+  const server = createServer({ requestTimeout: 10 * SECOND, headersTimeout: 10 * SECOND }, servePages(routes, log));
+  server.setTimeout(30 * SECOND);
+  return listenForPages(server, address, 'http.listen', log);
 }

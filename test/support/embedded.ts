@@ -50,7 +50,9 @@ async function configOf(settings: Record<string, unknown>) {
     import('./castellan.js'),
   ]);
   const defaults = { dataDir: scratch(), audit: { file: join(scratch(), 'audit.log') }, log: { level: 'silent' } };
-  return loadConfig(testSettings({ ...defaults, ...settings }) as Settings);
+  // Few enough that `check` has no warning, whatever this machine's limit on open files.
+  const limits = { connections: 500, ...(settings.limits as object) };
+  return loadConfig(testSettings({ ...defaults, ...settings, limits }) as Settings);
 }
 
 /** What an admin command works on. */
