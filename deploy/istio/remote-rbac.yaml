@@ -5,13 +5,18 @@ kind: ClusterRole
 metadata:
   name: castellan-remote
 rules:
-  # The verifier. It reads pods for ztunnel and in local mode, and service accounts in local mode.
+  # The verifier. It reads pods for ztunnel and in local mode, and service accounts and signing keys in local mode.
   - apiGroups: [authentication.k8s.io]
     resources: [tokenreviews]
     verbs: [create]
   - apiGroups: [""]
-    resources: [pods, serviceaccounts]
+    resources: [pods]
     verbs: [get, list, watch]
+  - apiGroups: [""]
+    resources: [serviceaccounts]
+    verbs: [list, watch]
+  - nonResourceURLs: [/.well-known/openid-configuration, /openid/v1/jwks]
+    verbs: [get]
   # controllers.rootConfigMap. RBAC cannot limit `create` by name.
   - apiGroups: [""]
     resources: [namespaces]
@@ -22,18 +27,6 @@ rules:
   - apiGroups: [""]
     resources: [configmaps]
     resourceNames: [istio-ca-root-cert, istio-ca-crl]
-    verbs: [get, list, watch, update]
-  # controllers.clusterTrustBundle.
-  - apiGroups: [certificates.k8s.io]
-    resources: [signers]
-    resourceNames: [istio.io/istiod-ca]
-    verbs: [attest]
-  - apiGroups: [certificates.k8s.io]
-    resources: [clustertrustbundles]
-    verbs: [create]
-  - apiGroups: [certificates.k8s.io]
-    resources: [clustertrustbundles]
-    resourceNames: ["istio.io:istiod-ca:root-cert"]
     verbs: [get, list, watch, update]
 ---
 apiVersion: rbac.authorization.k8s.io/v1

@@ -69,10 +69,12 @@ export async function check(core: Core): Promise<Finding[]> {
     await attempt('federation', () => checkFederation(core, trust.roots));
   if (distributes(config.access)) findings.push(await (await import('./check-access.js')).checkAccess(core));
   for (const settings of config.verifiers) {
-    await attempt(`verifier ${settings.type}`, async () => {
+    const name = `verifier ${settings.type}`;
+    await attempt(name, async () => {
       const verifier = await openVerifier(settings, { ...core, trust: () => trust });
       try {
         await verifier.check?.();
+        for (const detail of verifier.warnings?.() ?? []) findings.push({ name, result: 'warning', detail });
         return verifier.check ? 'reached' : 'configured';
       } finally {
         await verifier.close?.();

@@ -67,6 +67,8 @@ export interface Verifier {
   backEndOf?(credentials: Credentials): string | undefined;
   /** Reaches whatever `verify` depends on, for `castellan check`. */
   check?(): Promise<void>;
+  /** What works, but not as configured. `castellan check` asks after `check`. */
+  warnings?(): string[];
   close?(): Promise<void>;
 }
 

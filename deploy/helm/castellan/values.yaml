@@ -22,6 +22,8 @@ config:
     type: kubernetes
   keystore:
     type: kubernetes
+  # The chart gives a kubernetes verifier `mode: local` unless it has `mode: token-review`. The trade-off is in
+  # docs/reference/kubernetes-verifier.md#local-mode.
   verifiers:
     - type: kubernetes
       trustedNodeAccounts: [istio-system/ztunnel]
@@ -107,6 +109,8 @@ env: []
 envFrom: []
 volumes: []
 volumeMounts: []
+# A replica runs a worker for each whole CPU in limits.cpu, as far as limits.memory holds them, and one if there is no
+# CPU limit. config.server.workers overrides that.
 resources:
   requests:
     cpu: 100m

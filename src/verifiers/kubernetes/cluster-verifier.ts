@@ -6,6 +6,7 @@ import { MINUTE } from '../../runtime/time.js';
 import { withLineage } from '../machine.js';
 import type { Caller, Credentials, VerifierContext } from '../verifier.js';
 import { apiCallQueue, orOutage } from './api-call-queue.js';
+import { trackFallbacks } from './fallbacks.js';
 import { nodeCheck } from './node-agent.js';
 import { postReview, rejected } from './review.js';
 import { reviewerOf } from './reviewer.js';
@@ -23,6 +24,7 @@ export interface ClusterVerifier {
   /** Resolves once the first try at reading its keys and filling its indexes has ended, well or badly. */
   readonly started: Promise<unknown>;
   check(): Promise<void>;
+  warnings(): string[];
   close(): Promise<void>;
 }
 
@@ -33,6 +35,7 @@ export interface ClusterScope {
 
 /** What the API server allows for clocks that differ. */
 const LEEWAY = MINUTE;
+const NO_KEYS = 'its signing keys cannot be read; bind our account to system:service-account-issuer-discovery';
 
 export function openClusterVerifier(
   cluster: Cluster,
@@ -51,16 +54,17 @@ export function openClusterVerifier(
   const keys = signingKeys(cluster);
   const apiCalls = apiCallQueue(clusterId, { ...settings, timeout: context.clusterOptions.timeout });
   const review = reviewerOf(cluster, audiences, apiCalls, clock);
-  const pods = local || hasNodeAgents ? watchPods(scope, hasNodeAgents, context) : undefined;
-  const accounts = local ? watchAccounts(scope, context) : undefined;
+  const fallbacks = trackFallbacks(clusterId, context);
+  const pods =
+    local || hasNodeAgents ? watchPods(scope, hasNodeAgents, hasNodeAgents ? context : fallbacks) : undefined;
+  const accounts = local ? watchAccounts(scope, fallbacks) : undefined;
   const checkNode = pods && nodeCheck(scope, pods, apiCalls, trustDomain);
 
   const keysTopic = `cluster ${clusterId} keys`;
   async function readKeys(): Promise<void> {
     await keys.refresh();
-    if (local && !keys.issuer()) {
-      throw new Error('local mode needs the signing keys; bind our account to system:service-account-issuer-discovery');
-    }
+    if (local && !keys.issuer()) fallbacks.note(keysTopic, NO_KEYS);
+    else fallbacks.problems.clear(keysTopic);
   }
   const started = Promise.all([problems.watch(keysTopic, readKeys), pods?.started, accounts?.started]);
   const stopReading = repeat(KEY_REFRESH, () => problems.watch(keysTopic, readKeys));
@@ -116,6 +120,7 @@ export function openClusterVerifier(
         if (topic.startsWith(`cluster ${clusterId} `)) throw new Error(problem);
       }
     },
+    warnings: fallbacks.warnings,
     async close() {
       await Promise.all([stopReading(), pods?.stop(), accounts?.stop()]);
       problems.forget(keysTopic);

@@ -21,10 +21,11 @@ export function kubernetesVerifier(settings: KubernetesVerifierSettings, context
       [own, ...settings.clusters].flatMap(({ id, aliases }) => [id, ...aliases].map((name) => [name, id] as const)),
     );
     const configured = new Map<string, ClusterVerifier>();
-    function signedByAnyCluster(token: Token): boolean {
+    function everyCluster(): ClusterVerifier[] {
       const remotes = [...(secrets?.clusters().values() ?? [])].map(({ opened }) => opened);
-      return [...configured.values(), ...remotes].some((verifier) => verifier.signed(token));
+      return [...configured.values(), ...remotes];
     }
+    const signedByAnyCluster = (token: Token): boolean => everyCluster().some((verifier) => verifier.signed(token));
     function add(cluster: Cluster, scope: ClusterScope): void {
       const verifier = openClusterVerifier(cluster, scope, settings, context, signedByAnyCluster);
       cleanup.add(verifier.close);
@@ -93,9 +94,9 @@ export function kubernetesVerifier(settings: KubernetesVerifierSettings, context
       async check() {
         await secrets?.started;
         secrets?.check();
-        for (const verifier of configured.values()) await verifier.check();
-        for (const { opened } of secrets?.clusters().values() ?? []) await opened.check();
+        for (const verifier of everyCluster()) await verifier.check();
       },
+      warnings: () => everyCluster().flatMap((verifier) => verifier.warnings()),
       close: cleanup.run,
     };
   });

@@ -40,7 +40,11 @@ export function podOf({ metadata, spec, status }: PodObject): Pod {
 }
 
 /** Without `placements`, the API server is asked for metadata only. */
-export function watchPods({ cluster, clusterId, admits }: Scope, placements: boolean, context: Context): PodIndex {
+export function watchPods(
+  { cluster, clusterId, admits }: Scope,
+  placements: boolean,
+  context: Pick<Context, 'problems'>,
+): PodIndex {
   const podCounts = new Map<Placement, number>();
   function tally(placement: Placement | undefined, change: number): void {
     if (!placement) return;
@@ -66,7 +70,10 @@ export function watchPods({ cluster, clusterId, admits }: Scope, placements: boo
 }
 
 /** The UID of each service account that is not being deleted. */
-export function watchAccounts({ cluster, clusterId, admits }: Scope, context: Context): Informer<string> {
+export function watchAccounts(
+  { cluster, clusterId, admits }: Scope,
+  context: Pick<Context, 'problems'>,
+): Informer<string> {
   return inform(
     cluster,
     {

@@ -19,11 +19,11 @@ const trustedNodeAccounts = ['istio-system/ztunnel'];
 /** What Istio's `istio-reader-service-account` may do, as far as the verifier needs it. */
 const READER = [
   { apiGroups: ['authentication.k8s.io'], resources: ['tokenreviews'], verbs: ['create'] },
-  { apiGroups: [''], resources: ['pods', 'serviceaccounts'], verbs: ['get', 'list', 'watch'] },
+  { apiGroups: [''], resources: ['pods'], verbs: ['get', 'list', 'watch'] },
 ];
 
 let cluster: TestCluster;
-let stock: Ca;
+let reviewing: Ca;
 let local: Ca;
 let ztunnel: { token: string };
 
@@ -65,16 +65,16 @@ const indexed = (token: string) =>
 beforeAll(async () => {
   cluster = await startCluster();
   ztunnel = await cluster.pod('istio-system', 'ztunnel-1', { account: 'ztunnel', node: 'node1' });
-  stock = await startCa('castellan-system');
-  local = await startCa('castellan-local', { mode: 'local', trustedNodeAccounts });
+  local = await startCa('castellan-system');
+  reviewing = await startCa('castellan-reviewing', { mode: 'token-review', trustedNodeAccounts });
 });
 afterAll(async () => {
-  await Promise.all([stock?.stop(), local?.stop()]);
+  await Promise.all([reviewing?.stop(), local?.stop()]);
   await cluster?.stop();
 });
 
 describe.each([
-  ['token-review', () => stock],
+  ['token-review', () => reviewing],
   ['local', () => local],
 ])('in %s mode', (mode, ca) => {
   test("a pod gets its account's identity, and the audit log names the pod but not the token", async () => {
@@ -164,7 +164,11 @@ describe.each([
 });
 
 test("revoking a pod's certificate stops that pod, and spares the others of its account", async () => {
-  const settings = { dataDir: scratch(), kubernetes: stock.settings.kubernetes, verifiers: [{ type: 'kubernetes' }] };
+  const settings = {
+    dataDir: scratch(),
+    kubernetes: reviewing.settings.kubernetes,
+    verifiers: [{ type: 'kubernetes' }],
+  };
   const ca = await startEmbedded(settings);
   onTestFinished(ca.stop);
   const leaked = await cluster.pod('demo', 'twin-1', { account: 'twin' });
@@ -175,13 +179,13 @@ test("revoking a pod's certificate stops that pod, and spares the others of its 
 });
 
 describe('local mode', () => {
-  test('makes no TokenReviews, where the default mode makes one a certificate', async () => {
+  test('makes no TokenReviews, where token-review mode makes one a certificate', async () => {
     const pods = [];
     for (let index = 0; index < 10; index++) pods.push(await cluster.pod('demo', `many-${index}`));
     await indexed(pods[9].token);
     for (const [ca, expected] of [
       [local, 0],
-      [stock, 10],
+      [reviewing, 10],
     ] as const) {
       const before = await ca.reviews();
       for (const { token, name } of pods) expect(await ca.ask(token)).toBe(idOf(name));
@@ -196,19 +200,33 @@ describe('local mode', () => {
     await expect.poll(() => local.ask(token)).toBe(INVALID);
   });
 
-  test('falls back to TokenReview while it may not watch, and check says what is missing', async () => {
+  test('falls back to TokenReview while it may not watch, and check warns of what is missing', async () => {
     const kubeconfig = await cluster.kubeconfigFor('demo', 'reviewer-only', READER.slice(0, 1));
     const settings = { kubernetes: { kubeconfig }, verifiers: [{ type: 'kubernetes', mode: 'local' }] };
     const ca = await startEmbedded(settings);
     onTestFinished(ca.stop);
     expect((await ca.request({ token: ztunnel.token })).id).toBe(idOf('ztunnel', 'istio-system'));
     const { code, stdout } = await castellan(['check', '--config', writeConfig(settings)]);
-    expect([code, stdout]).toEqual([1, expect.stringMatching(/cannot list resource "(pods|serviceaccounts)"/)]);
+    expect(code).toBe(0);
+    for (const resource of ['pods', 'serviceaccounts']) {
+      expect(stdout).toMatch(
+        new RegExp(`^warning .*falls back to TokenReview.*cannot list resource "${resource}"`, 'm'),
+      );
+    }
+    expect(await ca.text('/metrics')).not.toMatch(/^castellan_problem/m);
+  });
+
+  test('does not excuse the missing permission on pods that ztunnel needs', async () => {
+    const kubeconfig = await cluster.kubeconfigFor('demo', 'reviewer-only', READER.slice(0, 1));
+    const verifiers = [{ type: 'kubernetes', mode: 'local', trustedNodeAccounts }];
+    const { code, stdout } = await castellan(['check', '-c', writeConfig({ kubernetes: { kubeconfig }, verifiers })]);
+    expect([code, stdout]).toEqual([1, expect.stringMatching(/^failed .*cannot list resource "pods"/m)]);
   });
 });
 
 describe('impersonation', () => {
-  const actAs = (id: string, token = ztunnel.token) => stock.ask(token, { impersonate: id, clusterid: 'Kubernetes' });
+  const actAs = (id: string, token = ztunnel.token) =>
+    reviewing.ask(token, { impersonate: id, clusterid: 'Kubernetes' });
 
   test('ztunnel gets the identity of a pod on its own node, and not of one on another', async () => {
     await cluster.pod('demo', 'near', { node: 'node1' });
@@ -329,6 +347,19 @@ describe('with a second cluster', () => {
     await expect.poll(() => ca.ask(token, { clusterid: 'remote' })).toBe('unauthenticated cluster_unknown');
   });
 
+  test("Istio's reader may not list service accounts, so its cluster's tokens are reviewed until it may", async () => {
+    async function reviewsForOne() {
+      const before = await ca.reviews();
+      expect(await ca.ask(token, { clusterid: 'east' })).toBe(idOf('eastern'));
+      return (await ca.reviews()) - before;
+    }
+    expect(await reviewsForOne()).toBe(1);
+    expect(await ca.text('/metrics')).not.toContain('castellan_problem{topic="cluster');
+    const accounts = { apiGroups: [''], resources: ['serviceaccounts'], verbs: ['list', 'watch'] };
+    await east.kubeconfigFor('istio-system', 'reader', [accounts]);
+    await expect.poll(reviewsForOne).toBe(0);
+  });
+
   test("one cluster's outage leaves the other served", async () => {
     await east.stopApiServer();
     expect(await ca.ask(token, { clusterid: 'east' })).toBe(OUTAGE);
@@ -340,12 +371,12 @@ test('an API server restart reads as an outage, and both modes recover by themse
   const [survivor, casualty] = [await cluster.pod('demo', 'survivor'), await cluster.pod('demo', 'casualty')];
   await indexed(casualty.token);
   await cluster.stopApiServer();
-  expect(await stock.ask(survivor.token)).toBe(OUTAGE);
+  expect(await reviewing.ask(survivor.token)).toBe(OUTAGE);
   await expect.poll(() => local.ask(survivor.token)).toBe(OUTAGE);
 
   await cluster.startApiServer();
   await cluster.deletePod('demo', 'casualty');
-  await expect.poll(() => stock.ask(survivor.token)).toBe(idOf('survivor'));
+  await expect.poll(() => reviewing.ask(survivor.token)).toBe(idOf('survivor'));
   await indexed(survivor.token);
   await expect.poll(() => local.ask(casualty.token)).toBe(INVALID);
   await expect.poll(() => local.metric('castellan_problem{topic="cluster Kubernetes pods"}')).toBeUndefined();

@@ -4,7 +4,7 @@ import { beforeAll, describe, expect, test } from 'vitest';
 import { parse, stringify } from 'yaml';
 import { loadConfig } from '../../../src/config/load.js';
 import { VERSION } from '../../../src/runtime/package.js';
-import { CHART, helm, releasedChart, renderChart, yamlIn } from '../../support/chart.js';
+import { CHART, helm, releasedChart, renderChart, valuesFile, yamlIn } from '../../support/chart.js';
 import { scratch } from '../../support/directory.js';
 import { ALERTS } from '../../support/prometheus.js';
 
@@ -79,7 +79,7 @@ describe('values that worked with the released chart', () => {
   };
 
   test.each(Object.entries({ defaults: {}, loose, emptyKeys, settings }))(
-    'give the same pods, Services and settings: %s',
+    'give the same pods, Services and settings, but for local mode: %s',
     async (_, values) => {
       const [before, now] = [await renderChart({ values, chart: released }), await renderChart({ values })];
       const essentials = ({ find }) => {
@@ -94,6 +94,7 @@ describe('values that worked with the released chart', () => {
         ];
       };
       expect(essentials(now)).toEqual(essentials(before));
+      for (const verifier of before.config.verifiers) if (verifier.type === 'kubernetes') verifier.mode = 'local';
       const directory = scratch({ before: stringify(before.config), now: stringify(now.config) });
       const loaded = (name: string) => JSON.stringify(loadConfig(join(directory, name)));
       expect(loaded('now')).toBe(loaded('before'));
@@ -128,6 +129,55 @@ test('remoteClusters turns the root ConfigMap on, and so has its permissions', a
   const controllers = { rootConfigMap: { enabled: null, remoteClusters: true } };
   const [implied, byDefault] = [await renderChart({ values: { config: { controllers } } }), await renderChart()];
   expect(implied.find('ClusterRole').rules).toEqual(byDefault.find('ClusterRole').rules);
+});
+
+test('mode: token-review is kept, and has none of the permissions of local mode', async () => {
+  const verifiers = [{ type: 'kubernetes', mode: 'token-review' }, { type: 'join-token' }];
+  const values = { config: { verifiers, controllers: null }, importIstio: { enabled: false } };
+  const { config, find } = await renderChart({ values });
+  expect(config.verifiers).toEqual(verifiers);
+  expect(find('ClusterRole').rules.map(({ resources }) => resources)).toEqual([['tokenreviews']]);
+});
+
+describe('workers', () => {
+  test.each([
+    [{}, 1],
+    [{ memory: '64Gi' }, 1],
+    [{ cpu: '2' }, 2],
+    [{ cpu: 2 }, 2],
+    [{ cpu: 0.5 }, 1],
+    [{ cpu: '1500m' }, 1],
+    [{ cpu: '3000m' }, 3],
+    [{ cpu: 64 }, 3],
+    [{ cpu: 64, memory: '64Mi' }, 1],
+    [{ cpu: 64, memory: '579M' }, 1],
+    [{ cpu: 64, memory: '580e6' }, 2],
+    [{ cpu: 64, memory: '1.5Gi' }, 6],
+    [{ cpu: 64, memory: 2 ** 31 }, 8],
+    [{ cpu: 384, memory: null }, 256],
+  ])('with the limits %j are %i', async (limits, workers) => {
+    const { config } = await renderChart({ values: { resources: { limits } } });
+    expect(loadConfig(config).server.workers).toBe(workers);
+  });
+
+  test('are one without resources, and a limit that is no quantity is refused', async () => {
+    expect(loadConfig((await renderChart({ values: { resources: null } })).config).server.workers).toBe(1);
+    await expect(render('resources.limits.memory=1GB')).rejects.toThrow('resources.limits.memory is 1GB, which is not');
+  });
+
+  test.each([1, 8, 'auto'])('stay at config.server.workers: %s', async (workers) => {
+    const values = { resources: { limits: { cpu: 2 } }, config: { server: { workers } } };
+    expect((await renderChart({ values })).config.server.workers).toBe(workers);
+  });
+
+  test('that the memory limit cannot hold are mentioned in the notes', async () => {
+    const notes = async (cpu: number, config = {}) => {
+      const values = valuesFile({ resources: { limits: { cpu } }, config });
+      return (await helm('install', 'castellan', CHART, '--dry-run=client', '--values', values)).split('NOTES:')[1];
+    };
+    expect(await notes(4)).toMatch(/runs 3 of the 4 workers.*resources.limits.memory to 1080M/s);
+    expect([await notes(3), await notes(4, { server: { workers: 4 } })]).toEqual([undefined, undefined]);
+  });
 });
 
 describe('the optional parts', () => {

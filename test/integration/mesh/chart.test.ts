@@ -4,7 +4,7 @@ import { describe, expect, test } from 'vitest';
 import { parse, stringify } from 'yaml';
 import { loadConfig } from '../../../src/config/load.js';
 import { VERSION } from '../../../src/runtime/package.js';
-import { admin, BIN, writeConfig } from '../../support/castellan.js';
+import { admin, BIN, startServer, writeConfig } from '../../support/castellan.js';
 import {
   asPod,
   CHART,
@@ -18,7 +18,7 @@ import {
 import { scratch } from '../../support/directory.js';
 import { startEmbedded } from '../../support/embedded.js';
 import { run, waitFor } from '../../support/process.js';
-import { useMeshes } from './mesh.js';
+import { REVIEWS, useMeshes } from './mesh.js';
 
 const { cluster, install, rootsIn, secret } = useMeshes();
 const [{ backup }, adminSettings] = yamlIn('guides/kubernetes-backup.md');
@@ -34,11 +34,11 @@ describe('the chart', () => {
     expect(parse(readFileSync(join(CHART, 'Chart.yaml'), 'utf8')).appVersion).toBe(VERSION);
   });
 
-  test("with its defaults serves a pod and ztunnel under the name in Istio's values", async () => {
+  test("with its defaults serves a pod and ztunnel under the name in Istio's values, with no TokenReview", async () => {
     const { settings } = await installChart(cluster());
-    const ca = await startEmbedded(settings);
     const web = await cluster().pod('demo', 'web');
     const ztunnel = await cluster().pod('istio-system', 'ztunnel');
+    const ca = await startEmbedded(settings);
     await expect.poll(() => rootsIn('demo')).toBe(ca.roots());
 
     const address = istioValues('istiod.yaml').global.caAddress;
@@ -54,7 +54,29 @@ describe('the chart', () => {
     await expect.poll(() => secret('istio-system', 'istiod-tls')).toBeDefined();
     const metrics = await ca.text('/metrics');
     expect(metrics).toMatch(/^castellan_kubernetes_requests_total/m);
-    expect(metrics).not.toMatch(/code="403"/);
+    expect(metrics).not.toMatch(/code="403"|tokenreviews/);
+  });
+
+  test('with a CPU limit runs workers that share one root and one Lease, which passes on when its holder dies', async () => {
+    const config = { verifiers: [{ type: 'kubernetes' }], controllers: { leaseDuration: '2s' } };
+    const { settings, istio, own, namespace, may } = await install(config, { resources: { limits: { cpu: 2 } } });
+    const { token } = await cluster().pod(istio, 'web');
+    const ca = await startServer(writeConfig(settings));
+    expect(await ca.metric('castellan_workers')).toBe(2);
+    const roots = await ca.text('/bundle.pem');
+    await expect.poll(() => rootsIn(istio)).toBe(roots);
+    await expect.poll(() => secret(istio, 'istiod-tls')).toBeDefined();
+    for (let connection = 0; connection < 4; connection++) await ca.request({ token, roots });
+    expect(await ca.metric(REVIEWS)).toBeUndefined();
+    expect(await may('get', 'pods', { namespace: own })).toBe(false);
+    await expect.poll(() => ca.metric('castellan_controllers_leader')).toBe(1);
+
+    const leader = ca.log().findLast(({ msg }) => msg === 'leading the controllers').worker;
+    const { pid } = ca.log().find(({ msg, worker }) => msg === 'a worker is ready' && worker === leader);
+    process.kill(pid, 'SIGKILL');
+    const later = await namespace('later');
+    await expect.poll(() => rootsIn(later)).toBe(roots);
+    await ca.stop();
   });
 
   test('by default gives its account nothing beyond its job', async () => {
@@ -68,7 +90,7 @@ describe('the chart', () => {
       ['update', 'configmaps', { namespace: 'kube-system', name: 'coredns' }],
       ['delete', 'configmaps', { namespace: 'demo', name: 'istio-ca-root-cert' }],
       ['create', 'pods', { namespace: 'demo' }],
-      ['list', 'serviceaccounts', {}],
+      ['get', 'serviceaccounts', { namespace: 'demo' }],
       ['update', 'leases', { group: 'coordination.k8s.io', namespace: 'castellan-system', name: 'other' }],
     ] as const;
     for (const [verb, resource, scope] of forbidden) {
@@ -202,22 +224,31 @@ describe('the CA', () => {
     const values = { config: { controllers: null }, importIstio: { enabled: false } };
     const release = (command: string, ...args: string[]) =>
       helm(command, 'castellan', ...args, '--namespace', namespace, '--kubeconfig', cluster().kubeconfig);
-    async function rootsOfNewPod() {
+    const { token } = await cluster().pod(namespace, 'web');
+    async function rootsOfNewPod({ reviewsPerCertificate = 0 } = {}) {
       const { data } = await cluster().admin.get(`/api/v1/namespaces/${namespace}/configmaps/castellan`);
       const { settings } = await asPod(cluster(), namespace, parse(data['castellan.yaml']));
       // The authorizer learns of roles a moment after they are stored.
       const ca = await waitFor(() => startEmbedded(settings));
+      await expect
+        .poll(async () => {
+          const before = (await ca.metric(REVIEWS)) ?? 0;
+          await ca.request({ token });
+          return ((await ca.metric(REVIEWS)) ?? 0) - before;
+        })
+        .toBe(reviewsPerCertificate);
       await ca.stop();
       return ca.roots();
     }
 
     await release('install', await releasedChart(), '--values', valuesFile(values));
-    const roots = await rootsOfNewPod();
+    const roots = await rootsOfNewPod({ reviewsPerCertificate: 1 });
     // With --reuse-values, the templates get none of the defaults that are new since.
     await release('upgrade', CHART, '--reuse-values', '--set', 'commonLabels.team=mesh,networkPolicy.enabled=true');
     expect(await cluster().kubectl(['get', 'deploy,netpol', '-n', namespace, '-l', 'team=mesh', '-o', 'name'])).toBe(
       'deployment.apps/castellan\nnetworkpolicy.networking.k8s.io/castellan\n',
     );
+    expect(await rootsOfNewPod()).toBe(roots);
     const withBackup = [CHART, '--values', valuesFile({ backup })];
     await expect(release('upgrade', ...withBackup, '--reuse-values')).rejects.toThrow('--reset-then-reuse-values');
     await release('upgrade', ...withBackup, '--reset-then-reuse-values');

@@ -1,4 +1,3 @@
-import { readFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { afterAll, beforeAll, describe, expect, test } from 'vitest';
 import { checkMesh } from '../../../src/admin/check-mesh.js';
@@ -18,19 +17,20 @@ import { openTestCore, startEmbedded } from '../../support/embedded.js';
 import { istioCaSecret, istiodRoot } from '../../support/istiod-ca.js';
 import { cacerts, makeCa } from '../../support/openssl.js';
 import { startRelay } from '../../support/relay.js';
-import { problemsOf, ROOTS, useMeshes } from './mesh.js';
+import { problemsOf, REVIEWS, ROOTS, useMeshes } from './mesh.js';
 
-// Castellan runs in `cluster()`. In `east` it has only what deploy/istio/remote-rbac.yaml grants.
+// Castellan runs in `cluster()`. In `east` it has only what the files in deploy/istio grant.
 
 const options = { apiServerFlags: TRUST_BUNDLE_API };
 const { cluster, install, rootsIn, createSecret, patch, remove } = useMeshes(options);
 
 let east: TestCluster;
 let readerToken: string;
+const grantInEast = (file: string) => east.kubectl(['apply', '--validate=strict', '-f', `deploy/istio/${file}`]);
 beforeAll(async () => {
   east = await startCluster(options);
   await east.serviceAccount('istio-system', 'istio-reader-service-account');
-  await east.kubectl(['apply', '--validate=strict', '-f', '-'], readFileSync('deploy/istio/remote-rbac.yaml', 'utf8'));
+  await grantInEast('remote-rbac.yaml');
   readerToken = await east.token('istio-system', 'istio-reader-service-account', { audiences: [] });
 });
 afterAll(() => east?.stop());
@@ -81,6 +81,15 @@ describe('rootConfigMap.remoteClusters', () => {
     const { token } = await east.pod(late, 'web');
     const { id } = await ca.request({ token, headers: { clusterid: 'east' }, roots: await inEast(late) });
     expect(id).toBe(`spiffe://cluster.local/ns/${late}/sa/web`);
+    // Local mode has all that it needs there.
+    await expect
+      .poll(async () => {
+        const before = await ca.metric(REVIEWS);
+        await ca.request({ token, headers: { clusterid: 'east' } });
+        return (await ca.metric(REVIEWS)) === before;
+      })
+      .toBe(true);
+    expect(await ca.text('/metrics')).not.toContain('code="403"');
   });
 
   test("has check name a remote proxy that still uses istiod's CA", async () => {
@@ -242,6 +251,7 @@ describe('clusterTrustBundle', () => {
     });
 
   test("is kept under Istio's name in every cluster, and a switch waits for it", async () => {
+    await grantInEast('remote-trust-bundle-rbac.yaml');
     const rootConfigMap = { enabled: false, remoteClusters: true };
     const controllers = { rootConfigMap, clusterTrustBundle: { enabled: true } };
     const mesh = await installWith({ clusters: [entry('east')] }, { ...QUICK, controllers });

@@ -8,6 +8,7 @@ import { startCluster, type TestCluster } from '../../support/cluster.js';
 import { openTestCore, stopEmbedded } from '../../support/embedded.js';
 
 export const ROOTS = 'istio-ca-root-cert';
+export const REVIEWS = 'castellan_kubernetes_requests_total{method="POST",resource="tokenreviews",code="201"}';
 
 /** Gives a function that tells the running replicas' problems as `castellan status` finds them, one on each line. */
 export async function problemsOf(settings: Record<string, unknown>) {

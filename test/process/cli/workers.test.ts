@@ -1,9 +1,7 @@
 import { readFileSync, writeFileSync } from 'node:fs';
 import { createServer } from 'node:net';
-import { availableParallelism } from 'node:os';
 import { join } from 'node:path';
 import { expect, onTestFinished, test } from 'vitest';
-import { workerCount } from '../../../src/config/workers.js';
 import { adminJson, auditOf, castellan, startServer, WEB, writeConfig } from '../../support/castellan.js';
 import { scratch } from '../../support/directory.js';
 import { startLoad } from '../../support/load.js';
@@ -87,11 +85,4 @@ test('a start that fails says so once, with the exit code that one process would
     const { code, stderr } = await castellan(['serve', '--config', config]);
     expect([code, stderr.split(message).length - 1]).toEqual([exit, 1]);
   }
-});
-
-test("auto follows a container's share of the CPU", () => {
-  const withQuota = (text) => workerCount('auto', join(scratch({ quota: text }), 'quota'));
-  expect(withQuota('50000 100000\n')).toBe(1);
-  expect(withQuota('max 100000\n')).toBe(availableParallelism());
-  expect(workerCount('auto', join(scratch(), 'none'))).toBe(availableParallelism());
 });

@@ -57,6 +57,10 @@ app.kubernetes.io/component: server
 {{- if or (dig "server" "listen" "" $config) (dig "http" "listen" "" $config) -}}
 {{- fail "the chart sets config.server.listen and config.http.listen; to serve on another port, set service.port" -}}
 {{- end -}}
+{{- /* Here and not in values.yaml, since a values file replaces the whole list. */ -}}
+{{- range $config.verifiers -}}
+  {{- if and (eq .type "kubernetes") (not .mode) }}{{ $_ := set . "mode" "local" }}{{ end -}}
+{{- end -}}
 {{- $host := printf "%s.%s.svc" (include "castellan.name" .) .Release.Namespace -}}
 {{- $names := concat (list $host (printf "%s.%s" $host .Values.clusterDomain)) (dig "server" "names" list $config) | uniq -}}
 {{- $any := .Values.ipv6 | ternary "[::]" "0.0.0.0" -}}
@@ -64,6 +68,8 @@ app.kubernetes.io/component: server
   "server" (dict "listen" (printf "%s:15012" $any) "names" $names)
   "http" (dict "listen" (printf "%s:15014" $any))
   "rotation" (dict "auto" (dig "rotation" "auto" (not .Values.rotate.enabled) $config)) -}}
+{{- $workers := include "castellan.workers" . | int -}}
+{{- if and (gt $workers 1) (not (dig "server" "workers" 0 $config)) }}{{ $_ := set $own.server "workers" $workers }}{{ end -}}
 {{- mergeOverwrite $config $own | toYaml -}}
 {{- end -}}
 

@@ -18,9 +18,9 @@
 {{- range $config.verifiers -}}
   {{- if eq .type "kubernetes" -}}
     {{- $grants = append $grants (list "" "authentication.k8s.io" "tokenreviews" (list "create") nil) -}}
-    {{- $local := eq (get . "mode") "local" -}}
+    {{- $local := eq .mode "local" -}}
     {{- if or .trustedNodeAccounts $local -}}
-      {{- $grants = append $grants (list "" "" "pods" $read nil) -}}
+      {{- $grants = append $grants (list "" "" "pods" (empty .trustedNodeAccounts | ternary (list "list" "watch") $read) nil) -}}
     {{- end -}}
     {{- if $local -}}
       {{- $grants = append $grants (list "" "" "serviceaccounts" (list "list" "watch") nil) -}}
