@@ -46,6 +46,7 @@ export default defineConfig({
           include: ['test/**/*.test.ts'],
           exclude: [SLOW, PROCESS, INTEGRATION, ISTIO],
           ...inProcess,
+          setupFiles: [...inProcess.setupFiles, 'test/support/setup-unthreaded.ts'],
         },
       },
       { test: { name: 'slow', include: [SLOW], ...inProcess } },

@@ -51,7 +51,7 @@ export interface Core extends CaContext, KubernetesContext, AuditTrail {
   close(): Promise<void>;
 }
 
-/** Only a core that is `serving` keeps delegated issuers in the store. */
+/** Only a core that is `serving` keeps delegated issuers in the store, and its SQLite ledger in a thread. */
 export function openCore(config: Config, extensions: Extensions = {}, serving = false): Promise<Core> {
   return building(async (cleanup) => {
     const { trustDomain, dataDir, authority, certificates, rotation } = config;
@@ -68,6 +68,7 @@ export function openCore(config: Config, extensions: Extensions = {}, serving = 
 
     const { store, ledger } = await openStorage(config.store, {
       ...surroundings,
+      serving,
       onLoss: (part, what) => reportLoss(context.problems, part, what),
     });
     cleanup.add(() => Promise.all([store.close(), ledger?.close()]));

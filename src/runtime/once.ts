@@ -20,3 +20,13 @@ export function lazy<T>(task: () => Promise<T>): () => Promise<T> {
     return result;
   };
 }
+
+/** Gives a function that runs each task when the one before it has ended, however that went. */
+export function oneAtATime(): <T>(task: () => T | Promise<T>) => Promise<T> {
+  let last: Promise<unknown> = Promise.resolve();
+  return (task) => {
+    const result = last.then(task);
+    last = result.catch(() => {});
+    return result;
+  };
+}

@@ -20,6 +20,8 @@ export interface Storage {
 
 export interface StorageContext extends KubernetesContext {
   readonly dataDir: string;
+  /** A server keeps the SQLite ledger in other threads. A command has no requests to keep waiting. */
+  readonly serving: boolean;
   /** Hears that a database file was removed or replaced while in use. */
   onLoss?(part: 'store' | 'ledger', what: string): void;
 }
@@ -27,15 +29,17 @@ export interface StorageContext extends KubernetesContext {
 export async function openStorage(settings: z.output<typeof storeSettings>, context: StorageContext): Promise<Storage> {
   switch (settings.type) {
     case 'sqlite': {
-      const [{ sqliteStore }, { sqliteLedger }] = await Promise.all([
+      const [{ sqliteStore }, openLedger] = await Promise.all([
         import('./sqlite-store.js'),
-        import('./sqlite-ledger.js'),
+        context.serving
+          ? import('./sqlite-threaded-ledger.js').then((module) => module.threadedSqliteLedger)
+          : import('./sqlite-ledger.js').then((module) => module.sqliteLedger),
       ]);
       // Two files, so that a busy ledger never makes a token or a rotation step wait for its lock.
       const store = await sqliteStore(join(context.dataDir, 'state.db'), (what) => context.onLoss?.('store', what));
       return withLedger(
         store,
-        sqliteLedger(join(context.dataDir, 'ledger.db'), (what) => context.onLoss?.('ledger', what)),
+        openLedger(join(context.dataDir, 'ledger.db'), (what) => context.onLoss?.('ledger', what)),
       );
     }
     case 'postgres': {

@@ -4,20 +4,31 @@ import { setTimeout as sleep } from 'node:timers/promises';
 import Database from 'better-sqlite3';
 import { pendingMigrations } from './migrations.js';
 
-const BUSY_TIMEOUT = 5000;
-const BUSY_PAUSE = 25;
+export const BUSY_TIMEOUT = 5000;
+const LONGEST_PAUSE = 25;
 
-/** {@link connect}, again if need be: of two processes that switch to WAL at once, SQLite fails one without waiting. */
-export async function openDatabase(file: string, migrations: readonly string[]): Promise<Database.Database> {
-  const deadline = performance.now() + BUSY_TIMEOUT;
-  for (;;) {
+export interface SqliteReader {
+  /** The statement, prepared once. */
+  statement<Row = unknown>(sql: string): Database.Statement<unknown[], Row>;
+  /** Reads every page, and throws if one is damaged. */
+  verify(): Promise<void>;
+}
+
+/** Tries again while another connection holds the lock. Unlike SQLite's own wait, it leaves the event loop free. */
+export async function retryWhileBusy<T>(attempt: () => T, deadline = performance.now() + BUSY_TIMEOUT): Promise<T> {
+  for (let pause = 1; ; pause = Math.min(2 * pause, LONGEST_PAUSE)) {
     try {
-      return connect(file, migrations);
+      return attempt();
     } catch (error) {
-      if (!isBusy((error as Error).cause) || performance.now() >= deadline) throw error;
-      await sleep(BUSY_PAUSE);
+      if (!isBusy(error) || performance.now() >= deadline) throw error;
+      await sleep(pause);
     }
   }
+}
+
+/** {@link connect}, again if need be: of two processes that switch to WAL at once, SQLite fails one without waiting. */
+export function openDatabase(file: string, migrations: readonly string[]): Promise<Database.Database> {
+  return retryWhileBusy(() => connect(file, migrations));
 }
 
 /** Opens a database that several processes may share, and brings it up to date. */
@@ -37,6 +48,42 @@ export function connect(file: string, migrations: readonly string[]): Database.D
   }
 }
 
+/** For a file that another connection looks after. It is not created, upgraded or written back. */
+export function openReadOnly(file: string): SqliteReader {
+  try {
+    return readerOf(new Database(file, { readonly: true, timeout: BUSY_TIMEOUT }));
+  } catch (cause) {
+    throw new Error(`cannot open ${file}`, { cause });
+  }
+}
+
+export function readerOf(database: Database.Database): SqliteReader {
+  const statements = new Map<string, Database.Statement>();
+  return {
+    statement<Row>(sql: string) {
+      const prepared = statements.get(sql) ?? database.prepare(sql);
+      statements.set(sql, prepared);
+      return prepared as Database.Statement<unknown[], Row>;
+    },
+    async verify() {
+      const finding = database.pragma('quick_check(1)', { simple: true });
+      if (finding === 'ok') return;
+      const cause = String(finding).replaceAll('\n', ' ');
+      throw new Error(`${database.name} is damaged; restore it from a backup`, { cause });
+    },
+  };
+}
+
+/** Runs `work` in one transaction, or throws at once if another connection is writing. */
+export function writeNow<T>(database: Database.Database, work: () => T): T {
+  database.exec('PRAGMA busy_timeout = 0');
+  try {
+    return database.transaction(work).immediate();
+  } finally {
+    database.exec(`PRAGMA busy_timeout = ${BUSY_TIMEOUT}`);
+  }
+}
+
 /** With a write-ahead log, even an idle connection holds a lock that rules out an exclusive one. */
 export function isOpenElsewhere(file: string): boolean {
   if (!existsSync(file)) return false;
@@ -52,8 +99,10 @@ export function isOpenElsewhere(file: string): boolean {
   }
 }
 
-const isBusy = (error: unknown): boolean =>
-  error instanceof Database.SqliteError && error.code.startsWith('SQLITE_BUSY');
+function isBusy(error: unknown): boolean {
+  if (error instanceof Database.SqliteError) return error.code.startsWith('SQLITE_BUSY');
+  return error instanceof Error && isBusy(error.cause);
+}
 
 /** An existing file is left unopened, because closing any descriptor of it would drop this process's locks on it. */
 function createPrivately(file: string): void {

@@ -2,16 +2,25 @@ import { randomUUID } from 'node:crypto';
 import { closeSync, linkSync, mkdirSync, openSync, rmSync, statSync } from 'node:fs';
 import { dirname } from 'node:path';
 import type Database from 'better-sqlite3';
-import { connect, openDatabase } from './sqlite-database.js';
+import { oneAtATime } from '../runtime/once.js';
+import {
+  BUSY_TIMEOUT,
+  connect,
+  openDatabase,
+  readerOf,
+  retryWhileBusy,
+  type SqliteReader,
+  writeNow,
+} from './sqlite-database.js';
 
 /** A database by its path. SQLite itself would go on writing, unseen, to a file that has been deleted or replaced. */
-export interface SqliteFile {
-  /** The statement, prepared once, on the file that is at the path now. */
-  statement<Row = unknown>(sql: string): Database.Statement<unknown[], Row>;
-  /** Runs `work` in one transaction. It takes its statements from its argument. */
-  transaction(work: (statement: SqliteFile['statement']) => void): void;
-  /** Reads every page, and throws if one is damaged. */
-  verify(): Promise<void>;
+export interface SqliteFile extends SqliteReader {
+  /**
+   * Runs `work` in one transaction, after the writes that were asked for before it. It takes its statements from its
+   * argument. If another process is writing, it waits for up to {@link BUSY_TIMEOUT} from the call.
+   */
+  write<T>(work: (statement: SqliteReader['statement']) => T): Promise<T>;
+  /** Waits for the writes under way. */
   close(): Promise<void>;
 }
 
@@ -28,16 +37,11 @@ export async function openSqliteFile(
   onLoss?: OnLoss,
 ): Promise<SqliteFile> {
   let open = tracked(await openDatabase(file, migrations));
+  const inTurn = oneAtATime();
 
   function tracked(database: Database.Database) {
     const inodes = new Map(['', ...SIDE_FILES].map((suffix) => [suffix, stat(file + suffix)?.ino]));
-    const statements = new Map<string, Database.Statement>();
-    function statement<Row>(sql: string): Database.Statement<unknown[], Row> {
-      const prepared = statements.get(sql) ?? database.prepare(sql);
-      statements.set(sql, prepared);
-      return prepared as Database.Statement<unknown[], Row>;
-    }
-    return { database, inodes, statement };
+    return { database, inodes, ...readerOf(database) };
   }
 
   function current(): typeof open {
@@ -79,15 +83,15 @@ export async function openSqliteFile(
 
   return {
     statement: (sql) => current().statement(sql),
-    transaction(work) {
-      const { database, statement } = current();
-      database.transaction(() => work(statement)).immediate();
+    verify: async () => current().verify(),
+    write(work) {
+      const deadline = performance.now() + BUSY_TIMEOUT;
+      function attempt() {
+        const { database, statement } = current();
+        return writeNow(database, () => work(statement));
+      }
+      return inTurn(() => retryWhileBusy(attempt, deadline));
     },
-    async verify() {
-      const finding = current().database.pragma('quick_check(1)', { simple: true });
-      if (finding === 'ok') return;
-      throw new Error(`${file} is damaged; restore it from a backup`, { cause: String(finding).replaceAll('\n', ' ') });
-    },
-    close: async () => void open.database.close(),
+    close: () => inTurn(() => void open.database.close()),
   };
 }

@@ -1,97 +1,24 @@
-import {
-  type Holder,
-  type Ledger,
-  type LedgerEntry,
-  type LedgerQuery,
-  PROBE_ENTRY,
-  SCAN_BATCH,
-  type UnexpiredEntry,
-} from './ledger.js';
-import { type OnLoss, openSqliteFile } from './sqlite-file.js';
+import type { Ledger } from './ledger.js';
+import type { OnLoss } from './sqlite-file.js';
+import { type LedgerTable, openLedgerTable } from './sqlite-ledger-table.js';
 
-// Both indexes grow at one end, so an append costs the same in a large ledger as in a small one. An index on the
-// identity would dirty a page per certificate; the rare search by identity scans instead.
-const MIGRATIONS = [
-  `CREATE TABLE certificates (
-     position INTEGER PRIMARY KEY,
-     serial TEXT NOT NULL, id TEXT NOT NULL, hosts TEXT NOT NULL, issuedAt INTEGER NOT NULL, notAfter INTEGER NOT NULL,
-     keyType TEXT NOT NULL, keyHash TEXT NOT NULL, lineage TEXT NOT NULL, issuerKeyId TEXT NOT NULL,
-     epoch INTEGER NOT NULL, verifier TEXT NOT NULL, principal TEXT NOT NULL, requestId TEXT NOT NULL
-   ) STRICT;
-   CREATE INDEX certificates_by_serial ON certificates (serial);
-   CREATE INDEX certificates_by_expiry ON certificates (notAfter)`,
-];
-
-type Row = Omit<LedgerEntry, 'hosts'> & { position: number; hosts: string };
-
-const CONDITIONS = {
-  serial: 'serial = @serial',
-  serials: 'serial IN (SELECT value FROM json_each(@serials))',
-  id: 'id = @id',
-  lineage: 'lineage = @lineage',
-  validAt: 'notAfter >= @validAt',
-  beforeEpoch: 'epoch < @beforeEpoch',
-};
-
-function where(query: LedgerQuery): string {
-  const given = Object.entries(CONDITIONS).filter(([field]) => query[field as keyof LedgerQuery] !== undefined);
-  return given.map(([, condition]) => condition).join(' AND ') || 'TRUE';
-}
-
-const valuesOf = (query: LedgerQuery): object => ({ ...query, serials: JSON.stringify(query.serials) });
-
-function toEntry({ position: _, ...row }: Row): LedgerEntry {
-  return { ...row, hosts: row.hosts === '' ? [] : row.hosts.split(' ') };
-}
-
-function toRow(entry: LedgerEntry): unknown[] {
-  const { serial, id, hosts, issuedAt, notAfter, keyType, keyHash, lineage, issuerKeyId, epoch } = entry;
-  const certificate = [serial, id, hosts.join(' '), issuedAt, notAfter, keyType, keyHash, lineage, issuerKeyId, epoch];
-  return [...certificate, entry.verifier, entry.principal, entry.requestId];
-}
-
-const INSERT = 'INSERT INTO certificates VALUES (NULL, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?, ?)';
-const BETWEEN = `SELECT * FROM certificates WHERE position > ? AND position <= ? ORDER BY position LIMIT ${SCAN_BATCH}`;
-const SELECT = 'SELECT position, serial, id, lineage, issuerKeyId, notAfter FROM certificates';
-/** In two halves, since SQLite would seek a row value by its first column alone, and reread all that expire together. */
-const UNEXPIRED = `${SELECT} WHERE notAfter = @notAfter AND position > @position
-                   UNION ALL ${SELECT} WHERE notAfter > @notAfter ORDER BY notAfter, position LIMIT ${SCAN_BATCH}`;
-const PRUNE =
-  'DELETE FROM certificates WHERE position IN (SELECT position FROM certificates WHERE notAfter < ? LIMIT ?)';
-
+/** The ledger in the caller's own thread, for a command. */
 export async function sqliteLedger(file: string, onLoss?: OnLoss): Promise<Ledger> {
-  const { statement, transaction, verify, close } = await openSqliteFile(file, MIGRATIONS, onLoss);
+  return ledgerOver(await openLedgerTable(file, onLoss));
+}
+
+export function ledgerOver({ lastPosition, between, expiringAfter, ...table }: LedgerTable): Ledger {
   return {
-    append: async (entries) =>
-      transaction((prepared) => {
-        for (const entry of entries) prepared(INSERT).run(toRow(entry));
-      }),
-    async find(query) {
-      const sql = `SELECT * FROM certificates WHERE ${where(query)} ORDER BY position DESC LIMIT @limit`;
-      return statement<Row>(sql).all(valuesOf(query)).map(toEntry);
-    },
-    async holders(query) {
-      const sql = `SELECT id, count(*) AS count, max(notAfter) AS notAfter FROM certificates WHERE ${where(query)}
-                   GROUP BY id ORDER BY 3 DESC, id LIMIT @limit`;
-      return statement<Holder>(sql).all(valuesOf(query));
-    },
+    ...table,
     async *scan() {
-      const end = statement('SELECT max(position) FROM certificates').pluck().get();
-      const after = (position = 0): Row[] => statement<Row>(BETWEEN).all(position, end);
-      for (let rows = after(); rows.length > 0; rows = after(rows.at(-1)?.position)) yield rows.map(toEntry);
+      const end = await lastPosition();
+      for (let batch = await between(0, end); batch.entries.length > 0; batch = await between(batch.last, end)) {
+        yield batch.entries;
+      }
     },
     async *unexpired(time) {
-      const after = (last = { notAfter: time, position: 0 }) =>
-        statement<UnexpiredEntry & { position: number }>(UNEXPIRED).all(last);
-      for (let rows = after(); rows.length > 0; rows = after(rows.at(-1))) yield rows;
+      const after = (last = { notAfter: time, position: 0 }) => expiringAfter(last);
+      for (let rows = await after(); rows.length > 0; rows = await after(rows.at(-1))) yield rows;
     },
-    prune: async (time, limit) => statement(PRUNE).run(time, limit).changes,
-    probe: async () =>
-      transaction((prepared) => {
-        const { lastInsertRowid } = prepared(INSERT).run(toRow(PROBE_ENTRY));
-        prepared('DELETE FROM certificates WHERE position = ?').run(lastInsertRowid);
-      }),
-    verify,
-    close,
   };
 }

@@ -20,14 +20,14 @@ const UPDATE = `UPDATE records SET value = @value, version = @next
 const DELETE = 'DELETE FROM records WHERE kind = @kind AND name = @name AND version = @version';
 
 /** Gives a new version if the change was made. */
-function write(statement: SqliteFile['statement'], kind: string, { name, value, version }: Change): string | undefined {
+function make(statement: SqliteFile['statement'], kind: string, { name, value, version }: Change): string | undefined {
   const sql = value === undefined ? DELETE : version === undefined ? INSERT : UPDATE;
   const next = randomUUID();
   return statement(sql).run({ kind, name, value, version, next }).changes === 1 ? next : undefined;
 }
 
 export async function sqliteStore(file: string, onLoss?: OnLoss): Promise<Store> {
-  const { statement, transaction, verify, close } = await openSqliteFile(file, MIGRATIONS, onLoss);
+  const { statement, write, verify, close } = await openSqliteFile(file, MIGRATIONS, onLoss);
   return {
     get: async (kind, name) => statement<StoredValue>(`${SELECT} AND name = ?`).get(kind, name),
     list: async (kind) => statement<StoredValue>(`${SELECT} ORDER BY name`).all(kind),
@@ -44,15 +44,9 @@ export async function sqliteStore(file: string, onLoss?: OnLoss): Promise<Store>
       after === undefined
         ? statement<StoredValue>(FIRST_PAGE).all(kind, limit)
         : statement<StoredValue>(NEXT_PAGE).all(kind, after, limit),
-    put: async (kind, name, value, version) => write(statement, kind, { name, value, version }),
-    delete: async (kind, name, version) => write(statement, kind, { name, version }) !== undefined,
-    async apply(kind, changes) {
-      const made: boolean[] = [];
-      transaction((prepared) => {
-        for (const change of changes) made.push(write(prepared, kind, change) !== undefined);
-      });
-      return made;
-    },
+    put: (kind, name, value, version) => write((prepared) => make(prepared, kind, { name, value, version })),
+    delete: (kind, name, version) => write((prepared) => make(prepared, kind, { name, version }) !== undefined),
+    apply: (kind, changes) => write((prepared) => changes.map((change) => make(prepared, kind, change) !== undefined)),
     kinds: async () => statement<string>('SELECT DISTINCT kind FROM records').pluck().all(),
     verify,
     close,
