@@ -1,4 +1,5 @@
 import { UsageError } from '../runtime/errors.js';
+import { mapInSlices } from '../runtime/slices.js';
 import { formatTime } from '../runtime/time.js';
 import type { Ledger, LedgerEntry } from '../store/ledger.js';
 import type { Using } from './context.js';
@@ -20,7 +21,7 @@ export async function listCertificates(
   { id, valid, limit }: CertificateQuery,
 ): Promise<{ certificates: IssuedCertificate[]; more: boolean }> {
   const entries = await ledgerOf(context).find({ id, validAt: valid ? context.clock() : undefined, limit: limit + 1 });
-  return { certificates: entries.slice(0, limit).map(shown), more: entries.length > limit };
+  return { certificates: await mapInSlices(entries.slice(0, limit), shown), more: entries.length > limit };
 }
 
 export async function showCertificate(context: Using<'ledger' | 'config'>, serial: string): Promise<IssuedCertificate> {

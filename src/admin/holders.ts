@@ -13,6 +13,7 @@ import {
 import type { AuthorityRecord } from '../ca/record.js';
 import { MAX_HOLDERS } from '../ca/rotation/report.js';
 import { explain } from '../runtime/errors.js';
+import { mapInSlices, sortInSlices } from '../runtime/slices.js';
 import { formatTime } from '../runtime/time.js';
 import type { CertificateQuery } from './certificates.js';
 import type { Using } from './context.js';
@@ -52,18 +53,17 @@ const NEVER_COVERED =
 export async function listHolders(context: CaContext, { id, limit }: CertificateQuery) {
   const record = await requireRecord(context);
   const { holdings, notCovered } = await readHoldings(context, record);
-  const found = combinedBy(byIdAndRoot, id ? holdings.filter((holding) => holding.id === id) : holdings);
-  const holders = found
-    .sort((a, b) => b.issuedAt - a.issuedAt)
-    .slice(0, limit)
-    .map(
-      ({ id, root, issuedAt, notAfter }): ReportedHolder => ({
-        id,
-        root: describeRoot(root, record),
-        issuedAt: formatTime(issuedAt),
-        notAfter: formatTime(notAfter),
-      }),
-    );
+  const found = await combinedBy(byIdAndRoot, id ? holdings.filter((holding) => holding.id === id) : holdings);
+  const newest = (await sortInSlices(found, (a, b) => b.issuedAt - a.issuedAt)).slice(0, limit);
+  const holders = await mapInSlices(
+    newest,
+    ({ id, root, issuedAt, notAfter }): ReportedHolder => ({
+      id,
+      root: describeRoot(root, record),
+      issuedAt: formatTime(issuedAt),
+      notAfter: formatTime(notAfter),
+    }),
+  );
   return { holders, more: found.length > limit, notCovered };
 }
 
@@ -78,12 +78,12 @@ export async function holderOverview(
     notCovered: [`no holder is known: ${explain(error)}`],
   }));
   const earlier = holdings.filter(({ epoch }) => epoch < beforeEpoch);
-  const holders = combinedBy(({ id }) => id, earlier)
+  const holders = (await combinedBy(({ id }) => id, earlier))
     .sort((a, b) => b.notAfter - a.notAfter)
     .slice(0, MAX_HOLDERS)
     .map(({ id, notAfter }) => ({ id, notAfter: formatTime(notAfter) }));
-  const identities = combinedBy(byIdAndRoot, holdings);
-  const identitiesByRoot = combinedBy(({ root }) => root.caId, identities).map(({ root }) => ({
+  const identities = await combinedBy(byIdAndRoot, holdings);
+  const identitiesByRoot = (await combinedBy(({ root }) => root.caId, identities)).map(({ root }) => ({
     ...describeRoot(root, record),
     identities: identities.filter((holding) => holding.root.caId === root.caId).length,
   }));

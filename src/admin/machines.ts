@@ -4,8 +4,10 @@ import { renewalRecords } from '../enrolment/renewals.js';
 import type { SpiffeId } from '../pki/spiffe-id.js';
 import { parseIdPattern } from '../protocol/id-pattern.js';
 import { UsageError } from '../runtime/errors.js';
+import { inSlices, mapInSlices, sortInSlices } from '../runtime/slices.js';
 import { formatDuration, formatTime } from '../runtime/time.js';
 import type { Versioned } from '../store/records.js';
+import { recordsWhere } from '../store/sweep.js';
 import { audited } from './audited.js';
 import type { Using } from './context.js';
 import { type FleetContext, type FleetMember, type MachineFilter, stateOf, surveyFleet } from './fleet.js';
@@ -13,8 +15,10 @@ import { requireInScope } from './scope.js';
 
 type Machine = Versioned<Enrolment>;
 
-async function machinesIn({ store, scope }: Using<'store' | 'scope'>): Promise<Machine[]> {
-  return (await enrolments(store).list()).filter(({ value }) => scope?.(value.id) ?? true);
+const isInScope = ({ scope }: Using<'scope'>, { id }: Enrolment): boolean => scope?.(id) ?? true;
+
+function machinesIn(context: Using<'store' | 'scope'>, isWanted: (machine: Enrolment) => boolean): Promise<Machine[]> {
+  return recordsWhere(enrolments(context.store), (machine) => isInScope(context, machine) && isWanted(machine));
 }
 
 export interface MachineQuery {
@@ -38,21 +42,23 @@ interface Place {
 const byEnrolment = (a: Place, b: Place): number =>
   a.enrolment.enrolledAt - b.enrolment.enrolledAt || Number(a.name > b.name) - Number(a.name < b.name);
 
+/** More machines than this take too long to sort in one turn of the event loop. */
+const MAX_SORTED = 5000;
+
 /** Keeps the first `limit` after the cursor, of those that are offered in any order and are wanted. */
 function pageOf<T extends Place>({ after, limit = Infinity }: MachineQuery, isWanted: (machine: T) => boolean) {
   const [time, name] = after?.split('-') ?? [];
   const start = name === undefined ? undefined : { name, enrolment: { enrolledAt: Number(time) } };
   let kept: T[] = [];
   let end: Place | undefined;
-  const take = (): T[] => kept.sort(byEnrolment).slice(0, limit);
 
   function offer(machine: T): void {
     if ((start && byEnrolment(machine, start) <= 0) || (end && byEnrolment(machine, end) > 0)) return;
-    if (!isWanted(machine) || kept.push(machine) < 2 * limit) return;
-    kept = take();
+    if (!isWanted(machine) || kept.push(machine) < 2 * limit || kept.length > MAX_SORTED) return;
+    kept = kept.sort(byEnrolment).slice(0, limit);
     end = kept.at(-1);
   }
-  return { offer, take };
+  return { offer, take: async () => (await sortInSlices(kept, byEnrolment)).slice(0, limit) };
 }
 
 /** In the order in which they enrolled. */
@@ -68,12 +74,12 @@ export async function listMachines(context: FleetContext & Using<'scope'>, query
   async function namesOnPage(): Promise<string[]> {
     const { offer, take } = pageOf(query, hasWantedId);
     await enrolments(context.store).skim((name, enrolment) => offer({ name, enrolment }));
-    return take().map(({ name }) => name);
+    return (await take()).map(({ name }) => name);
   }
 
   const page = pageOf(query, (machine: FleetMember) => hasWantedState(machine) && hasWantedId(machine));
   await surveyFleet(context, page.offer, limit && !only && context.store.scan ? await namesOnPage() : undefined);
-  return page.take().map(summarise);
+  return mapInSlices(await page.take(), summarise);
 }
 
 export type MachineSummary = ReturnType<typeof summarise>;
@@ -105,7 +111,7 @@ export async function forgetMachines(
   which: { name?: string; idle?: number },
 ) {
   // Looked up first, so that text which was pasted by mistake stays out of the audit log.
-  const name = which.idle ? undefined : named(await machinesIn(context), which.name ?? '', context).name;
+  const name = which.idle ? undefined : (await named(context, which.name ?? '')).name;
   return audited(
     context,
     { command: 'machines forget', name, idle: which.idle && formatDuration(which.idle) },
@@ -118,10 +124,11 @@ async function forget(context: Using<'store' | 'clock' | 'scope'>, which: { name
   const { store, clock } = context;
   const { name, idle } = which;
   const [records, renewals, certificates] = [enrolments(store), renewalRecords(store), latestCertificates(store)];
-  const all = await machinesIn(context);
-  const chosen = idle ? all.filter(({ value }) => value.seenAt < clock() - idle) : [named(all, name ?? '', context)];
+  const chosen = idle
+    ? await machinesIn(context, ({ seenAt }) => seenAt < clock() - idle)
+    : [await named(context, name ?? '')];
   const forgotten: { name: string; id: string }[] = [];
-  for (const machine of chosen) {
+  for await (const machine of inSlices(chosen)) {
     const [history, latest] = [await renewals.get(machine.name), await certificates.get(machine.name)];
     if (await records.delete(machine)) {
       forgotten.push({ name: machine.name, id: machine.value.id });
@@ -136,11 +143,14 @@ async function forget(context: Using<'store' | 'clock' | 'scope'>, which: { name
 const instanceIdOf = ({ principal, attributes }: Enrolment): string | undefined =>
   principal.startsWith('join-token:') ? undefined : attributes.instanceId;
 
-function named(machines: readonly Machine[], text: string, { scope }: Using<'scope'>): Machine {
+async function named(context: Using<'store' | 'scope'>, text: string): Promise<Machine> {
   const wanted = text.trim().toLowerCase();
-  const exact = machines.find(({ name }) => name === wanted);
-  const [machine, another] = exact ? [exact] : machines.filter(({ value }) => instanceIdOf(value) === wanted);
-  requireInScope(scope, machine?.value.id, `machine ${wanted}`);
+  const exact = await enrolments(context.store).get(wanted);
+  const [machine, another] =
+    exact && isInScope(context, exact.value)
+      ? [exact]
+      : await machinesIn(context, (each) => instanceIdOf(each) === wanted);
+  requireInScope(context.scope, machine?.value.id, `machine ${wanted}`);
   if (!machine) throw new Error(`no machine ${wanted} is enrolled; see \`castellan machines list\``);
   if (another) throw new UsageError(`several machines are ${wanted}; give a name from \`castellan machines list\``);
   return machine;

@@ -11,8 +11,10 @@ import {
   undoRevocation,
 } from '../revocation/revocations.js';
 import { UsageError } from '../runtime/errors.js';
+import { inSlices, mapInSlices } from '../runtime/slices.js';
 import { formatTime } from '../runtime/time.js';
 import { findLineage } from '../store/ledger.js';
+import { recordsWhere } from '../store/sweep.js';
 import { audited } from './audited.js';
 import type { Using } from './context.js';
 import { requireInScope } from './scope.js';
@@ -45,10 +47,10 @@ function summarise({ by, target, lineage, reason, revokedAt }: Revocation) {
 
 export async function listRevoked(context: Using<'store' | 'ledger' | 'scope'>) {
   const { store, scope } = context;
-  const entries = (await listRevocations(store)).map(summarise);
+  const entries = await mapInSlices(await listRevocations(store), summarise);
   if (!scope) return entries;
   const visible: typeof entries = [];
-  for (const entry of entries) {
+  for await (const entry of inSlices(entries)) {
     const id = await identityOf(context, entry);
     if (id && scope(id)) visible.push(entry);
   }
@@ -102,8 +104,9 @@ async function isKnown(
 ): Promise<boolean> {
   if ((await ledger?.find({ id, serial, limit: 1 }))?.length) return true;
   if (lineage) return (await enrolments(store).get(lineage)) !== undefined;
-  const holders = [...(await enrolments(store).list()), ...(await joinTokens(store).list())];
-  return holders.some(({ value }) => value.id === id);
+  const hasId = (holder: { id: string }): boolean => holder.id === id;
+  if ((await recordsWhere(enrolments(store), hasId)).length > 0) return true;
+  return (await recordsWhere(joinTokens(store), hasId)).length > 0;
 }
 
 export async function liftRevocation(context: Using<'store' | 'ledger' | 'audit' | 'scope'>, target: RevocationTarget) {

@@ -7,7 +7,9 @@ import { createJoinToken, isExposed, joinTokens, stateOf } from '../enrolment/jo
 import { type SpiffeId, trustDomainOf } from '../pki/spiffe-id.js';
 import { parseJoinToken } from '../protocol/join-token.js';
 import { UsageError } from '../runtime/errors.js';
+import { mapInSlices, sortInSlices } from '../runtime/slices.js';
 import { formatTime, HOUR } from '../runtime/time.js';
+import { recordsWhere } from '../store/sweep.js';
 import { audited } from './audited.js';
 import type { Using } from './context.js';
 import { requireInScope } from './scope.js';
@@ -55,10 +57,9 @@ export async function createToken(context: CaContext & Using<'config' | 'scope'>
 export async function listTokens(context: CaContext & Using<'scope'>) {
   const record = await readRecord(context);
   const trust = record && trustOf(record, context.clock());
-  const stored = (await joinTokens(context.store).list())
-    .filter(({ value }) => context.scope?.(value.id) ?? true)
-    .sort((a, b) => a.value.createdAt - b.value.createdAt);
-  return stored.map(({ name, value }) => ({
+  const stored = await recordsWhere(joinTokens(context.store), ({ id }) => context.scope?.(id) ?? true);
+  const sorted = await sortInSlices(stored, (a, b) => a.value.createdAt - b.value.createdAt);
+  return mapInSlices(sorted, ({ name, value }) => ({
     name,
     id: value.id,
     state: trust && isExposed(value, trust) ? 'revoked' : stateOf(value, context.clock()),

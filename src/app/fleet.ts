@@ -6,8 +6,8 @@ import type { Services } from './services.js';
 /** A count reads every machine's records, which is too much work for each scrape. */
 const INTERVAL = 5 * MINUTE;
 
-/** Keeps the metrics of enrolled machines. */
-export async function startFleetMetrics({ core, metrics, cleanup }: Services): Promise<void> {
+/** Keeps the metrics of enrolled machines. The start does not wait for the first count. */
+export function startFleetMetrics({ core, metrics, cleanup }: Services): void {
   let counts: ReadonlyMap<MachineFilter, number> | undefined;
   async function count(): Promise<void> {
     counts = await countMachines(core).catch((error: unknown) => {
@@ -21,6 +21,7 @@ export async function startFleetMetrics({ core, metrics, cleanup }: Services): P
     () => [...(counts ?? [])].map(([state, machines]) => [machines, { state }]),
     ['state'],
   );
-  await count();
-  cleanup.add(core.repeat(INTERVAL, count));
+  const first = count();
+  cleanup.add(() => first);
+  cleanup.add(core.repeat(INTERVAL, () => first.then(count)));
 }

@@ -99,7 +99,7 @@ export function serve(
         permissions: () => ({ roles: currentConfig().admin.roles, policy: currentConfig().policy }),
       },
     );
-    await startFleetMetrics(services);
+    startFleetMetrics(services);
     const pages = await pagesOf(services, { notReadyReason, crls, jwt });
 
     const maxConnections = maxGrpcConnections(config.limits.connections);

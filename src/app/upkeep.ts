@@ -1,7 +1,7 @@
-import { setImmediate as yieldToRequests } from 'node:timers/promises';
 import { pruneJoinTokens } from '../enrolment/join-tokens.js';
 import { pruneSigners } from '../enrolment/signers.js';
 import { NeedsOperator } from '../runtime/errors.js';
+import { nextTurn } from '../runtime/slices.js';
 import type { Core } from './core.js';
 
 const PRUNE_BATCH = 500;
@@ -23,6 +23,6 @@ export async function prune({ config, store, ledger }: Core, now: number): Promi
   await pruneJoinTokens(store, before);
   await pruneSigners(store, before);
   for (let batch = 0; batch < MAX_BATCHES && (await ledger?.prune(before, PRUNE_BATCH)) === PRUNE_BATCH; batch++) {
-    await yieldToRequests();
+    await nextTurn();
   }
 }

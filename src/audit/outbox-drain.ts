@@ -1,5 +1,6 @@
 import { randomUUID } from 'node:crypto';
 import { isDeepStrictEqual } from 'node:util';
+import { inSlices } from '../runtime/slices.js';
 import { type Clock, MINUTE } from '../runtime/time.js';
 import type { Store } from '../store/store.js';
 import type { Audit } from './log.js';
@@ -41,7 +42,7 @@ export function outboxDrain(store: Store, audit: Pick<Audit, 'write' | 'flush'>,
   return async () => {
     if (taken.length === 0 && audit.flush()) {
       taken = await take();
-      for (const { line } of taken) audit.write(JSON.parse(line));
+      for await (const { line } of inSlices(taken)) audit.write(JSON.parse(line));
     }
     if (taken.length > 0 && audit.flush()) await release();
   };

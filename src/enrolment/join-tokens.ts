@@ -5,6 +5,7 @@ import { formatJoinToken, type JoinToken, newJoinToken } from '../protocol/join-
 import { spiffeId } from '../runtime/settings.js';
 import { codecOf, type Records, recordsOf } from '../store/records.js';
 import type { Store } from '../store/store.js';
+import { deleteWhere } from '../store/sweep.js';
 import { type Attributes, attributeRecords } from './attributes.js';
 
 export const MAX_TOKEN_USES = 1000;
@@ -79,8 +80,6 @@ export async function createJoinToken(
 
 /** Deletes the tokens that expired before `time`. */
 export async function pruneJoinTokens(store: Store, time: number): Promise<void> {
-  const tokens = joinTokens(store);
-  for (const token of await tokens.list()) if (token.value.expiresAt < time) await tokens.delete(token);
-  const attributes = attributeRecords(store);
-  for (const record of await attributes.list()) if (record.value.expiresAt < time) await attributes.delete(record);
+  await deleteWhere(joinTokens(store), ({ expiresAt }) => expiresAt < time);
+  await deleteWhere(attributeRecords(store), ({ expiresAt }) => expiresAt < time);
 }

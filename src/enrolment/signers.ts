@@ -5,6 +5,7 @@ import type { Path } from '../pki/path.js';
 import { singleFlight } from '../runtime/once.js';
 import { recordsOf } from '../store/records.js';
 import type { Store } from '../store/store.js';
+import { deleteWhere } from '../store/sweep.js';
 
 /** The CAs that our own leaves chain to, as one replica knows them. */
 export interface OwnCas {
@@ -55,6 +56,5 @@ export function signerRecorder(store: Store): (signers: readonly Certificate[]) 
 
 /** Deletes the records of signers that expired before `time`. */
 export async function pruneSigners(store: Store, time: number): Promise<void> {
-  const records = signerRecords(store);
-  for (const signer of await records.list()) if (signer.value.notAfter < time) await records.delete(signer);
+  await deleteWhere(signerRecords(store), ({ notAfter }) => notAfter < time);
 }

@@ -1,6 +1,7 @@
 import { setTimeout as sleep } from 'node:timers/promises';
 import { backoff } from '../runtime/backoff.js';
 import type { Context } from '../runtime/context.js';
+import { inSlices } from '../runtime/slices.js';
 import { SECOND } from '../runtime/time.js';
 import type { Call, Cluster, Query } from './cluster.js';
 import { hasStatus, KubernetesError, retryAfterOf } from './error.js';
@@ -74,20 +75,21 @@ export function inform<O extends KubernetesObject, T>(
   }
 
   async function relist(): Promise<void> {
-    const unseen = new Set(items.keys());
+    const unseen = new Set<string>();
+    for await (const key of inSlices(items.keys())) unseen.add(key);
     let listed: string | undefined;
     for await (const page of pages<O>(cluster, path, {
       query,
       signal,
       headers: accepting('PartialObjectMetadataList'),
     })) {
-      for (const object of page.items) {
+      for await (const object of inSlices(page.items)) {
         unseen.delete(keyOf(object));
         put(keyOf(object), map(object));
       }
       listed = page.metadata.resourceVersion;
     }
-    for (const key of unseen) put(key, undefined);
+    for await (const key of inSlices(unseen)) put(key, undefined);
     version = listed;
   }
 

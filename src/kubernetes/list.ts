@@ -1,4 +1,4 @@
-import { ReplyTooLong } from '../runtime/http.js';
+import { MIB, ReplyTooLong } from '../runtime/http.js';
 import type { Call, Cluster } from './cluster.js';
 
 export interface Page<T> {
@@ -6,14 +6,24 @@ export interface Page<T> {
   readonly metadata: { readonly resourceVersion: string; readonly continue?: string };
 }
 
-const PAGE_SIZE = 500;
+/** A page is parsed in one turn of the event loop, so after the first, each is asked to be about `PAGE_BYTES` long. */
+const FIRST_PAGE = 50;
+const LARGEST_PAGE = 500;
+const PAGE_BYTES = MIB;
+const SAMPLE_EVERY = 10;
+
+/** How many objects like these make a page. */
+function pageSizeFor(items: readonly unknown[]): number {
+  const sample = items.filter((_, index) => index % SAMPLE_EVERY === 0);
+  return Math.min(LARGEST_PAGE, Math.ceil((PAGE_BYTES * sample.length) / JSON.stringify(sample).length));
+}
 
 /** A collection, a page at a time, so that a large one is never in memory whole. */
 export async function* pages<T>(cluster: Cluster, path: string, call: Call = {}): AsyncGenerator<Page<T>> {
   let next: string | undefined;
-  let limit = PAGE_SIZE;
+  let limit = FIRST_PAGE;
 
-  /** Asks for fewer objects if they are large. */
+  /** Asks for fewer objects if the reply is too long to read at all. */
   async function nextPage(): Promise<Page<T>> {
     const query = { ...call.query, limit: String(limit), continue: next };
     try {
@@ -28,8 +38,10 @@ export async function* pages<T>(cluster: Cluster, path: string, call: Call = {})
   do {
     const page = await nextPage();
     // An empty list of metadata comes as null.
-    yield { ...page, items: page.items ?? [] };
+    const items = page.items ?? [];
+    yield { ...page, items };
     next = page.metadata.continue;
+    if (next && items.length > 0) limit = pageSizeFor(items);
   } while (next);
 }
 

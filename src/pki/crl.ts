@@ -29,7 +29,8 @@ export interface Crl extends CrlProfile {
   readonly issuerName: string;
   readonly thisUpdate: number;
   readonly nextUpdate?: number;
-  entries(): CrlEntry[];
+  /** Each is read as it is reached, so that a caller can read a long CRL in slices. */
+  entries(): Iterable<CrlEntry>;
   isIssuedBy(ca: Certificate): boolean;
 }
 
@@ -68,9 +69,8 @@ function parseCrl(bytes: Buffer): Crl {
   const entries = fields.optional(SEQUENCE)?.content ?? Buffer.alloc(0);
   const extensions = fields.optional(der.tagged(0))?.content;
 
-  // Both are asked for every second, and are slow on a long CRL.
+  // They are asked for every second, and are slow on a long CRL.
   const verdicts = new Map<string, boolean>();
-  let parsed: CrlEntry[] | undefined;
   return {
     ...profileOf({ version, nextUpdate, extensions }),
     pem: writePem('X509 CRL', bytes),
@@ -79,9 +79,10 @@ function parseCrl(bytes: Buffer): Crl {
     issuerName: describeName(issuer),
     thisUpdate,
     nextUpdate,
-    entries() {
-      parsed ??= new DerReader(entries).rest().map(readEntry);
-      return parsed;
+    *entries() {
+      const reader = new DerReader(entries);
+      for (let entry = reader.optional(SEQUENCE); entry; entry = reader.optional(SEQUENCE)) yield readEntry(entry);
+      reader.end();
     },
     isIssuedBy({ caId, subject, publicKey }) {
       if (!subject.equals(issuer) || publicKey.asymmetricKeyType === 'ed25519') return false;
@@ -121,7 +122,7 @@ export interface CrlFields {
   readonly number: number;
   readonly thisUpdate: number;
   readonly nextUpdate: number;
-  readonly revoked: readonly CrlEntry[];
+  readonly revoked: Iterable<CrlEntry> | AsyncIterable<CrlEntry>;
 }
 
 /** A version 2 CRL, as PEM. */
@@ -130,9 +131,9 @@ export async function createCrl({ signer, certificate }: KeyCertBundle, fields: 
   const algorithm = signatureScheme(signer.publicKey).identifier;
   const extension = (oid: string, value: Buffer): Buffer =>
     encode(SEQUENCE, encode(der.OID, hex(oid)), encode(der.OCTET_STRING, value));
-  const entries = revoked.map(({ serial, at }) =>
-    encode(SEQUENCE, der.encodeUnsigned(hex(serial)), der.encodeTime(at)),
-  );
+  const entries: Buffer[] = [];
+  for await (const { serial, at } of revoked)
+    entries.push(encode(SEQUENCE, der.encodeUnsigned(hex(serial)), der.encodeTime(at)));
   const extensions = encode(
     SEQUENCE,
     extension('551d23', encode(SEQUENCE, encode(0x80, keyIdOf(certificate)))),

@@ -4,6 +4,7 @@ import type { Lineage } from '../pki/serial.js';
 import type { SpiffeId } from '../pki/spiffe-id.js';
 import { refusal } from '../protocol/reasons.js';
 import type { Stop } from '../runtime/repeat.js';
+import { nextTurn } from '../runtime/slices.js';
 import { SECOND } from '../runtime/time.js';
 import {
   listRevocations,
@@ -45,6 +46,7 @@ export async function followRevocations(
     const latest = await revocationsVersion(store);
     if (latest !== version || lost.length > 0) {
       const stored = await listRevocations(store);
+      await nextTurn();
       lost = await lostRevocations(store, entries, stored);
       entries = [...stored, ...lost];
       revoked = new Set(entries.map(subjectOf));
@@ -52,6 +54,7 @@ export async function followRevocations(
     }
     readAt = began;
     if (lost.length > 0 && !memory.forked) {
+      await nextTurn();
       await writeBackRevocations(store, lost);
       reportLoss(
         problems,

@@ -1,5 +1,6 @@
 import { createHash } from 'node:crypto';
 import { z } from 'zod';
+import { inSlices } from '../runtime/slices.js';
 import { recordsOf } from '../store/records.js';
 import type { Store } from '../store/store.js';
 
@@ -76,7 +77,9 @@ export async function lostRevocations(
   const covered = new Set(stored.map(subjectOf));
   const missing = held.filter((entry) => !covered.has(subjectOf(entry)));
   const lifted = new Set(missing.length > 0 ? (await undoneIn(store).get(NAME))?.value.digests : []);
-  return missing.filter((entry) => !lifted.has(digestOf(entry)));
+  const lost: Revocation[] = [];
+  for await (const entry of inSlices(missing)) if (!lifted.has(digestOf(entry))) lost.push(entry);
+  return lost;
 }
 
 /** Adds those of `lost` that another replica has not added first. */

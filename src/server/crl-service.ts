@@ -2,6 +2,7 @@ import { createHash } from 'node:crypto';
 import { status } from '@grpc/grpc-js';
 import type { CrlsServer, GetCrlsResponse } from '../generated/castellan/v1/crls.js';
 import type { CrlSet } from '../revocation/crl/publisher.js';
+import { inSlices } from '../runtime/slices.js';
 import { SECOND } from '../runtime/time.js';
 import type { Routes } from './http.js';
 
@@ -11,7 +12,7 @@ const LONGEST_WAIT = 25 * SECOND;
 export interface CrlService {
   readonly handlers: CrlsServer;
   /** Answers the calls that are waiting, if `set` is news to them. */
-  publish(set: CrlSet | undefined): void;
+  publish(set: CrlSet | undefined): Promise<void>;
   /** Sends every caller to another replica, so that a drain need not wait for them. */
   close(): void;
 }
@@ -20,10 +21,6 @@ export function crlService(): CrlService {
   const waiting = new Set<() => void>();
   let latest: GetCrlsResponse | undefined;
   let closed = false;
-
-  function answerAll(): void {
-    for (const answer of waiting) answer();
-  }
 
   return {
     handlers: {
@@ -46,14 +43,14 @@ export function crlService(): CrlService {
         call.on('cancelled', forget);
       },
     },
-    publish(set) {
+    async publish(set) {
       if (!set || (set.pem === latest?.pem && set.enabled === Boolean(latest.version))) return;
       latest = { version: set.enabled ? createHash('sha256').update(set.pem).digest('hex') : '', pem: set.pem };
-      answerAll();
+      for await (const answer of inSlices([...waiting])) if (waiting.has(answer)) answer();
     },
     close() {
       closed = true;
-      answerAll();
+      for (const answer of waiting) answer();
     },
   };
 }

@@ -4,7 +4,6 @@ import { HealthImplementation } from 'grpc-health-check';
 import type { RemoteAdmin } from '../admin/remote/call.js';
 import type { Trust } from '../ca/trust.js';
 import { AccessService } from '../generated/castellan/v1/access.js';
-import { AdminService } from '../generated/castellan/v1/admin.js';
 import { CrlsService } from '../generated/castellan/v1/crls.js';
 import { type FederationServer, FederationService } from '../generated/castellan/v1/federation.js';
 import { JwtSvidsService } from '../generated/castellan/v1/jwt.js';
@@ -15,7 +14,7 @@ import type { Address } from '../runtime/address.js';
 import type { Log } from '../runtime/log.js';
 import { MINUTE, SECOND } from '../runtime/time.js';
 import type { EnvoyConfigService } from './access-service.js';
-import { adminService } from './admin-service.js';
+import { adminDefinition, adminService } from './admin-service.js';
 import { certificateService } from './certificate-service.js';
 import type { CrlService } from './crl-service.js';
 import type { OnFailedHandshake } from './failed-handshakes.js';
@@ -93,7 +92,10 @@ export async function startGrpc(options: GrpcOptions): Promise<GrpcServer> {
   server.addService(FederationService, options.federation);
   server.addService(CrlsService, options.crls.handlers);
   server.addService(JwtSvidsService, jwtHandlers(options.jwt, { certificatesOf: (peer) => tls.certificatesOf(peer) }));
-  server.addService(AdminService, adminService(options.admin, { certificatesOf: (peer) => tls.certificatesOf(peer) }));
+  server.addService(
+    adminDefinition,
+    adminService(options.admin, { certificatesOf: (peer) => tls.certificatesOf(peer) }),
+  );
   if (options.access)
     server.addService(AccessService, options.access.handlers({ certificatesOf: (peer) => tls.certificatesOf(peer) }));
   health.addToServer(server);

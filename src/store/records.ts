@@ -1,5 +1,5 @@
-import { setImmediate as nextTurn } from 'node:timers/promises';
 import { z } from 'zod';
+import { nextTurn } from '../runtime/slices.js';
 import { applyChanges, batchesOf } from './batches.js';
 import type { ScanHint, Store, StoredValue } from './store.js';
 
@@ -17,7 +17,7 @@ export interface Records<T> {
   batches(size: number): AsyncIterable<Versioned<T>[]>;
   /**
    * For a report on very many records, never for a decision: those in today's format are not checked. Other work
-   * gets a turn now and then.
+   * gets a turn after each batch.
    */
   skim(visit: (name: string, value: T) => void, hint?: ScanHint): Promise<void>;
   /** Compare-and-swap, as {@link Store.put}. */
@@ -104,13 +104,13 @@ export function recordsOf<T extends object>(
       for await (const batch of batchesOf(store, kind, size)) yield batch.map(decode);
     },
     async skim(visit, hint = {}) {
-      const listed = async () => (await store.list(kind)).map(({ name, value }) => [name, value] as const);
-      let count = 0;
-      for await (const batch of store.scan?.(kind, hint) ?? [await listed()]) {
-        for (const [name, value] of batch) {
-          if (++count % SKIM_BATCH === 0) await nextTurn();
-          visit(name, codec.parse(name, value));
-        }
+      async function* listed(): AsyncGenerator<[string, string][]> {
+        for await (const batch of batchesOf(store, kind, SKIM_BATCH))
+          yield batch.map(({ name, value }) => [name, value]);
+      }
+      for await (const batch of store.scan?.(kind, hint) ?? listed()) {
+        for (const [name, value] of batch) visit(name, codec.parse(name, value));
+        await nextTurn();
       }
     },
     async put(name, value, expected) {

@@ -13,7 +13,10 @@ const FIRST_PAGE = `${SELECT} ORDER BY name LIMIT ?`;
 const NEXT_PAGE = `${SELECT} AND name > ? ORDER BY name LIMIT ?`;
 const SCAN = 'SELECT name, value FROM records WHERE kind = @kind';
 const NAMED = `${SCAN} AND name IN (SELECT value FROM json_each(@names))`;
-const AFTER = `${SCAN} AND name > @after AND instr(value, @containing) ORDER BY name LIMIT 1000`;
+/** A batch looks at no more records than this, however few of them are wanted. */
+const SCAN_BATCH = 1000;
+const BATCH_END = `SELECT max(name) FROM (${SCAN} AND name > @after ORDER BY name LIMIT ${SCAN_BATCH})`;
+const BETWEEN = `${SCAN} AND name > @after AND name <= @end AND instr(value, @containing) ORDER BY name`;
 const INSERT = 'INSERT INTO records VALUES (@kind, @name, @value, @next) ON CONFLICT DO NOTHING';
 const UPDATE = `UPDATE records SET value = @value, version = @next
                 WHERE kind = @kind AND name = @name AND version = @version`;
@@ -36,9 +39,14 @@ export async function sqliteStore(file: string, onLoss?: OnLoss): Promise<Store>
         statement<[string, string]>(sql)
           .raw()
           .all({ kind, ...values });
-      if (names) return yield rows(NAMED, { names: JSON.stringify(names) });
-      const after = (name = '') => rows(AFTER, { after: name, containing });
-      for (let batch = after(); batch.length > 0; batch = after(batch.at(-1)?.[0])) yield batch;
+      if (names) {
+        for (let start = 0; start < names.length; start += SCAN_BATCH)
+          yield rows(NAMED, { names: JSON.stringify(names.slice(start, start + SCAN_BATCH)) });
+        return;
+      }
+      const endOf = (after: string) => statement<string | null>(BATCH_END).pluck().get({ kind, after });
+      for (let after = '', end = endOf(after); end; after = end, end = endOf(after))
+        yield rows(BETWEEN, { after, end, containing });
     },
     page: async (kind, limit, after) =>
       after === undefined

@@ -139,15 +139,27 @@ test('an informer whose watch has been silent for 40 seconds is not fresh', asyn
 const MIB = 'x'.repeat(2 ** 20);
 
 test('a list of large objects is read in smaller pages, and one object past the limit is refused', async () => {
-  let largest = 100;
+  let largest = 10;
   const { cluster, seen } = await inPod(({ url, reply }) => {
-    const items = Number(url.searchParams.get('limit')) > largest ? [MIB.repeat(32)] : ['small'];
+    const items = Number(url.searchParams.get('limit')) > largest ? [MIB.repeat(32)] : [MIB];
     reply(200, { items, metadata: { continue: url.searchParams.has('continue') ? undefined : 'more' } });
   });
-  expect(await list(cluster, '/things')).toEqual(['small', 'small']);
-  expect(seen.exchanges.map(({ url }) => url.searchParams.get('limit'))).toEqual(['500', '100', '100']);
+  expect(await list(cluster, '/things')).toHaveLength(2);
+  expect(seen.exchanges.map(({ url }) => url.searchParams.get('limit'))).toEqual(['50', '10', '1']);
   largest = 0;
   expect(await list(cluster, '/things').catch(explain)).toContain('the reply is longer than 32 MiB');
+});
+
+test.each([
+  [100, '500'],
+  [10_000, '105'],
+])('after objects of %i bytes, a list asks for pages of %s', async (bytes, limit) => {
+  const { cluster, seen } = await inPod(({ url, reply }) => {
+    const items = Array(50).fill('x'.repeat(bytes));
+    reply(200, { items, metadata: { continue: url.searchParams.has('continue') ? undefined : 'more' } });
+  });
+  expect(await list(cluster, '/things')).toHaveLength(100);
+  expect(seen.exchanges.map(({ url }) => url.searchParams.get('limit'))).toEqual(['50', limit]);
 });
 
 test('the limit on a watch is for each event, however the events are cut up', async () => {

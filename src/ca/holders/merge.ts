@@ -1,3 +1,4 @@
+import { inSlices, nextTurn, sortInSlices } from '../../runtime/slices.js';
 import { MINUTE } from '../../runtime/time.js';
 import {
   combinedBy,
@@ -63,13 +64,16 @@ export function unreportedUntil(record: HoldersRecord, horizon: number): number 
   return Math.max(record.unreportedUntil, unwatched ? horizon : 0);
 }
 
-export function withReport(stored: HoldersRecord, report: Report): HoldersRecord {
+export async function withReport(stored: HoldersRecord, report: Report): Promise<HoldersRecord> {
   const { name, host, now, horizon, previousAt } = report;
   const record = withSilences(stored, report);
   const { [name]: _, ...others } = record.reporters;
   const rolledBack = previousAt !== undefined && (stored.reporters[name]?.reportedAt ?? 0) < previousAt;
+  // To decode a full record is one slice's work, and to list its holdings is another's.
+  await nextTurn();
   const unexpired = [...holdingsOf(record), ...report.holdings].filter(({ notAfter }) => notAfter > now);
-  return filled(combinedBy(keyOf, unexpired), {
+  await nextTurn();
+  return filled(await combinedBy(keyOf, unexpired), {
     reporters: report.final ? others : { ...others, [name]: { host, reportedAt: now } },
     horizon: Math.max(record.horizon, horizon),
     unreportedUntil: Math.max(unreportedUntil(record, report.startingHorizon), rolledBack ? horizon : 0),
@@ -80,11 +84,12 @@ export function withReport(stored: HoldersRecord, report: Report): HoldersRecord
 const sizeOf = (value: unknown): number => Buffer.byteLength(JSON.stringify(value));
 
 /** With as many holdings as fit. Those that expire first are left out, so that the gap closes soonest. */
-function filled(holdings: readonly Holding[], rest: Omit<HoldersRecord, 'groups'>): HoldersRecord {
+async function filled(holdings: readonly Holding[], rest: Omit<HoldersRecord, 'groups'>): Promise<HoldersRecord> {
   const groups = new Map<string, HoldersRecord['groups'][number]>();
   let { omittedUntil } = rest;
   let room = MAX_BYTES - sizeOf({ ...rest, groups: [], omittedUntil: Number.MAX_SAFE_INTEGER });
-  for (const { id, epoch, root, issuedAt, notAfter } of holdings.toSorted((a, b) => b.notAfter - a.notAfter)) {
+  const lastToExpireFirst = await sortInSlices(holdings, (a, b) => b.notAfter - a.notAfter);
+  for await (const { id, epoch, root, issuedAt, notAfter } of inSlices(lastToExpireFirst)) {
     const key = groupKeyOf({ epoch, root });
     const group = groups.get(key) ?? { epoch, root, ids: {} };
     room -= sizeOf({ [id]: [issuedAt, notAfter] }) + (groups.has(key) ? 0 : sizeOf(group));

@@ -1,4 +1,5 @@
 import { z } from 'zod';
+import { inSlices } from '../../runtime/slices.js';
 import { HOLDERS_KIND } from '../../store/bookkeeping.js';
 import { type Records, recordsOf } from '../../store/records.js';
 import type { Store } from '../../store/store.js';
@@ -66,8 +67,11 @@ export function combined(known: Holding | undefined, holding: Holding): Holding 
 }
 
 /** One holding for each value of `key`. */
-export function combinedBy(key: (holding: Holding) => string, holdings: readonly Holding[]): Holding[] {
+export async function combinedBy(key: (holding: Holding) => string, holdings: readonly Holding[]): Promise<Holding[]> {
   const found = new Map<string, Holding>();
-  for (const holding of holdings) found.set(key(holding), combined(found.get(key(holding)), holding));
+  for await (const holding of inSlices(holdings)) {
+    const name = key(holding);
+    found.set(name, combined(found.get(name), holding));
+  }
   return [...found.values()];
 }

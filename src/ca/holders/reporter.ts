@@ -2,6 +2,7 @@ import { randomBytes } from 'node:crypto';
 import { hostname } from 'node:os';
 import { readCertificates } from '../../pki/certificate.js';
 import { lazy } from '../../runtime/once.js';
+import { inSlices, nextTurn } from '../../runtime/slices.js';
 import type { Authority, Grant } from '../authority.js';
 import type { CaContext } from '../context.js';
 import { cautiousClock } from '../continuity/clock.js';
@@ -38,9 +39,13 @@ export function holderReporter(context: CaContext, authority: Pick<Authority, 'v
     const holdings = [...pending.values()];
     const report = { ...own, now, horizon: horizon(), holdings, omittedUntil, previousAt: previous?.at, final };
     const { value } = await records.update(HOLDERS_NAME, (stored) => withReport(stored ?? NO_HOLDERS, report));
-    previous = { at: now, steadyAt, keys: new Set(holdingsOf(value).map(keyOf)) };
+    await nextTurn();
+    const keys = new Set<string>();
+    for await (const holding of inSlices(holdingsOf(value))) keys.add(keyOf(holding));
+    previous = { at: now, steadyAt, keys };
     // Those that were renewed during the write stay for the next.
-    for (const holding of holdings) if (pending.get(keyOf(holding)) === holding) pending.delete(keyOf(holding));
+    for await (const holding of inSlices(holdings))
+      if (pending.get(keyOf(holding)) === holding) pending.delete(keyOf(holding));
   }
 
   function isDue(): boolean {

@@ -2,6 +2,7 @@ import { isDeepStrictEqual } from 'node:util';
 import { joinTokens, stateOf } from '../../enrolment/join-tokens.js';
 import type { Certificate } from '../../pki/certificate.js';
 import { explain, NeedsOperator } from '../../runtime/errors.js';
+import { recordsWhere } from '../../store/sweep.js';
 import { chainOf } from '../chain.js';
 import type { CaContext } from '../context.js';
 import { requireSoundClock } from '../continuity/clock.js';
@@ -54,12 +55,11 @@ export function rotationOf(context: CaContext, schedule: Schedule): Rotation {
   /** Without a cross-signed certificate, a join token that pins only the old root could not authenticate a server under the new one. */
   async function tokensUntil({ phase, other }: AuthorityRecord): Promise<number> {
     if (phase !== 'publishing' || !other || other.bridges.length > 0) return 0;
-    const stranded = (await joinTokens(store).list())
-      .map(({ value }) => value)
-      .filter(
-        (token) => stateOf(token, timing().now) === 'open' && !token.pins.some((pin) => other.anchors.includes(pin)),
-      );
-    return stranded.reduce((latest, { expiresAt }) => Math.max(latest, expiresAt), 0);
+    const stranded = await recordsWhere(
+      joinTokens(store),
+      (token) => stateOf(token, timing().now) === 'open' && !token.pins.some((pin) => other.anchors.includes(pin)),
+    );
+    return stranded.reduce((latest, { value }) => Math.max(latest, value.expiresAt), 0);
   }
 
   async function planFor(record: AuthorityRecord): Promise<Plan> {

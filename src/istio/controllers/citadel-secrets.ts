@@ -3,6 +3,7 @@ import { inform } from '../../kubernetes/informer.js';
 import { apiPath, type KubernetesObject } from '../../kubernetes/objects.js';
 import { type SecretObject, secretPath } from '../../kubernetes/secrets.js';
 import { parseSpiffeId } from '../../pki/spiffe-id.js';
+import { inSlices } from '../../runtime/slices.js';
 import { type Controller, controllerOf, type Repairs } from './controller.js';
 import { type Holding, holdingOf, type IssuingContext, isCurrent, reissue } from './leaf-secret.js';
 import { type Labels, watchNamespaces } from './namespaces.js';
@@ -89,15 +90,15 @@ export function citadelController(settings: ControllerSettings, context: Issuing
     }
   }
 
-  function repairs(): Repairs {
+  async function repairs(): Promise<Repairs> {
     const due: Repairs = new Map();
-    for (const [key, uid] of accounts.items) {
+    for await (const [key, uid] of inSlices(accounts.items)) {
       const [namespace = '', account = ''] = key.split('/');
       const secret = `${namespace}/${PREFIX}${account}`;
       if (namespaces.items.has(namespace) && !suits(secrets.items.get(secret), uid, idOf(namespace, account)))
         due.set(secret, () => repair(namespace, account));
     }
-    for (const key of secrets.items.keys()) {
+    for await (const key of inSlices(secrets.items.keys())) {
       const [namespace = '', name = ''] = key.split('/');
       const account = name.slice(PREFIX.length);
       if (namespaces.items.has(namespace) && !accounts.items.has(`${namespace}/${account}`))

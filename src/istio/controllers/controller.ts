@@ -33,7 +33,7 @@ export interface Plan {
   readonly informers: readonly Informer<unknown>[];
   /** What the objects are made from. When it changes, no repair waits any longer. */
   basis(): unknown;
-  repairs(): Repairs;
+  repairs(): Repairs | Promise<Repairs>;
 }
 
 export const TICK = SECOND / 2;
@@ -77,7 +77,7 @@ export function controllerOf(plan: Plan, { active }: ControllerContext): Control
       await Promise.all(informers.map(({ started }) => started));
       if (basis !== plan.basis()) tried.clear();
       basis = plan.basis();
-      const repairs = plan.repairs();
+      const repairs = await plan.repairs();
       for (const key of tried.keys()) if (!repairs.has(key)) tried.delete(key);
 
       const due = [...repairs].filter(([key]) => (tried.get(key)?.retryAt ?? 0) <= performance.now()).values();

@@ -1,4 +1,6 @@
+import { inSlices } from '../../runtime/slices.js';
 import { type Clock, formatTime, SECOND } from '../../runtime/time.js';
+import { entriesOf } from './entries.js';
 import type { PublishedCrl } from './published.js';
 import { MAX_ENTRIES, type Revoked } from './revoked.js';
 
@@ -6,16 +8,16 @@ import { MAX_ENTRIES, type Revoked } from './revoked.js';
 const GRACE = 15 * SECOND;
 
 /** Gives what an operator must know about CRLs that are going out all the same. */
-export function alarmsOf(clock: Clock): (published: readonly PublishedCrl[], revoked?: Revoked) => string[] {
+export function alarmsOf(clock: Clock): (published: readonly PublishedCrl[], revoked?: Revoked) => Promise<string[]> {
   let missingSince: number | undefined;
 
-  return (published, { certificates, omitted } = { certificates: [], omitted: 0 }) => {
+  return async (published, { certificates, omitted } = { certificates: [], omitted: 0 }) => {
     const now = clock();
     const signers = new Set(certificates.map(({ issuerKeyId }) => issuerKeyId));
     const relevant = published.filter(({ keyId }) => !keyId || signers.has(keyId));
-    const named = new Set(
-      relevant.flatMap(({ crl }) => (signers.size > 0 ? crl.entries() : [])).map(({ serial }) => serial),
-    );
+    const named = new Set<string>();
+    for (const { crl } of signers.size > 0 ? relevant : [])
+      for await (const { serial } of inSlices(await entriesOf(crl))) named.add(serial);
     const missing = certificates.filter(({ serial, notAfter }) => notAfter > now && !named.has(serial));
     missingSince = missing.length > 0 ? (missingSince ?? now) : undefined;
 

@@ -1,6 +1,6 @@
-import { setImmediate as yieldToRequests } from 'node:timers/promises';
 import { z } from 'zod';
 import type { AuthorityRecord } from '../../ca/record.js';
+import { nextTurn } from '../../runtime/slices.js';
 import { type Clock, MINUTE } from '../../runtime/time.js';
 import type { Ledger } from '../../store/ledger.js';
 import { recordsOf } from '../../store/records.js';
@@ -17,7 +17,7 @@ export async function earlierLeavesIn(ledger: Ledger, clock: Clock): Promise<Ear
   const lastExpiry = new Map<string, number>();
   for await (const batch of ledger.unexpired(clock())) {
     for (const { issuerKeyId, notAfter } of batch) lastExpiry.set(issuerKeyId, notAfter);
-    await yieldToRequests();
+    await nextTurn();
   }
   return (keyIds) => Math.max(0, ...[...lastExpiry].map(([keyId, notAfter]) => (keyIds.has(keyId) ? 0 : notAfter)));
 }

@@ -1,7 +1,9 @@
 import type { Certificate } from '../../pki/certificate.js';
 import { type Crl, type CrlEntry, readCrls } from '../../pki/crl.js';
 import { keyIdOf } from '../../pki/leaf.js';
+import { inSlices } from '../../runtime/slices.js';
 import { maySignCrls } from './coverage.js';
+import { entriesOf } from './entries.js';
 import type { RevokedCertificate } from './revoked.js';
 import type { StoredCrl } from './stored.js';
 import { newestFirst } from './supplied.js';
@@ -29,13 +31,16 @@ export function asStored(subject: string, { pem, thisUpdate, nextUpdate }: Crl):
 }
 
 /** A verifier reads only one CRL of a CA, so ours also names what the operator's CRL for that CA does. */
-export function entriesFor(
+export async function entriesFor(
   ca: Certificate,
   revoked: readonly RevokedCertificate[],
   supplied: readonly Crl[],
-): CrlEntry[] {
+): Promise<CrlEntry[]> {
   const keyId = keyIdOf(ca).toString('hex');
   const ours = revoked.filter(({ issuerKeyId }) => issuerKeyId === keyId);
-  const theirs = suppliedFor(ca, supplied)?.entries() ?? [];
-  return [...new Map([...ours, ...theirs].map((entry) => [entry.serial, entry])).values()];
+  const given = suppliedFor(ca, supplied);
+  const theirs = given ? await entriesOf(given) : [];
+  const bySerial = new Map<string, CrlEntry>();
+  for await (const entry of inSlices([...ours, ...theirs])) bySerial.set(entry.serial, entry);
+  return [...bySerial.values()];
 }

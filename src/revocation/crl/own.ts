@@ -1,6 +1,7 @@
 import { createHash } from 'node:crypto';
 import type { KeyCertBundle } from '../../pki/bundle.js';
 import { type CrlEntry, createCrl } from '../../pki/crl.js';
+import { inSlices, sortInSlices } from '../../runtime/slices.js';
 import { DAY, MINUTE } from '../../runtime/time.js';
 import type { StoredCrl } from './stored.js';
 
@@ -16,7 +17,10 @@ export async function ownCrl(signer: KeyCertBundle, options: OwnCrlOptions): Pro
   const { entries, stored, now, maxTtl } = options;
   // Renewed at half life, a CRL outlives every leaf, even if its key is gone a moment later.
   const ttl = Math.max(4 * maxTtl, 2 * DAY);
-  const sorted = entries.map(({ serial }) => serial).sort();
+  const sorted = await sortInSlices(
+    entries.map(({ serial }) => serial),
+    (a, b) => Number(a > b) - Number(a < b),
+  );
   const serials = createHash('sha256').update(sorted.join()).digest('hex');
   const fresh = stored && stored.thisUpdate <= now && now < (stored.nextUpdate ?? 0) - ttl / 2;
   if (fresh && stored.own?.serials === serials) return stored;
@@ -24,6 +28,6 @@ export async function ownCrl(signer: KeyCertBundle, options: OwnCrlOptions): Pro
   const number = Math.max(now, (stored?.own?.number ?? 0) + 1);
   // Backdated like a CA certificate, for peers whose clocks are behind.
   const dates = { thisUpdate: now - 10 * MINUTE, nextUpdate: now + ttl };
-  const pem = await createCrl(signer, { number, ...dates, revoked: entries });
+  const pem = await createCrl(signer, { number, ...dates, revoked: inSlices(entries) });
   return { subject: signer.certificate.name, pem, ...dates, own: { serials, number } };
 }

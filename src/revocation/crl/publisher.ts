@@ -109,7 +109,7 @@ export async function crlPublisher(context: CaContext, sources: CrlSources): Pro
       ];
     }
     const coming = lacking.map((item) => `before the move to it, ${describeGap(item)}`);
-    return [...failures.map(explain), ...coming, ...alarms(all, revoked)];
+    return [...failures.map(explain), ...coming, ...(await alarms(all, revoked))];
   }
 
   return {

@@ -1,9 +1,9 @@
-import { setImmediate as yieldToRequests } from 'node:timers/promises';
 import type { CrlEntry } from '../../pki/crl.js';
+import { nextTurn, sortInSlices } from '../../runtime/slices.js';
 import { type Clock, MINUTE, SECOND } from '../../runtime/time.js';
 import type { Ledger } from '../../store/ledger.js';
 import type { Store } from '../../store/store.js';
-import { listRevocations, type Revocation } from '../revocations.js';
+import { listRevocations, type Revocation, revocationsVersion } from '../revocations.js';
 
 /** In all our CRLs together. That is about 400 KiB of PEM, and a ConfigMap holds 1 MiB. */
 export const MAX_ENTRIES = 7500;
@@ -26,23 +26,22 @@ export interface Revoked {
 
 /** Gives the unexpired certificates that `castellan revoke` covers. Searching the ledger is slow, so it is done rarely. */
 export function revokedCertificates(store: Store, ledger: Ledger, clock: Clock): () => Promise<Revoked> {
-  let known: { basis: string; until: number; revoked: Revoked } | undefined;
+  let known: { basis?: string; until: number; revoked: Revoked } | undefined;
 
   return async () => {
-    const revocations = await listRevocations(store);
-    const basis = JSON.stringify(revocations);
+    const basis = await revocationsVersion(store);
     const now = clock();
-    if (known?.basis === basis && now < known.until) return known.revoked;
+    if (known && known.basis === basis && now < known.until) return known.revoked;
 
     // Every replica must find the same certificates, or each would sign over the other's CRL at every turn.
     const validAt = now - (now % RECHECK);
-    const until = Math.min(validAt + RECHECK, known?.basis === basis ? Infinity : now + SETTLE);
-    known = { basis, until, revoked: await search(ledger, revocations, validAt) };
+    const until = Math.min(validAt + RECHECK, known && known.basis === basis ? Infinity : now + SETTLE);
+    known = { basis, until, revoked: await search(ledger, await listRevocations(store), validAt) };
     return known.revoked;
   };
 }
 
-/** One pass for all the revocations. SQLite blocks the process, so requests are let in after each batch. */
+/** One pass for all the revocations. Requests are let in after each batch. */
 async function search(ledger: Ledger, revocations: readonly Revocation[], validAt: number): Promise<Revoked> {
   const times = new Map(revocations.map(({ target, lineage, revokedAt }) => [lineage ?? target, revokedAt]));
   let kept: RevokedCertificate[] = [];
@@ -54,8 +53,8 @@ async function search(ledger: Ledger, revocations: readonly Revocation[], validA
       kept.push({ serial, at, issuerKeyId, notAfter });
       total++;
     }
-    if (kept.length > MAX_ENTRIES) kept = withinLimit(kept);
-    await yieldToRequests();
+    if (kept.length > MAX_ENTRIES) kept = await withinLimit(kept);
+    await nextTurn();
   }
   return { certificates: kept, omitted: total - kept.length };
 }
@@ -67,8 +66,9 @@ const lastToExpire = (a: RevokedCertificate, b: RevokedCertificate): number =>
  * Half the room goes to the newest revocations, so that one made now always takes effect, and the rest to what expires
  * last. Both orders are total, so the result does not depend on the batches, and every replica has the same.
  */
-function withinLimit(certificates: readonly RevokedCertificate[]): RevokedCertificate[] {
+async function withinLimit(certificates: readonly RevokedCertificate[]): Promise<RevokedCertificate[]> {
   const half = MAX_ENTRIES / 2;
-  const newest = certificates.toSorted((a, b) => b.at - a.at || lastToExpire(a, b));
-  return [...newest.slice(0, half), ...newest.slice(half).sort(lastToExpire).slice(0, half)];
+  const newest = await sortInSlices(certificates, (a, b) => b.at - a.at || lastToExpire(a, b));
+  const others = await sortInSlices(newest.slice(half), lastToExpire);
+  return [...newest.slice(0, half), ...others.slice(0, half)];
 }

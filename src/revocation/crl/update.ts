@@ -42,7 +42,7 @@ export async function updateCrls({ store, clock, maxTtl, timing }: CaContext, in
   async function signed(signer: KeyCertBundle, stored?: StoredCrl): Promise<StoredCrl | undefined> {
     const { certificate } = signer;
     if (!maySignCrls(certificate)) return undefined;
-    const entries = entriesFor(certificate, revoked ?? [], supplied);
+    const entries = await entriesFor(certificate, revoked ?? [], supplied);
     return ownCrl(signer, { entries, stored, now: clock(), maxTtl }).catch((cause: unknown) => {
       failures.push(new Error(`cannot sign the CRL of "${certificate.name}"`, { cause }));
       return stored;

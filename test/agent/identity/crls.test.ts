@@ -35,7 +35,7 @@ test('a revocation reaches the file, both sockets and the reload command, and st
   await ca.server.tick();
   const pem = await ca.server.text('/crl.pem');
   const [crl] = readCrls(pem);
-  expect(crl.entries()).toMatchObject([{ serial: api.chain[0].serial }]);
+  expect([...crl.entries()]).toMatchObject([{ serial: api.chain[0].serial }]);
   expect(crlsIn(await sds.message(1))).toBe(pem);
   for (const { message } of streams) expect((await message(1)).crl).toEqual([crl.der]);
   await expect.poll(() => existsSync(copy) && readFileSync(copy, 'utf8')).toBe(pem);

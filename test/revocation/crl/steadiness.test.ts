@@ -65,7 +65,7 @@ test('a full CRL keeps the newest revocations, drops what expires soonest, and s
   await revoke(ca.store, { by: 'id', target: API, revokedAt: now });
 
   await expect(ca.crls()).rejects.toThrow('full at 7500 entries, so peers accept 2000 revoked certificates');
-  const named = readCrls(ca.publisher.text())[0].entries();
+  const named = [...readCrls(ca.publisher.text())[0].entries()];
   const kept = [...entries.slice(0, 5), ...entries.slice(2005)];
   expect(named.map(({ serial }) => serial).sort()).toEqual(kept.map(({ serial }) => serial));
 });
