@@ -45,7 +45,7 @@ export async function backUp(ca: StoredCa, { file, passphrase, signal }: BackupR
   const warnings = await oldRecordWarnings(ca);
   if (!encrypted && keys > 0)
     warnings.push('whoever reads this file has the CA key. To encrypt it, give --passphrase-file');
-  return { file, encrypted, records: snapshot.records.length + 1, keys, certificates, leftOut, warnings };
+  return { file, encrypted, records: snapshot.count, keys, certificates, leftOut, warnings };
 }
 
 /** If the backup has been restored here already, `changed` is false and there are no counts. */

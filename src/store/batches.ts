@@ -2,6 +2,9 @@ import type { Change, Store, StoredValue } from './store.js';
 
 // Work on very many records: in batches where the store has them, and with its plain methods where it has not.
 
+/** Enough for etcd to share its commits among them, and no burden to an API server. */
+const CALLS_AT_ONCE = 8;
+
 /** The order of UTF-8 bytes, as in the databases. JavaScript's own differs beyond U+FFFF. */
 export const compareNames = (a: string, b: string): number => Buffer.compare(Buffer.from(a), Buffer.from(b));
 
@@ -27,10 +30,13 @@ export async function* batchesOf(store: Store, kind: string, size: number): Asyn
 export async function applyChanges(store: Store, kind: string, changes: readonly Change[]): Promise<boolean[]> {
   if (changes.length === 0) return [];
   if (store.apply) return store.apply(kind, changes);
+  const apply = async ({ name, value, version }: Change): Promise<boolean> =>
+    value === undefined
+      ? store.delete(kind, name, version)
+      : (await store.put(kind, name, value, version)) !== undefined;
   const made: boolean[] = [];
-  for (const { name, value, version } of changes) {
-    if (value === undefined) made.push(await store.delete(kind, name, version));
-    else made.push((await store.put(kind, name, value, version)) !== undefined);
+  for (let start = 0; start < changes.length; start += CALLS_AT_ONCE) {
+    made.push(...(await Promise.all(changes.slice(start, start + CALLS_AT_ONCE).map(apply))));
   }
   return made;
 }

@@ -1,7 +1,7 @@
 import { createHash, randomUUID } from 'node:crypto';
 import type { Cluster } from '../kubernetes/cluster.js';
 import { hasStatus } from '../kubernetes/error.js';
-import { list } from '../kubernetes/list.js';
+import { pages } from '../kubernetes/list.js';
 import type { KubernetesObject } from '../kubernetes/objects.js';
 import { dataOf, MANAGED_BY, type SecretObject, secretPath, secretsPath, textsOf } from '../kubernetes/secrets.js';
 import type { Store, StoredValue } from './store.js';
@@ -31,10 +31,10 @@ export function kubernetesStore(cluster: Cluster): Store {
       return secret && decode(secret);
     },
     async list(kind) {
-      const secrets = await list<SecretObject>(cluster, collection, {
-        query: { labelSelector: `${KIND_LABEL}=${kind}` },
-      });
-      return secrets.map(decode).sort((a, b) => (a.name < b.name ? -1 : 1));
+      const call = { query: { labelSelector: `${KIND_LABEL}=${kind}` } };
+      const records: StoredValue[] = [];
+      for await (const { items } of pages<SecretObject>(cluster, collection, call)) records.push(...items.map(decode));
+      return records.sort((a, b) => (a.name < b.name ? -1 : 1));
     },
     async put(kind, name, value, version) {
       if (version !== undefined && !isVersion(version)) return undefined;
@@ -70,8 +70,11 @@ export function kubernetesStore(cluster: Cluster): Store {
     },
     async kinds() {
       const call = { query: { labelSelector: KIND_LABEL }, headers: METADATA_ONLY };
-      const secrets = await list<KubernetesObject>(cluster, collection, call);
-      return [...new Set(secrets.flatMap(({ metadata }) => metadata.labels?.[KIND_LABEL] ?? []))];
+      const kinds = new Set<string | undefined>();
+      for await (const { items } of pages<KubernetesObject>(cluster, collection, call)) {
+        for (const { metadata } of items) kinds.add(metadata.labels?.[KIND_LABEL]);
+      }
+      return [...kinds].filter((kind) => kind !== undefined);
     },
     now: cluster.now,
     // The connection is shared, and is closed by whoever opened it.

@@ -125,6 +125,19 @@ describe.each(RELEASES)('the release at %s', (commit) => {
     await again.stop();
   });
 
+  test("restores this build's backup", async () => {
+    const [config, old, file] = [writeConfig({}), writeConfig({}), join(scratch(), 'ca.backup')];
+    const ca = await startServer(config);
+    await ca.request({ token: await admin(config, 'token', 'create', '--id', WEB) });
+    await ca.stop();
+    await admin(config, 'backup', '--out', file);
+    await released(old, 'restore', '--from', file);
+    expect(await released(old, 'bundle')).toBe(await admin(config, 'bundle'));
+    for (const what of ['certs', 'machines']) {
+      expect(JSON.parse(await released(old, what, 'list', '--json'))).toMatchObject([{ id: WEB }]);
+    }
+  });
+
   test.each(['data directory', 'backup'])('left a %s that this build opens whole', async (what) => {
     const settings = { crl: { sign: true } };
     const [old, machine, file] = [writeConfig(settings), scratch(), join(scratch(), 'ca.backup')];

@@ -1,12 +1,20 @@
 import { randomBytes, randomUUID } from 'node:crypto';
-import { createReadStream, existsSync } from 'node:fs';
+import { existsSync } from 'node:fs';
 import { type FileHandle, open, readdir, rename, rm } from 'node:fs/promises';
 import { basename, dirname, join } from 'node:path';
-import { createInterface } from 'node:readline';
 import { UsageError } from '../../runtime/errors.js';
 import type { LedgerEntry } from '../../store/ledger.js';
+import { decodeLine, decodeLinesFrom, encodeLine, hasLine } from './base64-lines.js';
 import { type Sealer, sealer } from './sealing.js';
-import { type Snapshot, type StoredCa, snapshotSchema, takeSnapshot } from './snapshot.js';
+import {
+  openSnapshot,
+  type RawRecord,
+  type Snapshot,
+  type SnapshotStream,
+  type StoredCa,
+  summarise,
+} from './snapshot.js';
+import { parseSnapshot, stringifySnapshot } from './snapshot-json.js';
 
 // A backup is lines of text: a header, then one sealed part on each line, in base64. The first part is the snapshot,
 // each later one a batch of the ledger, and the last an empty batch, so that a file which was cut short shows it.
@@ -15,6 +23,7 @@ import { type Snapshot, type StoredCa, snapshotSchema, takeSnapshot } from './sn
 const FORMAT = 1;
 const HEADER = /^\uFEFF?(castellan-backup (\d+) (\w+) \S+)/;
 const MAX_HEADER_BYTES = 200;
+const SNAPSHOT_LINE = 2;
 const DRAFT_SUFFIX = /^\.[0-9a-f-]{36}\.partial$/;
 
 /** A backup file that has been read to its end and found whole. */
@@ -35,35 +44,43 @@ export async function writeBackup(
   signal?: AbortSignal,
 ): Promise<Backup> {
   if (existsSync(file)) throw new UsageError(`${file} exists; name a new file`);
-  const snapshot = await takeSnapshot(ca);
+  const snapshot = await openSnapshot(ca);
   const header = `castellan-backup ${FORMAT} ${passphrase ? 'encrypted' : 'unencrypted'} ${randomBytes(16).toString('hex')}`;
   const seals = sealer(header, passphrase ?? '');
   const draft = `${file}.${randomUUID()}.partial`;
   try {
     await removeDrafts(file);
-    const { certificates } = await withFile(open(draft, 'wx', 0o600), async (output) => {
-      let index = 0;
-      function write(part: unknown): Promise<void> {
-        signal?.throwIfAborted();
-        return output.appendFile(`${seals.seal(index++, part).toString('base64')}\n`);
+    const written = await withFile(open(draft, 'wx', 0o600), async (output) => {
+      async function write(part: AsyncIterable<Buffer> | Buffer[]): Promise<void> {
+        for await (const text of encodeLine(part)) {
+          signal?.throwIfAborted();
+          await output.appendFile(text);
+        }
       }
+      let index = 0;
       await output.appendFile(`${'unfinished'.padEnd(header.length)}\n`);
-      await write(snapshot);
-      for await (const batch of ca.ledger?.scan() ?? []) await write(batch);
-      await write([]);
+      await write(seals.sealStream(index++, stringifySnapshot(snapshot)));
+      if (await snapshot.hasRotated()) return undefined;
+      for await (const batch of ca.ledger?.scan() ?? []) await write([seals.seal(index++, batch)]);
+      await write([seals.seal(index++, [])]);
       await output.sync();
-      const backup = await verified(draft, seals, signal);
+      const contents = await verify(draft, seals, signal);
       await output.write(header, 0);
       await output.sync();
-      return backup;
+      return contents;
     });
-    await rename(draft, file);
-    await withFile(open(dirname(file)), (directory) => directory.sync());
-    return { snapshot, certificates, ledger: () => batchesOf(file, seals) };
+    if (written) {
+      await rename(draft, file);
+      await withFile(open(dirname(file)), (directory) => directory.sync());
+      return backupAt(file, seals, written);
+    }
   } catch (cause) {
-    await rm(draft, { force: true });
     throw new Error(`cannot write ${file}`, { cause });
+  } finally {
+    await rm(draft, { force: true });
   }
+  // With a new salt, since a key must not seal two parts under one index.
+  return writeBackup(ca, file, passphrase, signal);
 }
 
 /** Those of earlier attempts at `file` that were killed. */
@@ -92,48 +109,53 @@ export async function readBackup(file: string, passphrase: string | undefined): 
   if (!encrypted && passphrase) {
     throw new UsageError(`${file} is not encrypted, though a passphrase was given; if that is expected, give none`);
   }
-  return verified(file, sealer(header, passphrase ?? ''));
+  const seals = sealer(header, passphrase ?? '');
+  return backupAt(file, seals, await verify(file, seals));
 }
 
-async function verified(file: string, seals: Sealer, signal?: AbortSignal): Promise<Backup> {
-  let snapshot: unknown;
-  for await (snapshot of partsOf(file, seals)) break;
+interface Contents {
+  readonly summary: Omit<Snapshot, 'records'>;
+  readonly certificates: number;
+}
+
+async function verify(file: string, seals: Sealer, signal?: AbortSignal): Promise<Contents> {
+  if (!(await hasLine(file, SNAPSHOT_LINE))) throw cutShort(file);
+  if (!(await seals.isAuthentic(0, decodeLine(file, SNAPSHOT_LINE, signal)))) {
+    throw new Error(`cannot read line ${SNAPSHOT_LINE} of ${file}: the passphrase is wrong, or the file is damaged`);
+  }
+  const summary = await summarise(await snapshotIn(file, seals, signal));
   let certificates = 0;
-  for await (const batch of batchesOf(file, seals)) {
-    signal?.throwIfAborted();
-    certificates += batch.length;
-  }
-  return { snapshot: snapshotSchema.parse(snapshot), certificates, ledger: () => batchesOf(file, seals) };
+  for await (const batch of ledgerIn(file, seals, signal)) certificates += batch.length;
+  return { summary, certificates };
 }
 
-async function* batchesOf(file: string, seals: Sealer): AsyncGenerator<LedgerEntry[]> {
-  for await (const part of partsOf(file, seals)) {
-    if (!Array.isArray(part)) continue;
-    if (part.length === 0) return;
-    yield part;
+/** Each pass reads the file anew, and authenticates it anew. */
+function backupAt(file: string, seals: Sealer, { summary, certificates }: Contents): Backup {
+  async function* records(): AsyncGenerator<RawRecord> {
+    yield* (await snapshotIn(file, seals)).records;
   }
-  throw new Error(`${file} is cut short; use another copy`);
+  return { snapshot: { ...summary, records }, certificates, ledger: () => ledgerIn(file, seals) };
 }
 
-async function* partsOf(file: string, seals: Sealer): AsyncGenerator<unknown> {
-  const input = createReadStream(file);
-  let number = 0;
-  try {
-    for await (const line of createInterface({ input, crlfDelay: Infinity })) {
-      if (++number === 1) continue;
-      let part: unknown;
-      try {
-        part = seals.open(number - 2, Buffer.from(line, 'base64'));
-      } catch {
-        const cause = number === 2 ? 'the passphrase is wrong, or the file is damaged' : 'the file is damaged';
-        throw new Error(`cannot read line ${number} of ${file}: ${cause}`);
-      }
-      yield part;
+const snapshotIn = (file: string, seals: Sealer, signal?: AbortSignal): Promise<SnapshotStream> =>
+  parseSnapshot(seals.openStream(0, decodeLine(file, SNAPSHOT_LINE, signal)));
+
+async function* ledgerIn(file: string, seals: Sealer, signal?: AbortSignal): AsyncGenerator<LedgerEntry[]> {
+  let index = 0;
+  for await (const sealed of decodeLinesFrom(file, SNAPSHOT_LINE + 1, signal)) {
+    let batch: LedgerEntry[];
+    try {
+      batch = seals.open(++index, sealed) as LedgerEntry[];
+    } catch {
+      throw new Error(`cannot read line ${SNAPSHOT_LINE + index} of ${file}: the file is damaged`);
     }
-  } finally {
-    input.destroy();
+    if (batch.length === 0) return;
+    yield batch;
   }
+  throw cutShort(file);
 }
+
+const cutShort = (file: string): Error => new Error(`${file} is cut short; use another copy`);
 
 async function withFile<T>(opening: Promise<FileHandle>, work: (handle: FileHandle) => Promise<T>): Promise<T> {
   const handle = await opening;

@@ -3,12 +3,12 @@ import { NeedsOperator } from '../../runtime/errors.js';
 import type { LedgerEntry } from '../../store/ledger.js';
 import { TRANSFER_NAME, transferMarks } from '../../store/transfer-mark.js';
 import { type StoredCa, takeSnapshot } from './snapshot.js';
-import { type Counts, digestOf, missingFrom, transfer } from './transfer.js';
+import { type Counts, missingFrom, transfer } from './transfer.js';
 
 /** Copies a stopped CA exactly, and changes nothing at `source`. Gives undefined if that has been done already. */
 export async function migrate(source: StoredCa, target: StoredCa): Promise<Counts | undefined> {
   const snapshot = await takeSnapshot(source);
-  const digest = digestOf(snapshot);
+  const { digest } = snapshot;
   const newest = async (): Promise<LedgerEntry[]> => (await source.ledger?.find({ limit: 1 })) ?? [];
   /** Whether the target has the last certificate that the source issued, unless that may have been pruned. */
   async function hasNewest(validAt: number): Promise<boolean> {
@@ -21,7 +21,7 @@ export async function migrate(source: StoredCa, target: StoredCa): Promise<Count
     snapshot,
     ledger: () => source.ledger?.scan() ?? [],
     async confirm() {
-      if (digestOf(await takeSnapshot(source)) === digest && (await hasNewest(0))) return;
+      if ((await takeSnapshot(source)).digest === digest && (await hasNewest(0))) return;
       throw new Error('the old store changed during the copy; stop every server that uses it, and run this again');
     },
   });

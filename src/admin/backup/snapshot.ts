@@ -1,8 +1,10 @@
-import { z } from 'zod';
+import { createHash } from 'node:crypto';
+import { OUTBOX_KIND } from '../../audit/outbox.js';
 import { type CaContext, openHeldKey, readRecord } from '../../ca/context.js';
-import { AUTHORITY_KIND, generationsOf, type KeyReference } from '../../ca/record.js';
+import { AUTHORITY_KIND, AUTHORITY_NAME, authorityCodec, generationsOf, type KeyReference } from '../../ca/record.js';
 import { type Signer, spkiOf, writePrivateKey } from '../../pki/signer.js';
 import { explain } from '../../runtime/errors.js';
+import { batchesOf } from '../../store/batches.js';
 import { isBookkeeping } from '../../store/bookkeeping.js';
 import type { Ledger } from '../../store/ledger.js';
 import type { Store } from '../../store/store.js';
@@ -14,71 +16,121 @@ export interface StoredCa extends CaContext {
 }
 
 /** As stored, so that a kind which this code has never heard of is carried too. */
-const rawRecord = z.strictObject({ kind: z.string(), name: z.string(), value: z.string() });
-
-const carriedKey = z.strictObject({
-  store: z.string(),
-  reference: z.string(),
-  /** The SubjectPublicKeyInfo, in hex. */
-  publicKey: z.string(),
-  /** PEM. Absent if the key cannot leave its store. */
-  privateKey: z.string().optional(),
-});
-
-/** All of a CA but its ledger, which is too large to hold at once. */
-export const snapshotSchema = z.strictObject({
-  takenAt: z.number(),
-  maxTtl: z.number(),
-  /** The authority record, as stored. */
-  authority: z.string(),
-  records: z.array(rawRecord),
-  keys: z.array(carriedKey),
-});
-
-export type RawRecord = z.output<typeof rawRecord>;
-export type CarriedKey = z.output<typeof carriedKey>;
-export type Snapshot = z.output<typeof snapshotSchema>;
-
-/** Every record but the authority's and the store's own bookkeeping, in a fixed order. */
-export async function readRecords(store: Store): Promise<(RawRecord & { version: string })[]> {
-  const kinds = (await store.kinds()).filter((kind) => kind !== AUTHORITY_KIND && !isBookkeeping(kind));
-  const lists = [];
-  for (const kind of kinds.sort()) {
-    const stored = (await store.list(kind)).sort((a, b) => (a.name < b.name ? -1 : 1));
-    lists.push(stored.map((record) => ({ kind, ...record })));
-  }
-  return lists.flat();
+export interface RawRecord {
+  readonly kind: string;
+  readonly name: string;
+  readonly value: string;
 }
 
-export const unversioned = ({ kind, name, value }: RawRecord): RawRecord => ({ kind, name, value });
+export interface CarriedKey extends KeyReference {
+  /** The SubjectPublicKeyInfo, in hex. */
+  readonly publicKey: string;
+  /** PEM. Absent if the key cannot leave its store. */
+  readonly privateKey?: string;
+}
+
+interface Head {
+  readonly takenAt: number;
+  readonly maxTtl: number;
+  /** The authority record, as stored. */
+  readonly authority: string;
+}
+
+/** One pass over all of a CA but its ledger. The records are too many to hold at once. */
+export interface SnapshotStream extends Head {
+  readonly records: AsyncIterable<RawRecord>;
+  /** Complete once the records have been read, since they name some of the keys. */
+  readonly keys: readonly CarriedKey[];
+}
+
+/** What one pass has found, and the means to make another. */
+export interface Snapshot extends Head {
+  readonly keys: readonly CarriedKey[];
+  /** How many records there are, with the authority's. */
+  readonly count: number;
+  /** Transfer marks hold it, so it is the same in every release. */
+  readonly digest: string;
+  records(): AsyncIterable<RawRecord>;
+}
+
+export const RECORD_BATCH = 1000;
+
+/** All but the authority record, which is handled apart, and the store's own bookkeeping. */
+export const isCarried = (kind: string): boolean => kind !== AUTHORITY_KIND && !isBookkeeping(kind);
+
+/** The records that are carried, by kind and then by name. */
+export async function* readRecords(store: Store): AsyncGenerator<RawRecord & { version: string }> {
+  for (const kind of (await store.kinds()).filter(isCarried).sort()) {
+    for await (const batch of batchesOf(store, kind, RECORD_BATCH)) {
+      for (const { name, value, version } of batch) yield { kind, name, value, version };
+    }
+  }
+}
+
+/** Leaves out a record's version, and fixes the order of its fields. */
+export const jsonOf = ({ kind, name, value }: RawRecord): string => JSON.stringify({ kind, name, value });
 
 /**
- * Reads a CA that may be running. Each record is at least as new as the start of the call, and the records and keys
- * all belong to one epoch: if a rotation step comes in between, it starts over.
+ * Reads a CA that may be running. Each record is at least as new as the start of the call. The records and keys all
+ * belong to one epoch, unless `hasRotated` says afterwards that the reader has to start over.
  */
-export async function takeSnapshot(ca: StoredCa): Promise<Snapshot> {
+export async function openSnapshot(ca: StoredCa): Promise<SnapshotStream & { hasRotated(): Promise<boolean> }> {
   const { store, clock, maxTtl, log } = ca;
   const takenAt = clock();
-  const before = await readRecord(ca);
-  if (!before) throw new Error('there is no CA in the store to copy; check --config, dataDir and store');
-  const records = (await readRecords(store)).map(unversioned);
+  const authority = (await readRecord(ca)) && (await store.get(AUTHORITY_KIND, AUTHORITY_NAME))?.value;
+  if (!authority) throw new Error('there is no CA in the store to copy; check --config, dataDir and store');
+  const before = authorityCodec.decode(AUTHORITY_NAME, authority);
 
   const keys: CarriedKey[] = [];
   // The record's unused keys are left behind: nothing will sign with them again, and one may have been stolen.
   const inUse = generationsOf(before).flatMap(({ held }) => held ?? []);
   for (const held of inUse) keys.push(carried(held.key, await openHeldKey(ca, held)));
-  for (const key of records.flatMap(({ value }) => keysIn(value))) {
-    try {
-      keys.push(carried(key, await ca.keys.open(key)));
-    } catch (error) {
-      log.warn(`leaving out the key ${key.reference}, which does not sign yet: ${explain(error)}`);
+
+  async function* records(): AsyncGenerator<RawRecord> {
+    for await (const record of readRecords(store)) {
+      for (const key of keysOf(record)) {
+        try {
+          keys.push(carried(key, await ca.keys.open(key)));
+        } catch (error) {
+          log.warn(`leaving out the key ${key.reference}, which does not sign yet: ${explain(error)}`);
+        }
+      }
+      yield record;
     }
   }
 
-  const [authority] = await store.list(AUTHORITY_KIND);
-  const after = await readRecord(ca);
-  if (!authority || after?.epoch !== before.epoch) return takeSnapshot(ca);
-  return { takenAt, maxTtl, authority: authority.value, records, keys };
+  const hasRotated = async (): Promise<boolean> => (await readRecord(ca))?.epoch !== before.epoch;
+  return { takenAt, maxTtl, authority, records: records(), keys, hasRotated };
+}
+
+/** Reads the stream to its end. */
+export async function summarise(stream: SnapshotStream): Promise<Omit<Snapshot, 'records'>> {
+  const { takenAt, maxTtl, authority, records, keys } = stream;
+  const hash = createHash('sha256').update(`{"authority":${JSON.stringify(authority)},"records":[`);
+  let [count, separator] = [1, ''];
+  for await (const record of records) {
+    count++;
+    // Audit lines that wait are carried, but are no part of the CA: one more does not make it another.
+    if (record.kind === OUTBOX_KIND) continue;
+    hash.update(separator + jsonOf(record));
+    separator = ',';
+  }
+  return { takenAt, maxTtl, authority, keys, count, digest: hash.update(']}').digest('hex') };
+}
+
+/** Of a CA that has been stopped: `records` reads the store as it is then. */
+export async function takeSnapshot(ca: StoredCa): Promise<Snapshot> {
+  const stream = await openSnapshot(ca);
+  const summary = await summarise(stream);
+  return (await stream.hasRotated()) ? takeSnapshot(ca) : { ...summary, records: () => readRecords(ca.store) };
+}
+
+function keysOf({ kind, name, value }: RawRecord): KeyReference[] {
+  try {
+    return keysIn(value);
+  } catch (cause) {
+    throw new Error(`cannot read the stored record ${kind}/${name}`, { cause });
+  }
 }
 
 function carried(key: KeyReference, { publicKey, privateKey }: Signer): CarriedKey {

@@ -1,6 +1,3 @@
-import { createHash } from 'node:crypto';
-import { isDeepStrictEqual } from 'node:util';
-import { OUTBOX_KIND } from '../../audit/outbox.js';
 import { readRecord } from '../../ca/context.js';
 import { KEY_NAMES_KIND } from '../../ca/keys/key-names.js';
 import { AUTHORITY_KIND, AUTHORITY_NAME, authorityCodec, generationsOf, rootsOf } from '../../ca/record.js';
@@ -9,11 +6,11 @@ import { keyIdOf } from '../../pki/leaf.js';
 import { NeedsOperator, UsageError } from '../../runtime/errors.js';
 import { isBookkeeping } from '../../store/bookkeeping.js';
 import type { Ledger, LedgerEntry } from '../../store/ledger.js';
-import type { Store } from '../../store/store.js';
 import { TRANSFER_NAME, transferMarks } from '../../store/transfer-mark.js';
 import { withKeys } from './key-references.js';
+import { mirror } from './mirror.js';
 import { planKeys } from './place-keys.js';
-import { type RawRecord, readRecords, type Snapshot, type StoredCa, unversioned } from './snapshot.js';
+import { isCarried, type RawRecord, type Snapshot, type StoredCa } from './snapshot.js';
 
 /** A CA on its way into a store. */
 export interface TransferSource {
@@ -30,12 +27,6 @@ export interface Counts {
   readonly records: number;
   readonly keys: number;
   readonly certificates: number;
-}
-
-/** Audit lines that wait are carried, but are no part of the CA: one more does not make it another. */
-export function digestOf({ authority, records: all }: Snapshot): string {
-  const records = all.filter(({ kind }) => kind !== OUTBOX_KIND);
-  return createHash('sha256').update(JSON.stringify({ authority, records })).digest('hex');
 }
 
 /**
@@ -66,17 +57,22 @@ export async function transfer(target: StoredCa, source: TransferSource): Promis
   if (!ledger) await requireNoEntries(source);
   const placeKeys = await planKeys(target.keys, snapshot.keys);
 
-  if (!(await marks.put(TRANSFER_NAME, { origin, digest: digestOf(snapshot) }, mark?.version))) throw contested();
+  if (!(await marks.put(TRANSFER_NAME, { origin, digest: snapshot.digest }, mark?.version))) throw contested();
   const moved = await placeKeys();
-  // An earlier release's backup has its replicas' notes in it.
-  const records = snapshot.records
-    .filter(({ kind }) => !isBookkeeping(kind))
-    .map((record) => ({ ...record, value: withKeys(record.value, moved) }));
-  await mirror(store, records);
+  let records = 1;
+  async function* carried(): AsyncGenerator<RawRecord> {
+    for await (const { kind, name, value } of snapshot.records()) {
+      // An earlier release's backup has its replicas' notes in it.
+      if (!isCarried(kind)) continue;
+      records++;
+      yield { kind, name, value: withKeys(value, moved) };
+    }
+  }
+  if (!(await mirror(store, carried()))) throw contested();
   const certificates = ledger ? await copyLedger(source, ledger) : 0;
   await source.confirm?.();
   if (!(await store.put(AUTHORITY_KIND, AUTHORITY_NAME, withKeys(snapshot.authority, moved)))) throw contested();
-  return { records: records.length + 1, keys: snapshot.keys.length, certificates };
+  return { records, keys: snapshot.keys.length, certificates };
 }
 
 const contested = (): Error =>
@@ -113,19 +109,6 @@ async function requireNoEntries(source: TransferSource): Promise<void> {
   }
 }
 
-/** Makes `wanted` the store's only records, whatever an earlier attempt has left. */
-async function mirror(store: Store, wanted: readonly RawRecord[]): Promise<void> {
-  const pathOf = ({ kind, name }: RawRecord): string => `${kind}/${name}`;
-  const left = new Map((await readRecords(store)).map((record) => [pathOf(record), record]));
-  for (const record of wanted) {
-    const present = left.get(pathOf(record));
-    left.delete(pathOf(record));
-    if (present?.value !== record.value) await store.put(record.kind, record.name, record.value, present?.version);
-  }
-  for (const { kind, name, version } of left.values()) await store.delete(kind, name, version);
-  if (!isDeepStrictEqual((await readRecords(store)).map(unversioned), wanted)) throw contested();
-}
-
 async function copyLedger(source: TransferSource, ledger: Ledger): Promise<number> {
   let count = 0;
   for await (const batch of source.ledger()) {
@@ -139,8 +122,14 @@ async function copyLedger(source: TransferSource, ledger: Ledger): Promise<numbe
 
 /** Whole entries are compared, since two upstreams may have chosen one serial. */
 export async function missingFrom(ledger: Ledger, batch: readonly LedgerEntry[]): Promise<LedgerEntry[]> {
-  const textOf = (entry: LedgerEntry): string => JSON.stringify(entry, Object.keys(entry).sort());
   const found = await ledger.find({ serials: batch.map(({ serial }) => serial), limit: Number.MAX_SAFE_INTEGER });
-  const present = new Set(found.map(textOf));
-  return batch.filter((entry) => !present.has(textOf(entry)));
+  const bySerial = new Map<string, LedgerEntry[]>();
+  for (const entry of found) bySerial.set(entry.serial, [...(bySerial.get(entry.serial) ?? []), entry]);
+  return batch.filter((entry) => !bySerial.get(entry.serial)?.some((present) => isSame(present, entry)));
+}
+
+/** Many times as fast as `isDeepStrictEqual`, which would be most of the cost of a large ledger. */
+function isSame(a: LedgerEntry, b: LedgerEntry): boolean {
+  const fields = Object.keys(b) as (keyof LedgerEntry)[];
+  return fields.every((field) => (field === 'hosts' ? a.hosts.join(' ') === b.hosts.join(' ') : a[field] === b[field]));
 }

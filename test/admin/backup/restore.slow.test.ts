@@ -1,10 +1,13 @@
+import { hash } from 'node:crypto';
 import { existsSync, readdirSync, readFileSync, statSync, writeFileSync } from 'node:fs';
 import { dirname, join } from 'node:path';
 import { describe, expect, test } from 'vitest';
 import { fileKeyStore } from '../../../keystores/file.js';
 import { readBackup, writeBackup } from '../../../src/admin/backup/backup-file.js';
 import { restore } from '../../../src/admin/backup/restore.js';
+import { sealer } from '../../../src/admin/backup/sealing.js';
 import { takeSnapshot } from '../../../src/admin/backup/snapshot.js';
+import { OUTBOX_KIND } from '../../../src/audit/outbox.js';
 import { readRecord } from '../../../src/ca/context.js';
 import { ensureRecord } from '../../../src/ca/continuity/creation.js';
 import { keyName } from '../../../src/ca/keys/key-names.js';
@@ -96,10 +99,13 @@ test('a restore assumes that leaves were issued until now, restarts the wait, an
   expect((await target.rotation.step()).took).toBe('switch');
 });
 
-test('a rotation step during a backup does not leave the new key out', async () => {
+test.each([
+  ['a backup', async (core) => (await backupOf(core)).snapshot],
+  ['a migration', takeSnapshot],
+])('a rotation step during %s does not leave the new key out', async (_name, take) => {
   const core = await filledCore();
   const kinds = () => core.rotation.start().then(core.store.kinds);
-  const { authority, keys } = await takeSnapshot({ ...core, store: { ...core.store, kinds } });
+  const { authority, keys } = await take({ ...core, store: { ...core.store, kinds } });
   expect(JSON.parse(authority).phase).toBe('publishing');
   expect(keys).toHaveLength(2);
 });
@@ -107,15 +113,15 @@ test('a rotation step during a backup does not leave the new key out', async () 
 test('a restore that is cut off at any write cannot be served, and can be run again', async () => {
   const authority = { mode: 'intermediate', directory: scratch(cacerts(makeCa({}, makeCa()))) };
   const backup = await backupOf(await filledCore({ authority }));
-  // The mark, the token, two batches of the ledger, the authority record.
-  for (const allowed of [1, 2, 3, 4]) {
+  // The mark, the audit outbox, the token, two batches of the ledger, the authority record.
+  for (const allowed of [1, 2, 3, 4, 5]) {
     const target = await openTestCore({ authority });
     let writes = 0;
     const failing =
       (write) =>
       async (...args) =>
         writes++ < allowed ? write(...args) : Promise.reject(new Error('cut off'));
-    const store = { ...target.store, put: failing(target.store.put) };
+    const store = { ...target.store, put: failing(target.store.put), apply: failing(target.store.apply) };
     const ledger = { ...target.ledger, append: failing(target.ledger.append) };
     await expect(restore({ ...target, store, ledger }, backup)).rejects.toThrow('cut off');
     await expect(ensureRecord(target)).rejects.toThrow('has not finished');
@@ -156,6 +162,74 @@ test('a key that cannot leave its store stays out of the backup, and has to be i
   expect((await readRecord(target)).current).toEqual((await readRecord(source)).current);
 });
 
+describe('a restore of many records', () => {
+  const notes = (count: number) => Array.from({ length: count }, (_, n) => ({ name: `n${n}`, value: `{"n":${n}}` }));
+  const notesIn = async ({ store }) => (await store.list('note')).map(({ name, value }) => ({ name, value }));
+
+  async function backedUp() {
+    const [source, file] = [await filledCore(), newFile()];
+    await source.store.apply('note', notes(2500));
+    return { source, file, backup: await writeBackup(source, file, undefined) };
+  }
+
+  test('takes one commit for each thousand, and a second attempt writes only what is missing', async () => {
+    const { source, backup } = await backedUp();
+    const target = await openTestCore();
+    const sizes = [];
+    async function apply(kind, changes) {
+      if (kind === 'note' && sizes.push(changes.length) === 2) throw new Error('cut off');
+      return target.store.apply(kind, changes);
+    }
+    const counted = { ...target, store: { ...target.store, apply } };
+    await expect(restore(counted, backup)).rejects.toThrow('cut off');
+    await restore(counted, backup);
+    expect(sizes).toEqual([1000, 1000, 1000, 500]);
+    expect(await notesIn(target)).toEqual(await notesIn(source));
+  });
+
+  test('leaves no CA if the file changes after it was checked, and can be run again', async () => {
+    const { source, file, backup } = await backedUp();
+    const target = await openTestCore();
+    const whole = readFileSync(file, 'utf8');
+    const lines = whole.split('\n');
+    const sealed = Buffer.from(lines[1], 'base64');
+    sealed[sealed.length - 1] ^= 1;
+    // Once the mark is written, only the tag at the end of the records can show it.
+    function put(...args) {
+      writeFileSync(file, lines.with(1, sealed.toString('base64')).join('\n'));
+      return target.store.put(...args);
+    }
+    await expect(restore({ ...target, store: { ...target.store, put } }, backup)).rejects.toThrow('the file changed');
+    await expect(ensureRecord(target)).rejects.toThrow('has not finished');
+
+    writeFileSync(file, whole);
+    await restore(target, backup);
+    expect(await notesIn(target)).toEqual(await notesIn(source));
+  });
+
+  test('writes nothing if a join token cannot be read', async () => {
+    const [source, target] = [await filledCore(), await openTestCore()];
+    await source.store.put('join-token', 'later', '{"format":99}');
+    await expect(restore(target, await backupOf(source))).rejects.toThrow('join-token/later');
+    expect(await target.store.kinds()).toEqual([]);
+  });
+
+  test('has the digest that the first release left in its transfer marks', async () => {
+    const { file, backup } = await backedUp();
+    const [header, line] = readFileSync(file, 'utf8').split('\n');
+    const { authority, records: all } = sealer(header, '').open(0, Buffer.from(line, 'base64')) as never;
+    const records = all.filter(({ kind }) => kind !== OUTBOX_KIND);
+    expect(backup.snapshot.digest).toBe(hash('sha256', JSON.stringify({ authority, records })));
+  });
+});
+
+test('a backup names a record that is damaged, and leaves no file', async () => {
+  const [core, file] = [await filledCore(), newFile()];
+  await core.store.put('note', 'torn', '{"format":1,"no');
+  expect(await writeBackup(core, file, undefined).catch(explain)).toMatch('cannot read the stored record note/torn');
+  expect(readdirSync(dirname(file))).toEqual([]);
+});
+
 describe('a backup file', () => {
   const made = (async () => {
     const [core, file] = [await filledCore(), newFile()];
@@ -184,6 +258,8 @@ describe('a backup file', () => {
   test.each([
     ['its end is missing', 'is cut short', (lines) => lines.slice(0, -1)],
     ['it has only a header', 'is cut short', (lines) => lines.slice(0, 1)],
+    ['it ends among the records', 'line 2 of', (lines) => [lines[0], lines[1].slice(0, 400)]],
+    ['its records are changed', 'line 2 of', (lines) => lines.with(1, `AAAA${lines[1].slice(4)}`)],
     ['a batch is missing', 'line 3 of', (lines) => lines.toSpliced(2, 1)],
     ['a batch is changed', 'the file is damaged', (lines) => lines.with(3, `AAAA${lines[3].slice(4)}`)],
     ['its format is newer', 'upgrade Castellan', (lines) => lines.with(0, lines[0].replace(' 1 ', ' 2 '))],

@@ -1,3 +1,4 @@
+import { join } from 'node:path';
 import { afterAll, beforeAll, expect, test } from 'vitest';
 import { migrate } from '../../../src/admin/backup/migrate.js';
 import { takeSnapshot } from '../../../src/admin/backup/snapshot.js';
@@ -9,7 +10,7 @@ import { scratch } from '../../support/directory.js';
 import { openTestCore, startEmbedded } from '../../support/embedded.js';
 import { ledgerEntries, wholeLedger } from '../../support/ledger-contract.js';
 import { type Postgres, startPostgres } from '../../support/postgres.js';
-import { launch } from '../../support/process.js';
+import { launch, mustRun } from '../../support/process.js';
 
 let postgres: Postgres;
 beforeAll(async () => {
@@ -18,6 +19,12 @@ beforeAll(async () => {
 afterAll(() => postgres.stop());
 
 const inPostgres = async () => ({ store: { type: 'postgres', url: await postgres.database() } });
+
+async function recordsIn(snapshot) {
+  const records = [];
+  for await (const { kind, name, value } of snapshot.records()) records.push({ kind, name, value });
+  return { authority: snapshot.authority, records };
+}
 
 test('a move from SQLite that is killed half way and run again loses nothing', async () => {
   const dataDir = scratch();
@@ -33,7 +40,10 @@ test('a move from SQLite that is killed half way and run again loses nothing', a
   const source = await openTestCore({ dataDir });
   await source.rotation.start();
   await source.ledger.append(ledgerEntries(20_000));
-  const [{ authority, records }, entries] = [await takeSnapshot(source), await wholeLedger(source.ledger)];
+  const [{ authority, records }, entries] = [
+    await recordsIn(await takeSnapshot(source)),
+    await wholeLedger(source.ledger),
+  ];
   await source.close();
 
   const target = await openTestCore(settings);
@@ -45,7 +55,7 @@ test('a move from SQLite that is killed half way and run again loses nothing', a
   expect(await adminJson(config, 'migrate', '--from', old)).toMatchObject({ changed: true, certificates: 20_001 });
   // The outbox has gained the migration's own line.
   const expected = records.map((record) => (record.kind === OUTBOX_KIND ? { kind: OUTBOX_KIND } : record));
-  expect(await takeSnapshot(target)).toMatchObject({ authority, records: expected });
+  expect(await recordsIn(await takeSnapshot(target))).toMatchObject({ authority, records: expected });
   expect(await wholeLedger(target.ledger)).toEqual(entries);
 
   const moved = await startEmbedded(settings);
@@ -81,6 +91,29 @@ test('a store that changes during the copy is noticed, and the next run catches 
   await source.ledger.append(ledgerEntries(1, 3));
   await expect(migrate(source, target)).rejects.toThrow('has been used since it was migrated');
 });
+
+test('a CA that is larger than the heap goes through a backup, a restore and a migration', async () => {
+  const HEAP_MB = 64;
+  const [source, restored, migrated] = [{ dataDir: scratch() }, await inPostgres(), { dataDir: scratch() }];
+  const [original, file] = [await openTestCore(source), join(scratch(), 'ca.backup')];
+  await ensureRecord(original);
+  const value = JSON.stringify('x'.repeat(1000));
+  await original.store.apply(
+    'note',
+    Array.from({ length: HEAP_MB * 1000 }, (_, n) => ({ name: `${n}`, value })),
+  );
+  const between = writeConfig(restored);
+  const env = { ...process.env, NODE_OPTIONS: `--max-old-space-size=${HEAP_MB}` };
+  for (const args of [
+    ['backup', '--config', writeConfig(source), '--out', file],
+    ['restore', '--config', between, '--from', file],
+    ['migrate', '--config', writeConfig(migrated), '--from', between],
+  ]) {
+    await mustRun(process.execPath, [BIN, ...args], { env });
+  }
+  const notes = await (await openTestCore(migrated)).store.list('note');
+  expect(notes.filter((note) => note.value === value).length).toBe(HEAP_MB * 1000);
+}, 180_000);
 
 test('a target that holds another CA is refused, and left as it is', async () => {
   const [source, target] = [await openTestCore(), await openTestCore(await inPostgres())];
