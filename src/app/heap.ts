@@ -7,3 +7,9 @@ import { setFlagsFromString } from 'node:v8';
 export function collectGarbageSooner(): void {
   setFlagsFromString('--heap-growing-percent=70');
 }
+
+/** For a command that streams a large CA. Node 24 would let the young heap alone grow to more than all the rest. */
+export function keepHeapSmall(): void {
+  collectGarbageSooner();
+  setFlagsFromString('--semi-space-growth-factor=1');
+}

@@ -3,6 +3,7 @@ import { type Command, Option } from 'commander';
 import { readBackup } from '../admin/backup/backup-file.js';
 import { announceTransfer } from '../admin/backup/transfer.js';
 import { backUp, restoreBackup } from '../admin/backups.js';
+import { keepHeapSmall } from '../app/heap.js';
 import { UsageError } from '../runtime/errors.js';
 import { type JsonOption, jsonOption, withCore } from './options.js';
 import { note, report, table, when } from './output.js';
@@ -37,6 +38,7 @@ export function addBackup(program: Command): void {
     .requiredOption('--out <file>', 'a new file')
     .addOption(passphraseOption())
     .addOption(jsonOption())
+    .hook('preAction', keepHeapSmall)
     .action((options: FileOptions & { out: string }, command: Command) =>
       withCore(command, async (core) => {
         const passphrase = passphraseOf(options);
@@ -63,6 +65,7 @@ export function addBackup(program: Command): void {
     .addOption(passphraseOption())
     .option('--no-ledger', 'leave the ledger behind')
     .addOption(jsonOption())
+    .hook('preAction', keepHeapSmall)
     .action(async (options: FileOptions & { from: string; ledger: boolean }, command: Command) => {
       await withCore(command, async (core) => {
         await announceTransfer(core);

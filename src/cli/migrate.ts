@@ -3,6 +3,7 @@ import type { Command } from 'commander';
 import { announceTransfer } from '../admin/backup/transfer.js';
 import { migrateCa } from '../admin/backups.js';
 import { openCore } from '../app/core.js';
+import { keepHeapSmall } from '../app/heap.js';
 import { createLog } from '../runtime/log.js';
 import { isInUse } from '../store/registry.js';
 import { readConfigFile } from './config-file.js';
@@ -17,6 +18,7 @@ export function addMigrate(program: Command): void {
     .requiredOption('--from <file>', 'the configuration that it had')
     .option('--no-ledger', 'leave the ledger behind')
     .addOption(jsonOption())
+    .hook('preAction', keepHeapSmall)
     .action(async (options: JsonOption & { from: string; ledger: boolean }, command: Command) => {
       const result = await withCore(command, async (target) => {
         await announceTransfer(target);
