@@ -12,6 +12,7 @@ import {
   type Snapshot,
   type SnapshotStream,
   type StoredCa,
+  type Summary,
   summarise,
 } from './snapshot.js';
 import { parseSnapshot, stringifySnapshot } from './snapshot-json.js';
@@ -29,7 +30,6 @@ const DRAFT_SUFFIX = /^\.[0-9a-f-]{36}\.partial$/;
 /** A backup file that has been read to its end and found whole. */
 export interface Backup {
   readonly snapshot: Snapshot;
-  readonly certificates: number;
   ledger(): AsyncIterable<LedgerEntry[]> | Iterable<LedgerEntry[]>;
 }
 
@@ -42,7 +42,7 @@ export async function writeBackup(
   file: string,
   passphrase: string | undefined,
   signal?: AbortSignal,
-): Promise<Backup> {
+): Promise<Backup & { readonly certificates: number }> {
   if (existsSync(file)) throw new UsageError(`${file} exists; name a new file`);
   const snapshot = await openSnapshot(ca);
   const header = `castellan-backup ${FORMAT} ${passphrase ? 'encrypted' : 'unencrypted'} ${randomBytes(16).toString('hex')}`;
@@ -64,15 +64,17 @@ export async function writeBackup(
       for await (const batch of ca.ledger?.scan() ?? []) await write([seals.seal(index++, batch)]);
       await write([seals.seal(index++, [])]);
       await output.sync();
-      const contents = await verify(draft, seals, signal);
+      const summary = await verifySnapshot(draft, seals, signal);
+      let certificates = 0;
+      for await (const batch of ledgerIn(draft, seals, signal)) certificates += batch.length;
       await output.write(header, 0);
       await output.sync();
-      return contents;
+      return { summary, certificates };
     });
     if (written) {
       await rename(draft, file);
       await withFile(open(dirname(file)), (directory) => directory.sync());
-      return backupAt(file, seals, written);
+      return { ...backupAt(file, seals, written.summary), certificates: written.certificates };
     }
   } catch (cause) {
     throw new Error(`cannot write ${file}`, { cause });
@@ -110,31 +112,39 @@ export async function readBackup(file: string, passphrase: string | undefined): 
     throw new UsageError(`${file} is not encrypted, though a passphrase was given; if that is expected, give none`);
   }
   const seals = sealer(header, passphrase ?? '');
-  return backupAt(file, seals, await verify(file, seals));
+  const summary = await verifySnapshot(file, seals);
+  await authenticateLedger(file, seals);
+  return backupAt(file, seals, summary);
 }
 
-interface Contents {
-  readonly summary: Omit<Snapshot, 'records'>;
-  readonly certificates: number;
-}
-
-async function verify(file: string, seals: Sealer, signal?: AbortSignal): Promise<Contents> {
+async function verifySnapshot(file: string, seals: Sealer, signal?: AbortSignal): Promise<Summary> {
   if (!(await hasLine(file, SNAPSHOT_LINE))) throw cutShort(file);
   if (!(await seals.isAuthentic(0, decodeLine(file, SNAPSHOT_LINE, signal)))) {
     throw new Error(`cannot read line ${SNAPSHOT_LINE} of ${file}: the passphrase is wrong, or the file is damaged`);
   }
-  const summary = await summarise(await snapshotIn(file, seals, signal));
-  let certificates = 0;
-  for await (const batch of ledgerIn(file, seals, signal)) certificates += batch.length;
-  return { summary, certificates };
+  return summarise(await snapshotIn(file, seals, signal));
+}
+
+/** Unpacks only the last batch, to see that it is the empty one. The others were unpacked when they were written. */
+async function authenticateLedger(file: string, seals: Sealer): Promise<void> {
+  let [index, failure] = [0, cutShort(file)];
+  let last: Buffer | undefined;
+  for await (const sealed of decodeLinesFrom(file, SNAPSHOT_LINE + 1)) {
+    if (!(await seals.isAuthentic(index + 1, [sealed]))) {
+      failure = damaged(file, index + 1);
+      break;
+    }
+    [index, last] = [index + 1, sealed];
+  }
+  if (!last || (seals.open(index, last) as LedgerEntry[]).length > 0) throw failure;
 }
 
 /** Each pass reads the file anew, and authenticates it anew. */
-function backupAt(file: string, seals: Sealer, { summary, certificates }: Contents): Backup {
+function backupAt(file: string, seals: Sealer, summary: Summary): Backup {
   async function* records(): AsyncGenerator<RawRecord> {
     yield* (await snapshotIn(file, seals)).records;
   }
-  return { snapshot: { ...summary, records }, certificates, ledger: () => ledgerIn(file, seals) };
+  return { snapshot: { ...summary, records }, ledger: () => ledgerIn(file, seals) };
 }
 
 const snapshotIn = (file: string, seals: Sealer, signal?: AbortSignal): Promise<SnapshotStream> =>
@@ -147,7 +157,7 @@ async function* ledgerIn(file: string, seals: Sealer, signal?: AbortSignal): Asy
     try {
       batch = seals.open(++index, sealed) as LedgerEntry[];
     } catch {
-      throw new Error(`cannot read line ${SNAPSHOT_LINE + index} of ${file}: the file is damaged`);
+      throw damaged(file, index);
     }
     if (batch.length === 0) return;
     yield batch;
@@ -155,6 +165,8 @@ async function* ledgerIn(file: string, seals: Sealer, signal?: AbortSignal): Asy
   throw cutShort(file);
 }
 
+const damaged = (file: string, index: number): Error =>
+  new Error(`cannot read line ${SNAPSHOT_LINE + index} of ${file}: the file is damaged`);
 const cutShort = (file: string): Error => new Error(`${file} is cut short; use another copy`);
 
 async function withFile<T>(opening: Promise<FileHandle>, work: (handle: FileHandle) => Promise<T>): Promise<T> {

@@ -16,25 +16,27 @@ export interface Restored extends Counts {
  */
 export async function restore(target: StoredCa, { snapshot, ledger }: Backup): Promise<Restored | undefined> {
   const timing = target.timing();
+  let revokedTokens = 0;
 
-  /** Any token that is still in date may have been spent or revoked since. Gives such a token, revoked. */
-  function revoked({ kind, name, value }: RawRecord): RawRecord | undefined {
-    if (kind !== JOIN_TOKEN_KIND) return undefined;
-    const token = joinTokenCodec.decode(name, value);
-    if (token.revoked || token.expiresAt <= timing.now) return undefined;
-    return { kind, name, value: joinTokenCodec.encode({ ...token, revoked: true }) };
+  /** Any token that is still in date may have been spent or revoked since. */
+  function cautious(record: RawRecord): RawRecord {
+    if (record.kind !== JOIN_TOKEN_KIND) return record;
+    const token = joinTokenCodec.decode(record.name, record.value);
+    if (token.revoked || token.expiresAt <= timing.now) return record;
+    revokedTokens++;
+    return { ...record, value: joinTokenCodec.encode({ ...token, revoked: true }) };
   }
 
   async function* records(): AsyncGenerator<RawRecord> {
-    for await (const record of snapshot.records()) {
-      // Keys may have been made under the next names since, and perhaps stolen. A new prefix keeps clear of them.
-      if (record.kind !== KEY_NAMES_KIND) yield revoked(record) ?? record;
-    }
+    // Keys may have been made under the next names since, and perhaps stolen. A new prefix keeps clear of them.
+    for await (const record of snapshot.records()) if (record.kind !== KEY_NAMES_KIND) yield cautious(record);
   }
 
-  // In a pass of its own, so that a token which cannot be read stops the restore before it has written anything.
-  let revokedTokens = 0;
-  for await (const record of snapshot.records()) if (revoked(record)) revokedTokens++;
+  // A token that cannot be read stops the restore before it has written anything. Kinds come in order.
+  for await (const { kind, name, value } of snapshot.records()) {
+    if (kind > JOIN_TOKEN_KIND) break;
+    if (kind === JOIN_TOKEN_KIND) joinTokenCodec.decode(name, value);
+  }
 
   const copy = authorityCodec.decode(AUTHORITY_NAME, snapshot.authority);
   const maxTtl = Math.max(target.maxTtl, snapshot.maxTtl);

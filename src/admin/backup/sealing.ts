@@ -11,7 +11,7 @@ export interface Sealer {
   /** As `seal`, for a part whose JSON is too long to hold. */
   sealStream(index: number, json: AsyncIterable<string>): AsyncIterable<Buffer>;
   /** Whether the part would open. It keeps none of the plaintext. */
-  isAuthentic(index: number, sealed: AsyncIterable<Buffer>): Promise<boolean>;
+  isAuthentic(index: number, sealed: AsyncIterable<Buffer> | Buffer[]): Promise<boolean>;
   /** As `open`, but it can throw only at the end, where the tag is. Ask `isAuthentic` first, and read to the end. */
   openStream(index: number, sealed: AsyncIterable<Buffer>): AsyncGenerator<string>;
 }
@@ -37,7 +37,7 @@ export function sealer(header: string, passphrase: string): Sealer {
     createDecipheriv('aes-256-gcm', key, nonceOf(index), { authTagLength: TAG_BYTES });
 
   /** Ends by saying whether the tag was right. */
-  async function* decrypt(index: number, sealed: AsyncIterable<Buffer>): AsyncGenerator<Buffer, boolean> {
+  async function* decrypt(index: number, sealed: AsyncIterable<Buffer> | Buffer[]): AsyncGenerator<Buffer, boolean> {
     const decipher = decipherOf(index);
     let tail = Buffer.alloc(0);
     for await (const chunk of sealed) {

@@ -43,13 +43,17 @@ export interface SnapshotStream extends Head {
   readonly keys: readonly CarriedKey[];
 }
 
-/** What one pass has found, and the means to make another. */
-export interface Snapshot extends Head {
+/** What one pass has found. */
+export interface Summary extends Head {
   readonly keys: readonly CarriedKey[];
   /** How many records there are, with the authority's. */
   readonly count: number;
   /** Transfer marks hold it, so it is the same in every release. */
   readonly digest: string;
+}
+
+export interface Snapshot extends Summary {
+  /** Makes another pass. */
   records(): AsyncIterable<RawRecord>;
 }
 
@@ -104,7 +108,7 @@ export async function openSnapshot(ca: StoredCa): Promise<SnapshotStream & { has
 }
 
 /** Reads the stream to its end. */
-export async function summarise(stream: SnapshotStream): Promise<Omit<Snapshot, 'records'>> {
+export async function summarise(stream: SnapshotStream): Promise<Summary> {
   const { takenAt, maxTtl, authority, records, keys } = stream;
   const hash = createHash('sha256').update(`{"authority":${JSON.stringify(authority)},"records":[`);
   let [count, separator] = [1, ''];

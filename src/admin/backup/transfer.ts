@@ -109,14 +109,32 @@ async function requireNoEntries(source: TransferSource): Promise<void> {
   }
 }
 
+/** While one batch is appended, the one before it is read back and the next is fetched. */
 async function copyLedger(source: TransferSource, ledger: Ledger): Promise<number> {
-  let count = 0;
-  for await (const batch of source.ledger()) {
-    await ledger.append(await missingFrom(ledger, batch));
+  const append = async (batch: readonly LedgerEntry[]): Promise<void> =>
+    ledger.append(await missingFrom(ledger, batch));
+  async function readBack(batch: readonly LedgerEntry[]): Promise<void> {
     const [lost] = await missingFrom(ledger, batch);
     if (lost) throw new Error(`certificate ${lost.serial} did not read back from the target's ledger as written`);
-    count += batch.length;
   }
+
+  let count = 0;
+  let previous: readonly LedgerEntry[] = [];
+  let underWay: Promise<void>[] = [];
+  let settled: Promise<unknown> | undefined;
+  try {
+    for await (const batch of source.ledger()) {
+      await Promise.all(underWay);
+      underWay = [append(batch), readBack(previous)];
+      settled = Promise.allSettled(underWay);
+      previous = batch;
+      count += batch.length;
+    }
+    await Promise.all(underWay);
+  } finally {
+    await settled;
+  }
+  await readBack(previous);
   return count;
 }
 

@@ -223,6 +223,14 @@ describe('a restore of many records', () => {
   });
 });
 
+test.each([0, 1499])('a restore notices that the ledger has lost certificate %i, and leaves no CA', async (lost) => {
+  const [backup, target] = [await backupOf(await filledCore()), await openTestCore()];
+  const { serial } = ledgerEntries(1, lost)[0];
+  const append = (entries) => target.ledger.append(entries.filter((entry) => entry.serial !== serial));
+  await expect(restore({ ...target, ledger: { ...target.ledger, append } }, backup)).rejects.toThrow(serial);
+  expect(await readRecord(target)).toBeUndefined();
+});
+
 test('a backup names a record that is damaged, and leaves no file', async () => {
   const [core, file] = [await filledCore(), newFile()];
   await core.store.put('note', 'torn', '{"format":1,"no');
@@ -250,9 +258,9 @@ describe('a backup file', () => {
     await expect(writeBackup(core, file, 'right')).rejects.toThrow('exists');
   });
 
-  test('survives a BOM and CRLF line ends', async () => {
-    const backup = await readChanged((lines) => lines.map((line, n) => `${n === 0 ? '\uFEFF' : ''}${line}\r`));
-    expect(backup.certificates).toBe(1500);
+  test('survives a BOM, CRLF line ends and a blank line at its end', async () => {
+    const backup = await readChanged((lines) => [...lines, ''].map((line, n) => `${n === 0 ? '\uFEFF' : ''}${line}\r`));
+    expect(await restore(await openTestCore(), backup)).toMatchObject({ certificates: 1500 });
   });
 
   test.each([
