@@ -1,5 +1,5 @@
 import { type KeyObject, randomUUID } from 'node:crypto';
-import { link, mkdir, open, readdir, readFile, rm } from 'node:fs/promises';
+import { type FileHandle, link, mkdir, open, readdir, readFile, rm, stat } from 'node:fs/promises';
 import { dirname, join } from 'node:path';
 import { generateKey, localSigner, readPrivateKey, writePrivateKey } from '../src/pki/signer.js';
 import type { KeyStore } from './keystore.js';
@@ -34,17 +34,17 @@ export function fileKeyStore({ directory, passphrase }: FileKeyStoreOptions): Ke
 
   /** A key file appears whole or not at all, and is never replaced: link() fails where rename() would overwrite. */
   async function writeIfAbsent(name: string, key: KeyObject): Promise<void> {
-    if (await mkdir(directory, { recursive: true, mode: 0o700 })) await sync(dirname(directory), 'r');
+    if (await mkdir(directory, { recursive: true, mode: 0o700 })) await syncDirectory(dirname(directory));
     const draft = join(directory, `.draft-${randomUUID()}`);
     try {
-      await sync(draft, 'wx', encode(key));
+      await writeDraft(draft, encode(key));
       await link(draft, fileOf(name));
     } catch (error) {
       if ((error as NodeJS.ErrnoException).code !== 'EEXIST') throw error;
     } finally {
       await rm(draft, { force: true });
     }
-    await sync(directory, 'r');
+    await syncDirectory(directory);
   }
 
   return {
@@ -70,10 +70,29 @@ export function fileKeyStore({ directory, passphrase }: FileKeyStoreOptions): Ke
   };
 }
 
-async function sync(path: string, flags: string, content?: string): Promise<void> {
-  const handle = await open(path, flags, 0o600);
+async function writeDraft(file: string, content: string): Promise<void> {
+  const handle = await open(file, 'wx', 0o600);
   try {
-    if (content !== undefined) await handle.writeFile(content);
+    if (process.geteuid?.() === 0) await giveToOwnerOf(dirname(file), handle);
+    await handle.writeFile(content);
+    await handle.sync();
+  } finally {
+    await handle.close();
+  }
+}
+
+/** Otherwise `sudo castellan rotate` would make a key that the server, under its own user, cannot open. */
+async function giveToOwnerOf(directory: string, handle: FileHandle): Promise<void> {
+  const { uid, gid } = await stat(directory);
+  // Root in a container may lack CAP_CHOWN, and then keeps the key.
+  await handle.chown(uid, gid).catch((error: NodeJS.ErrnoException) => {
+    if (error.code !== 'EPERM') throw error;
+  });
+}
+
+async function syncDirectory(directory: string): Promise<void> {
+  const handle = await open(directory, 'r');
+  try {
     await handle.sync();
   } finally {
     await handle.close();
