@@ -44,7 +44,8 @@ export function connect(file: string, migrations: readonly string[]): Database.D
     return database;
   } catch (cause) {
     database?.close();
-    throw new Error(`cannot open ${file}`, { cause });
+    const denied = cause instanceof Database.SqliteError && cause.code === 'SQLITE_CANTOPEN';
+    throw new Error(`cannot open ${file}${denied ? '; check that this user owns it' : ''}`, { cause });
   }
 }
 

@@ -1,4 +1,4 @@
-import { statSync, writeFileSync } from 'node:fs';
+import { mkdirSync, statSync, writeFileSync } from 'node:fs';
 import { join } from 'node:path';
 import { expect, test } from 'vitest';
 import { explain } from '../../src/runtime/errors.js';
@@ -57,4 +57,13 @@ test('a file that is no database is refused, and not taken for an empty store', 
   const file = join(scratch(), 'state.db');
   writeFileSync(file, 'something else entirely');
   expect(await sqliteStore(file).catch(explain)).toBe(`cannot open ${file}: file is not a database`);
+});
+
+test('a file that SQLite cannot open is reported with the likely remedy', async () => {
+  const file = newFile();
+  // Root can open any file, whatever its mode, but not a directory.
+  mkdirSync(file, { recursive: true });
+  expect(await sqliteStore(file).catch(explain)).toBe(
+    `cannot open ${file}; check that this user owns it: unable to open database file`,
+  );
 });
