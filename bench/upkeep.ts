@@ -54,7 +54,9 @@ async function measure(what: string, work: () => Promise<unknown>): Promise<void
 const dataDir = scratch();
 await generateFleet(dataDir, MACHINES);
 const audit = { file: join(dataDir, 'audit.log') };
-const core = await openCore(await loadConfig({ dataDir, audit, crl: { sign: true }, log: { level: 'silent' } }));
+const config = await loadConfig({ dataDir, audit, crl: { sign: true }, log: { level: 'silent' } });
+// As a server opens it, with the ledger in its thread.
+const core = await openCore(config, {}, true);
 const [authority, publisher] = [await openAuthority(core), await openCrls(core)];
 const { store, ledger } = core;
 const now = Date.now();
