@@ -9,7 +9,7 @@ export interface Page<T> {
 /** A page is parsed in one turn of the event loop, so after the first, each is asked to be about `PAGE_BYTES` long. */
 const FIRST_PAGE = 50;
 const LARGEST_PAGE = 500;
-const PAGE_BYTES = MIB;
+const PAGE_BYTES = MIB / 2;
 const SAMPLE_EVERY = 10;
 
 /** How many objects like these make a page. */

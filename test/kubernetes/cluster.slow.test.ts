@@ -152,7 +152,7 @@ test('a list of large objects is read in smaller pages, and one object past the 
 
 test.each([
   [100, '500'],
-  [10_000, '105'],
+  [10_000, '53'],
 ])('after objects of %i bytes, a list asks for pages of %s', async (bytes, limit) => {
   const { cluster, seen } = await inPod(({ url, reply }) => {
     const items = Array(50).fill('x'.repeat(bytes));
