@@ -1,6 +1,7 @@
 import type { IncomingMessage } from 'node:http';
 import { withDeadline } from '../runtime/deadline.js';
 import { MIB, readBody, readLines, send } from '../runtime/http.js';
+import { inSlices } from '../runtime/slices.js';
 import { type Clock, MINUTE, SECOND } from '../runtime/time.js';
 import type { Access } from './access.js';
 import { hasStatus, KubernetesError } from './error.js';
@@ -128,7 +129,8 @@ export function connect(access: Access, options: ClusterOptions): Cluster {
       exchange('GET', path, call, async (response) => {
         try {
           listener.opened?.();
-          for await (const line of readLines(response, MAX_BYTES)) if (line.trim()) listener.item(parse(line));
+          for await (const line of inSlices(readLines(response, MAX_BYTES)))
+            if (line.trim()) listener.item(parse(line));
         } finally {
           response.destroy();
         }

@@ -13,15 +13,17 @@ export { nextTurn };
  *
  * @example for await (const pod of inSlices(pods)) index(pod);
  */
-export async function* inSlices<T>(items: Iterable<T>): AsyncGenerator<T> {
-  let [count, began] = [0, performance.now()];
-  for (const item of items) {
-    if (count === SLICE.items || performance.now() - began > SLICE.time) {
-      await nextTurn();
-      [count, began] = [0, performance.now()];
-    }
-    count++;
+export async function* inSlices<T>(items: Iterable<T> | AsyncIterable<T>): AsyncGenerator<T> {
+  let [count, spent] = [0, 0];
+  for await (const item of items) {
+    // The wait for an item does not count, or a stream would get only one read in each turn of a busy loop.
+    const began = performance.now();
     yield item;
+    spent += performance.now() - began;
+    if (++count === SLICE.items || spent > SLICE.time) {
+      await nextTurn();
+      [count, spent] = [0, 0];
+    }
   }
 }
 

@@ -5,11 +5,13 @@ import { inform } from '../../src/kubernetes/informer.js';
 import { list } from '../../src/kubernetes/list.js';
 import { apiPath } from '../../src/kubernetes/objects.js';
 import { explain } from '../../src/runtime/errors.js';
+import { SLICE } from '../../src/runtime/slices.js';
 import { MINUTE } from '../../src/runtime/time.js';
 import { type Exchange, startStandIn } from '../support/api-server-stand-in.js';
 import { scratch, writeFiles } from '../support/directory.js';
 import { movableClock, testContext } from '../support/embedded.js';
 import { makeCa } from '../support/openssl.js';
+import { countPerTurn } from '../support/turns.js';
 
 /** A client that is set up as in a pod. */
 async function inPod(handle: (exchange: Exchange) => unknown, files: Record<string, string> = {}) {
@@ -160,6 +162,17 @@ test.each([
   });
   expect(await list(cluster, '/things')).toHaveLength(100);
   expect(seen.exchanges.map(({ url }) => url.searchParams.get('limit'))).toEqual(['50', limit]);
+});
+
+test("a watch's backlog is handed over in slices, and in order", async () => {
+  const backlog = Array.from({ length: 5000 }, (_, n) => n);
+  const { cluster } = await inPod(({ response }) => response.end(backlog.join('\n')));
+  const events: number[] = [];
+  const { most } = await countPerTurn((count) =>
+    cluster.stream<number>('/', {}, { item: (event) => count() ?? events.push(event) }),
+  );
+  expect(events).toEqual(backlog);
+  expect(most).toBeLessThanOrEqual(2 * SLICE.items);
 });
 
 test('the limit on a watch is for each event, however the events are cut up', async () => {

@@ -1,5 +1,5 @@
 import { expect, test, vi } from 'vitest';
-import { mapInSlices, SLICE, sortInSlices } from '../../src/runtime/slices.js';
+import { inSlices, mapInSlices, SLICE, sortInSlices } from '../../src/runtime/slices.js';
 import { countPerTurn } from '../support/turns.js';
 
 const numbers = (length) => Array.from({ length }, (_, n) => n);
@@ -22,6 +22,22 @@ test('a slice of slow items ends sooner', async () => {
   );
   now.mockRestore();
   expect(seen).toEqual({ total: 20, most: 2 });
+});
+
+test('time spent waiting for the next item does not end a slice', async () => {
+  let time = 0;
+  const now = vi.spyOn(performance, 'now').mockImplementation(() => time);
+  async function* arriving() {
+    for (const n of numbers(20)) {
+      time += 2 * SLICE.time;
+      yield n;
+    }
+  }
+  const seen = await countPerTurn(async (count) => {
+    for await (const _ of inSlices(arriving())) count();
+  });
+  now.mockRestore();
+  expect(seen).toEqual({ total: 20, most: 20 });
 });
 
 test.each([0, 1, 1000, 1001, 20_011])('%i items are sorted as toSorted does, ties and all', async (length) => {
