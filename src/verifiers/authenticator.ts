@@ -43,8 +43,12 @@ export interface VerificationOptions {
 
 export function createVerification(verifiers: readonly Verifier[], options: VerificationOptions): Verification {
   const { trustDomain, limits, clock, isRevoked } = options;
-  const backEndOf: Verification['backEndOf'] = (credentials) =>
-    verifiers.map((verifier) => verifier.backEndOf?.(credentials)).find(Boolean);
+  /** Two verifiers may give their back ends the same name. */
+  function backEndOf(credentials: Credentials): string | undefined {
+    const names = verifiers.map((verifier) => verifier.backEndOf?.(credentials));
+    const index = names.findIndex(Boolean);
+    return index < 0 ? undefined : `${index} ${names[index]}`;
+  }
   const chainOf = (chain: readonly Verifier[]) =>
     throttled((credentials) => verifyCaller(chain, credentials), limits, clock, backEndOf);
   const [issuance, services] = [chainOf(verifiers), chainOf(verifiers.map(withoutEnrolment))];

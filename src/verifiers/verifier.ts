@@ -61,8 +61,8 @@ export interface Verifier {
    */
   verify(credentials: Credentials): Promise<Caller | undefined>;
   /**
-   * For a verifier with several back ends: names the one that these credentials would wait for, so that its callers
-   * get a queue of their own. The name must be one of a bounded set, never the caller's own text.
+   * Names the back end that these credentials would wait for, so that its callers get a queue of their own. Gives
+   * undefined for another verifier's credentials. The name must be one of a bounded set, never the caller's own text.
    */
   backEndOf?(credentials: Credentials): string | undefined;
   /** Reaches whatever `verify` depends on, for `castellan check`. */

@@ -65,6 +65,25 @@ describe.each(['mayActFor', 'admit', 'spend'])('while %s hangs', (hook) => {
   });
 });
 
+test('while verify hangs, callers that do not need the back end that it names are served', async () => {
+  const { wait, open } = gate();
+  const verifierOf = (type, ask) => ({
+    type,
+    backEndOf: ({ token }) => (token?.startsWith(type) ? 'directory' : undefined),
+    verify: async ({ token }) =>
+      token?.startsWith(type) ? ask().then(() => ({ id: WEB, principal: type, attributes: {} })) : undefined,
+  });
+  const ownVerifiers = [verifierOf('slow', wait), verifierOf('quick', async () => {})];
+  const ca = await openTestCa({ limits: { concurrency: 2 } }, undefined, { ownVerifiers });
+  const held = ca.outcome({ token: 'slow' });
+  await expect.poll(() => wait.mock.calls.length).toBe(1);
+
+  expect(await ca.outcome({ token: 'quick' })).toBe('issued');
+  expect(await ca.outcome({ token: 'other' })).toBe('unauthenticated credential_unknown');
+  open();
+  expect(await held).toBe('issued');
+});
+
 test('one node agent that waits does not hold up another with the same identity', async () => {
   const { wait, open } = gate();
   const ca = await setUp({ slow: { id: AGENT, mayActFor: wait }, quick: { id: AGENT, mayActFor: async () => {} } });
