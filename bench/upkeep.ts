@@ -3,6 +3,7 @@ import { randomBytes, randomUUID } from 'node:crypto';
 import { once } from 'node:events';
 import { availableParallelism, cpus, loadavg } from 'node:os';
 import { join } from 'node:path';
+import { machineNotes } from '../src/admin/access/machine-notes.js';
 import { countMachines } from '../src/admin/fleet.js';
 import { type OperationName, operationNamed } from '../src/admin/operations.js';
 import { openCore } from '../src/app/core.js';
@@ -13,6 +14,9 @@ import { outboxDrain } from '../src/audit/outbox-drain.js';
 import { type Grant, openAuthority } from '../src/ca/authority.js';
 import { holderReporter } from '../src/ca/holders/reporter.js';
 import { loadConfig } from '../src/config/load.js';
+import { startCompiler } from '../src/distribution/compiler.js';
+import { directorySource } from '../src/distribution/directory.js';
+import { trackMachines } from '../src/distribution/machines.js';
 import { JOIN_TOKEN_KIND, joinTokenCodec, pruneJoinTokens } from '../src/enrolment/join-tokens.js';
 import { CrlsService } from '../src/generated/castellan/v1/crls.js';
 import { configMapController } from '../src/istio/controllers/config-maps.js';
@@ -28,6 +32,8 @@ import { encodeResult } from '../src/server/admin-result.js';
 import { crlService } from '../src/server/crl-service.js';
 import { applyChanges } from '../src/store/batches.js';
 import { watchPods } from '../src/verifiers/kubernetes/workloads.js';
+import { STRICT, yamlOf } from '../test/access/manifests.js';
+import { machine as manifestsOfMachine } from '../test/distribution/manifests.js';
 import { servingPair } from '../test/support/cluster.js';
 import { removeScratch, scratch } from '../test/support/directory.js';
 import { generateFleet } from './fleet.js';
@@ -40,6 +46,7 @@ import { measureStalls } from './stalls.js';
 const TARGET = 50;
 const [TOKENS, MACHINES, CERTIFICATES, IDENTITIES] = [100_000, 100_000, 200_000, 10_000];
 const [PODS, NAMESPACES, AGENTS] = [100_000, 5000, 2000];
+const [ENVOYS, REPLICAS] = [5000, 4];
 const REVOKED_IDENTITIES = 400;
 const BATCH = 10_000;
 
@@ -203,10 +210,37 @@ async function kubernetes(): Promise<void> {
   }
 }
 
+/** Each machine has a file of its own. */
+async function distribution(): Promise<void> {
+  const manifestsOf = (n: number) =>
+    yamlOf(manifestsOfMachine(`m${n}`, { namespace: `team-${n >> 4}`, address: `127.1.${n >> 8}.${n & 255}` }));
+  const files = Object.fromEntries(times(ENVOYS, (n) => [`${n}.yaml`, manifestsOf(n)]));
+  const [compiler, fleet] = [startCompiler(), trackMachines(core.clock)];
+  const source = directorySource(scratch({ ...files, 'strict.yaml': yamlOf(STRICT) }), compiler, core);
+  try {
+    await measure(`Poll a policy directory of ${whole(ENVOYS)} files`, source.poll);
+    await measure('Read and store it', source.poll);
+    await measure(`Compile it for ${whole(ENVOYS)} machines`, async () => {
+      await compiler.load({ sources: source.current() ?? [], trustDomain: core.trustDomain });
+      fleet.publish(await compiler.compile(new Map()));
+    });
+  } finally {
+    await compiler.close();
+  }
+  for (const { id, workload = '', latest = '' } of fleet.notes())
+    fleet.hear({ id } as never, { workload, version: latest, detail: '' } as never, workload);
+  const [writeOwn, ...others] = times(REPLICAS, () => machineNotes.writer(core));
+  const note = async (write = writeOwn) => write?.({ machines: fleet.notes() });
+  for (const write of [writeOwn, ...others]) await note(write);
+  await measure('Check their states, as every 2 seconds', note);
+  fleet.hear({ id: 'a stranger' } as never, { workload: '', version: '', detail: '' } as never, '');
+  await measure(`Store their states, as one of ${REPLICAS} replicas`, note);
+}
+
 try {
   await publisher.refresh(authority.view());
-  for (const step of [machines, tokens, fillLedger, revocations, kubernetes, certificates, holders, outbox])
-    await step();
+  const steps = [machines, tokens, fillLedger, revocations, kubernetes, certificates, holders, outbox, distribution];
+  for (const step of steps) await step();
   const machine = `Node ${process.version}, ${availableParallelism()} cores of ${cpus()[0].model}, load ${loadavg()[0].toFixed(1)}`;
   printTable(
     machine,

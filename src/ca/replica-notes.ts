@@ -1,10 +1,10 @@
 import { randomBytes } from 'node:crypto';
 import { hostname } from 'node:os';
-import { isDeepStrictEqual } from 'node:util';
 import { z } from 'zod';
+import { inSlices, nextTurn } from '../runtime/slices.js';
 import { type Clock, MINUTE } from '../runtime/time.js';
 import { ISSUER_NOTES_KIND, PROBLEM_NOTES_KIND } from '../store/bookkeeping.js';
-import { recordsOf } from '../store/records.js';
+import { codecOf, recordsOf, type Versioned } from '../store/records.js';
 import type { Store } from '../store/store.js';
 
 // `castellan status` runs in a process of its own, and learns from these what only a running replica knows.
@@ -45,24 +45,35 @@ export const problemNotes = notesOf<{ problems: Record<string, string> }>(
 );
 
 export function notesOf<State extends object>(kind: string, schema: z.ZodType<Note<State>>): Notes<State> {
+  const { decode } = codecOf(kind, schema);
+
+  /** A note may list thousands of machines, so they are decoded in slices. */
+  async function* everyNote(store: Store): AsyncGenerator<Versioned<Note<State>>> {
+    await nextTurn();
+    for await (const { name, value, version } of inSlices(await store.list(kind)))
+      yield { name, value: decode(name, value), version };
+  }
+
   return {
     async read({ store, clock }) {
-      const notes = (await recordsOf(store, kind, schema).list()).map(({ value }) => value);
-      return notes.filter(({ seenAt }) => clock() < seenAt + SILENCE);
+      const notes: Note<State>[] = [];
+      for await (const { value } of everyNote(store)) if (clock() < value.seenAt + SILENCE) notes.push(value);
+      return notes;
     },
     writer({ store, clock }) {
       const notes = recordsOf(store, kind, schema);
       const name = randomBytes(8).toString('hex');
-      let written: { state?: State; at: number } = { at: 0 };
+      let written: { text?: string; at: number } = { at: 0 };
 
       return async (state) => {
-        const now = clock();
-        if (isDeepStrictEqual(state, written.state) && (!state || Math.abs(now - written.at) < HEARTBEAT)) return;
+        const [now, text] = [clock(), state && JSON.stringify(state)];
+        if (text === written.text && (!state || Math.abs(now - written.at) < HEARTBEAT)) return;
+        await nextTurn();
         if (state) await notes.update(name, () => ({ host: hostname(), ...state, seenAt: now }));
-        for (const other of await notes.list()) {
+        for await (const other of everyNote(store)) {
           if (other.name === name ? !state : Math.abs(now - other.value.seenAt) >= SILENCE) await notes.delete(other);
         }
-        written = { state, at: now };
+        written = { text, at: now };
       };
     },
   };

@@ -3,16 +3,17 @@ import { readFile } from 'node:fs/promises';
 import { join } from 'node:path';
 import type { Source } from '../access/manifests/manifest.js';
 import { isManifestName } from '../admin/access/files.js';
+import { inSlices } from '../runtime/slices.js';
 
 export const CHECKSUMS = 'SHA256SUMS';
 
 /** Throws unless `sources` are exactly the manifests that `checksums` lists, in the form that sha256sum writes. */
 export async function verifyChecksums(directory: string, checksums: string, sources: readonly Source[]): Promise<void> {
   const actual = new Map<string, string>();
-  for (const source of sources) actual.set(source.name, await digestOf(source));
+  for await (const source of inSlices(sources)) actual.set(source.name, await digestOf(source));
   const unlisted = new Set(actual.keys());
   const remedy = `if the change is complete, write ${CHECKSUMS} again`;
-  for (const [index, line] of checksums.split('\n').entries()) {
+  for await (const [index, line] of inSlices(checksums.split('\n').entries())) {
     if (line.trim() === '') continue;
     const place = `${join(directory, CHECKSUMS)}:${index + 1}`;
     const [, digest, name] = /^([0-9a-f]{64})\s+\*?(.+)$/i.exec(line.trim()) ?? [];

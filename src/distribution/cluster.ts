@@ -4,6 +4,7 @@ import type { KubernetesContext } from '../kubernetes/context.js';
 import { type Informer, inform, keyOf } from '../kubernetes/informer.js';
 import type { KubernetesObject } from '../kubernetes/objects.js';
 import type { Context } from '../runtime/context.js';
+import { sortInSlices } from '../runtime/slices.js';
 import { MINUTE, SECOND } from '../runtime/time.js';
 import type { PolicySource } from './source.js';
 
@@ -73,10 +74,9 @@ export function clusterSource(
       }
       if (!changed) return;
       changed = false;
+      const snapshot = [...informers.values()].flatMap(({ items }) => [...items.values()]);
       // In an order that every replica agrees on, so that they give the same versions.
-      good = [...informers.values()]
-        .flatMap(({ items }) => [...items.values()])
-        .sort((a, b) => (a.name < b.name ? -1 : 1));
+      good = await sortInSlices(snapshot, (a, b) => (a.name < b.name ? -1 : 1));
     },
     async stop() {
       await Promise.all([...informers.values()].map((informer) => informer.stop()));

@@ -36,7 +36,7 @@ export interface Compilation {
 export function compilation(): Compilation {
   /** Each file's last two texts: the one in force, and one that may replace it. */
   const parsed = new Map<string, { text: string; manifests: Manifest[] }[]>();
-  let mesh = buildMesh([]);
+  let mesh: Mesh | undefined;
 
   const parse = (sources: readonly Source[]): Manifest[] =>
     sources.flatMap((source) => {
@@ -55,13 +55,17 @@ export function compilation(): Compilation {
       for (const name of parsed.keys()) if (!names.has(name)) parsed.delete(name);
       requireTrustDomain(built, trustDomain);
       mesh = built;
-      const needed = entriesOf(mesh).flatMap((workload) => keySourcesOf(mesh, workload));
+      const needed = entriesOf(built).flatMap((workload) => keySourcesOf(built, workload));
       return {
         issuers: uniqueBy(needed, ({ id }) => id).map(issuerOf),
-        faults: faultsOf(mesh),
+        faults: faultsOf(built),
       };
     },
-    compile: (keys) => entriesOf(mesh).map((workload) => compileMachine(mesh, workload, keys)),
+    compile(keys) {
+      const loaded = mesh;
+      if (!loaded) throw new Error('the compiler was restarted after it had loaded the policy');
+      return entriesOf(loaded).map((workload) => compileMachine(loaded, workload, keys));
+    },
   };
 }
 

@@ -5,6 +5,7 @@ import type { Source } from '../access/manifests/manifest.js';
 import { fullAllowance, manifestsUnder, readSources } from '../admin/access/files.js';
 import type { Context } from '../runtime/context.js';
 import { explain } from '../runtime/errors.js';
+import { mapInSlices } from '../runtime/slices.js';
 import { SECOND } from '../runtime/time.js';
 import type { Store } from '../store/store.js';
 import { CHECKSUMS, verifyChecksums } from './checksums.js';
@@ -29,16 +30,16 @@ export async function readUndamaged(
   return sources;
 }
 
-async function markOf(file: string): Promise<unknown[]> {
+async function markOf(file: string): Promise<string> {
   const found = await stat(file).catch(() => undefined);
-  return [file, found?.ino, found?.size, found?.ctimeMs];
+  return [file, found?.ino, found?.size, found?.ctimeMs].join();
 }
 
 /** Changes with any write, rename or swap of a link. */
 async function fingerprintOf(directory: string): Promise<string> {
   try {
     const files = [...(await manifestsUnder(directory)), join(directory, CHECKSUMS)];
-    return (await Promise.all(files.map(markOf))).join();
+    return (await Promise.all(await mapInSlices(files, markOf))).join();
   } catch (error) {
     return explain(error);
   }

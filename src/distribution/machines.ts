@@ -37,13 +37,14 @@ const STATES: Partial<Record<EnvoyState, Heard['report']['envoy']>> = {
 };
 
 export function trackMachines(clock: Clock): Machines {
-  /** A machine with a `problem` keeps the last `config` that it had here. */
-  let byId: Map<string, CompiledMachine[]> | undefined;
+  /** By identity, then by WorkloadEntry. A machine with a `problem` keeps the last `config` that it had here. */
+  let byId: Map<string, Map<string, CompiledMachine>> | undefined;
   /** By WorkloadEntry, or by identity for a caller that is none. */
   const heard = new Map<string, Heard>();
 
   function find(id: string, named: string): Partial<CompiledMachine> {
-    const [machine, other] = (byId?.get(id) ?? []).filter(({ workload }) => !named || workload === named);
+    const alike = byId?.get(id);
+    const [machine, other] = named ? [alike?.get(named)] : (alike?.values() ?? []);
     if (other)
       return {
         problem: `several WorkloadEntries have the identity ${id}; name this machine's in the agent's envoy.workload`,
@@ -57,11 +58,11 @@ export function trackMachines(clock: Clock): Machines {
 
   return {
     publish(compiled) {
-      const next = new Map<string, CompiledMachine[]>();
+      const next = new Map<string, Map<string, CompiledMachine>>();
       for (const machine of compiled) {
         const { id, workload } = machine;
-        const alike = next.get(id) ?? [];
-        alike.push({ ...machine, config: machine.config ?? find(id, workload).config });
+        const alike = next.get(id) ?? new Map<string, CompiledMachine>();
+        alike.set(workload, { ...machine, config: machine.config ?? find(id, workload).config });
         next.set(id, alike);
       }
       byId = next;
@@ -93,7 +94,8 @@ export function trackMachines(clock: Clock): Machines {
         if (workload || !reportOf(entry)?.connected) heard.delete(key);
         else notes.push({ id: entry.id, problem, report: reportOf(entry) });
       }
-      for (const { workload, id, config, problem } of [...(byId?.values() ?? [])].flat()) {
+      const compiled = [...(byId?.values() ?? [])].flatMap((alike) => [...alike.values()]);
+      for (const { workload, id, config, problem } of compiled) {
         const entry = heard.get(workload);
         const report = entry?.id === id ? reportOf(entry) : undefined;
         notes.push({ workload, id, latest: config?.version, problem: problem?.slice(0, MAX_TEXT), report });

@@ -1,4 +1,5 @@
 import { beforeAll, describe, expect, test, vi } from 'vitest';
+import { z } from 'zod';
 import { countMachines } from '../../src/admin/fleet.js';
 import { forgetMachines, listMachines } from '../../src/admin/machines.js';
 import { addRevocation } from '../../src/admin/revocations.js';
@@ -10,7 +11,9 @@ import { outboxDrain } from '../../src/audit/outbox-drain.js';
 import { ensureRecord } from '../../src/ca/continuity/creation.js';
 import { withReport } from '../../src/ca/holders/merge.js';
 import { holdingsOf, NO_HOLDERS } from '../../src/ca/holders/record.js';
+import { noteStamp, notesOf } from '../../src/ca/replica-notes.js';
 import { readCaFiles } from '../../src/ca/sources/ca-files.js';
+import { verifyChecksums } from '../../src/distribution/checksums.js';
 import { joinTokens } from '../../src/enrolment/join-tokens.js';
 import { configMapController } from '../../src/istio/controllers/config-maps.js';
 import { inform } from '../../src/kubernetes/informer.js';
@@ -209,6 +212,34 @@ test('a report of many holders is merged in slices', () =>
     expect(holdingsOf(await withReport(NO_HOLDERS, { ...report, holdings }))).toHaveLength(MANY);
     // Each ID is read twice: for its key, and to copy it.
   }, 2 * SLICE.items));
+
+test("a policy directory's checksums are computed in slices", () =>
+  expectSlices(async (count) => {
+    const sources = many((n) => ({
+      name: `/policy/${n}.yaml`,
+      get text() {
+        return count() ?? '';
+      },
+    }));
+    await expect(verifyChecksums('/policy', '', sources)).rejects.toThrow('it is not in SHA256SUMS');
+  }));
+
+test("replicas' notes that are slow to decode get a turn each", async () => {
+  const core = await openTestCore();
+  let time = 0;
+  const now = vi.spyOn(performance, 'now').mockImplementation(() => time);
+  const seen = await countPerTurn(async (count) => {
+    const slow = z.string().refine(() => {
+      time += 2 * SLICE.time;
+      return count() ?? true;
+    });
+    const notes = notesOf('slow-note', z.strictObject({ ...noteStamp, slow }));
+    for (let replica = 0; replica < 3; replica++) await notes.writer(core)({ slow: '' });
+    expect(await notes.read(core)).toHaveLength(3);
+  });
+  now.mockRestore();
+  expect(seen).toEqual({ total: 9, most: 1 });
+});
 
 describe('a large cluster', () => {
   /** It lists everything in one page, and its watches stay silent. */
