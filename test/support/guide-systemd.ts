@@ -9,7 +9,7 @@ export const OWN_GROUP = {
 };
 
 const STAND_INS = `
-mkdir -p /etc/sysusers.d /etc/systemd/system /var/lib/ /var/log/ /run/
+mkdir -p /etc/systemd/system /var/lib/ /var/log/ /run/
 systemd-sysusers() { :; }
 sudo() { shift 2; "$@"; }
 install() {
