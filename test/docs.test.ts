@@ -35,6 +35,13 @@ test('every relative link leads to a file, and every anchor to a heading', () =>
   expect(broken.map(({ text }) => text)).toEqual([]);
 });
 
+test('the npm package has every file that its pages link to', () => {
+  const packed = ['README.md', 'LICENSE', ...JSON.parse(readFileSync('package.json', 'utf8')).files];
+  const isPacked = (path) => packed.includes(path.split('/')[0]);
+  const links = PAGES.filter(isPacked).flatMap(linksOf);
+  expect(links.filter(({ target }) => !isPacked(target)).map(({ text }) => text)).toEqual([]);
+});
+
 test('the index lists every page', () => {
   const listed = [INDEX, ...linksOf(INDEX).map(({ target }) => target)];
   expect(PAGES.filter((page) => page.startsWith('docs/') && !listed.includes(page))).toEqual([]);
