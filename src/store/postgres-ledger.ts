@@ -44,8 +44,10 @@ const LOOK_UP = `SELECT found.* FROM (SELECT DISTINCT unnest(coalesce($2::text[]
                  WHERE ${WHERE} ORDER BY position DESC LIMIT $7`;
 const HOLDERS = `SELECT id, count(*) AS count, max("notAfter") AS "notAfter" FROM castellan_certificates WHERE ${WHERE}
                  GROUP BY id ORDER BY 3 DESC, id LIMIT $7`;
-const SCAN = `SELECT * FROM castellan_certificates WHERE position > $1 AND position <= $2
-              ORDER BY position LIMIT ${SCAN_BATCH}`;
+/** Until a table has been analysed, both bounds in one condition would have each batch sort all that lies between them. */
+const SCAN = `SELECT * FROM (
+                SELECT * FROM castellan_certificates WHERE position > $1 ORDER BY position LIMIT ${SCAN_BATCH}
+              ) AS batch WHERE position <= $2 ORDER BY position`;
 const UNEXPIRED = `SELECT position, serial, id, lineage, "issuerKeyId", "notAfter" FROM castellan_certificates
                    WHERE "notAfter" >= $1 AND ("notAfter" > $1 OR position > $2)
                    ORDER BY "notAfter", position LIMIT ${SCAN_BATCH}`;

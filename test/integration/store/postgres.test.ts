@@ -9,7 +9,7 @@ import { postgresStore } from '../../../src/store/postgres-store.js';
 import { castellan, WEB, writeConfig } from '../../support/castellan.js';
 import { scratch } from '../../support/directory.js';
 import { openTestCore, startEmbedded } from '../../support/embedded.js';
-import { ledgerContract, ledgerEntries } from '../../support/ledger-contract.js';
+import { ledgerContract, ledgerEntries, wholeLedger } from '../../support/ledger-contract.js';
 import { POSTGRES_PASSWORD, type Postgres, sql, startPostgres } from '../../support/postgres.js';
 import { startRelay } from '../../support/relay.js';
 import { storeContract } from '../../support/store-contract.js';
@@ -79,6 +79,18 @@ test('a search by serial reads only its own rows, even before the table has been
   await ledger.close();
   const read = `SELECT seq_tup_read + idx_tup_fetch AS rows FROM pg_stat_user_tables WHERE relname LIKE '%certificates'`;
   await expect.poll(() => sql(url, read)).toEqual([{ rows: '1001' }]);
+});
+
+test('a scan reads each row once, even before the table has been analysed', async () => {
+  const url = await postgres.database();
+  const ledger = await postgresLedger(() => url);
+  await sql(url, 'ALTER TABLE castellan_certificates SET (autovacuum_enabled = off)');
+  await ledger.append(ledgerEntries(10_000));
+  expect(await wholeLedger(ledger)).toHaveLength(10_000);
+  await ledger.close();
+  const read = `SELECT seq_tup_read + idx_tup_fetch AS rows FROM pg_stat_user_tables WHERE relname LIKE '%certificates'`;
+  // One more finds the last position.
+  await expect.poll(() => sql(url, read)).toEqual([{ rows: '10001' }]);
 });
 
 test('calls fail while the network loses everything, and work again once it does not', async () => {
