@@ -111,8 +111,9 @@ async function requireNoEntries(source: TransferSource): Promise<void> {
 
 /** While one batch is appended, the one before it is read back and the next is fetched. */
 async function copyLedger(source: TransferSource, ledger: Ledger): Promise<number> {
+  const wasEmpty = (await ledger.find({ limit: 1 })).length === 0;
   const append = async (batch: readonly LedgerEntry[]): Promise<void> =>
-    ledger.append(await missingFrom(ledger, batch));
+    ledger.append(wasEmpty ? batch : await missingFrom(ledger, batch));
   async function readBack(batch: readonly LedgerEntry[]): Promise<void> {
     const [lost] = await missingFrom(ledger, batch);
     if (lost) throw new Error(`certificate ${lost.serial} did not read back from the target's ledger as written`);

@@ -223,6 +223,17 @@ describe('a restore of many records', () => {
   });
 });
 
+test('a restore into an empty ledger looks each certificate up once, to read it back', async () => {
+  const [backup, target] = [await backupOf(await filledCore()), await openTestCore()];
+  let lookedUp = 0;
+  function find(query) {
+    lookedUp += query.serials?.length ?? 0;
+    return target.ledger.find(query);
+  }
+  await restore({ ...target, ledger: { ...target.ledger, find } }, backup);
+  expect(lookedUp).toBe(1500);
+});
+
 test.each([0, 1499])('a restore notices that the ledger has lost certificate %i, and leaves no CA', async (lost) => {
   const [backup, target] = [await backupOf(await filledCore()), await openTestCore()];
   const { serial } = ledgerEntries(1, lost)[0];
