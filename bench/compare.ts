@@ -3,106 +3,91 @@ import { libraryCpu } from './library.js';
 import { type Figures, measure, measureInTurns, NEW, OPEN, withTargets } from './measure.js';
 import type { Mesh } from './mesh.js';
 import { judge, printFigures, whole } from './report.js';
-import { castellan, castellanInMesh, goBaseline, istiod, type Signer, type Target, vault } from './servers.js';
+import {
+  castellan,
+  castellanAsCharted,
+  castellanWithLedger,
+  floor,
+  goBaseline,
+  istiod,
+  type Signer,
+  type Target,
+  vault,
+} from './servers.js';
 
 // The cases in which Castellan runs beside its peers.
 
-const SIGNERS: Signer[] = ['P-256', 'RSA-2048'];
 const hasIstiod = Boolean(process.env.ISTIO_BIN);
 
-type Start = (signer: Signer) => Promise<Target>;
+type Start = () => Promise<Target>;
 
-const withEachSigner = (starts: Start[]) => SIGNERS.flatMap((signer) => starts.map((start) => () => start(signer)));
-
-const pick = (rows: Figures[], name: string, signer: Signer) =>
+const pick = (rows: Figures[], name: string, signer: Signer = 'P-256') =>
   rows.find((row) => row.name === name && row.signer === signer);
 
-/** Prints both steady loads, and gives the figures for open connections. */
+/** Prints both steady loads, and gives their figures. */
 function steady(credential: string, starts: Start[]) {
-  return withTargets(withEachSigner(starts), async (targets) => {
+  return withTargets(starts, async (targets) => {
+    const fresh = await measureInTurns(targets, NEW);
+    printFigures(`A new connection for each request, ${credential}`, fresh);
     const open = await measureInTurns(targets, OPEN);
     printFigures(`Open connections, ${credential}`, open);
-    printFigures(`A new connection for each request, ${credential}`, await measureInTurns(targets, NEW));
-    return open;
+    return { fresh, open };
   });
 }
 
 function judgeRatio(measure: string, ours: Figures, theirs: { cpu: number }, wanted: number) {
   const ratio = theirs.cpu / ours.cpu;
-  judge(
-    measure,
-    wanted === 1 ? 'ahead' : `${wanted}×`,
-    `${ratio.toFixed(2)}× (${whole(ours.cpu)} against ${whole(theirs.cpu)} µs)`,
-    ratio >= wanted,
-  );
-}
-
-function judgeAgainst(peer: string, rows: Figures[], name = peer) {
-  judgeRatio(
-    `Certificates per CPU-second against ${peer}, each with its default key`,
-    pick(rows, 'Castellan', 'P-256'),
-    pick(rows, name, 'RSA-2048'),
-    4,
-  );
-  for (const signer of SIGNERS)
-    judgeRatio(`Against ${peer}, both with ${signer}`, pick(rows, 'Castellan', signer), pick(rows, name, signer), 1);
+  const measured = `${ratio.toFixed(2)}× (${whole(ours.cpu)} against ${whole(theirs.cpu)} µs)`;
+  judge(measure, `${wanted}×`, measured, ratio >= wanted);
 }
 
 export async function withTokens() {
-  const rows = await steady('static tokens', [castellan, goBaseline, vault]);
-  const ours = pick(rows, 'Castellan', 'P-256');
-  judgeRatio('Against @peculiar/x509 alone', ours, { cpu: await libraryCpu() }, 10);
-  judgeRatio('Against Vault PKI, both with P-256', ours, pick(rows, 'Vault PKI', 'P-256'), 2);
-  if (!hasIstiod) judgeAgainst('the Go baseline, standing in for istiod', rows, 'Go baseline');
+  const starts = [castellan, goBaseline, vault].map((start) => () => start('P-256'));
+  const { open } = await steady('static tokens', [...starts, () => floor('grpc-js')]);
+  const ours = pick(open, 'Castellan');
+  judgeRatio('Open connections, against Vault PKI', ours, pick(open, 'Vault PKI'), 2);
+  judgeRatio('Open connections, against @peculiar/x509 alone', ours, { cpu: await libraryCpu() }, 10);
 }
 
+/** At its own limit of 80 API calls a second istiod would mostly be idle, so that limit is lifted. */
 const inMesh = (mesh: Mesh): Start[] => [
-  (signer) => castellanInMesh(signer, mesh, 'token-review'),
-  (signer) => castellanInMesh(signer, mesh, 'local'),
-  ...(hasIstiod ? [(signer) => istiod(signer, mesh, true)] : []),
+  () => castellanAsCharted(mesh),
+  () => castellanWithLedger(mesh),
+  () => castellanAsCharted(mesh, 'Castellan with TokenReview', { mode: 'token-review' }),
+  ...(hasIstiod ? [() => istiod('P-256', mesh, true), () => istiod('RSA-2048', mesh, true)] : []),
+  () => floor('grpc-js'),
+  () => floor('grpc-go'),
 ];
 
-/** At its own limit of 80 API calls a second istiod would mostly be idle, which would count against it. */
 export async function withKubernetes(mesh: Mesh) {
-  const rows = await steady('Kubernetes tokens', inMesh(mesh));
+  const { fresh, open } = await steady('Kubernetes tokens', inMesh(mesh));
   if (!hasIstiod) return;
-  const lifted = 'istiod, API limit lifted';
-  judgeAgainst('istiod', rows, lifted);
-  const local = pick(rows, 'Castellan, local mode', 'P-256');
-  judgeRatio('Local mode against istiod, each with its default key', local, pick(rows, lifted, 'RSA-2048'), 4);
+  const against = (measure: string, rows: Figures[], signer: Signer, wanted: number) =>
+    judgeRatio(measure, pick(rows, 'Castellan'), pick(rows, 'istiod', signer), wanted);
+  against('New connections, each with its default key', fresh, 'RSA-2048', 2.5);
+  against('New connections, both with P-256', fresh, 'P-256', 1);
+  against('Open connections, each with its default key', open, 'RSA-2048', 4);
 }
 
 /** Every pod connects at the same moment, to a server that has served nothing yet. */
 export async function coldStart(mesh: Mesh) {
   const pods = mesh.callers.length;
-  const starts = withEachSigner(inMesh(mesh));
-  if (hasIstiod) starts.push(() => istiod('RSA-2048', mesh, false));
   const rows: Figures[] = [];
-  for (const start of starts) {
+  for (const start of [...inMesh(mesh), ...(hasIstiod ? [() => istiod('RSA-2048', mesh, false)] : [])]) {
     // The API server remembers a reviewed token for ten seconds.
     const forgotten = sleep(11_000);
     const storm = async ([target]: Target[]) =>
       forgotten.then(() => measure(target, { concurrency: pods, count: pods, seconds: 600, retry: true }));
     rows.push(await withTargets([start], storm));
   }
-  printFigures(`A cold start of ${whole(pods)} pods`, rows, { storm: true });
+  const title = `${whole(pods)} pods at once`;
+  printFigures(title, rows, { storm: true });
 
-  const theirs = pick(rows, 'istiod', 'RSA-2048');
-  if (!theirs) return;
-  const [review, local] = ['Castellan', 'Castellan, local mode'].map((name) => pick(rows, name, 'P-256'));
-  const against = ({ seconds, failed }: Figures) =>
-    `${seconds.toFixed(1)} against ${theirs.seconds.toFixed(1)} s, ${failed} failed`;
-  judge(
-    'Cold start, each at its defaults',
-    'sooner than istiod, none failed',
-    against(review),
-    review.seconds < theirs.seconds && review.failed === 0,
-  );
-  const half = local.seconds <= theirs.seconds / 2 && local.reviews === 0 && local.failed === 0;
-  judge(
-    'Cold start in local mode',
-    "half of istiod's time, no TokenReviews",
-    `${against(local)}, ${local.reviews} reviews`,
-    half,
-  );
+  const [{ seconds, retries, failed, peakRss }, theirs] = [pick(rows, 'Castellan'), pick(rows, 'istiod')];
+  if (theirs) {
+    const measured = `${seconds.toFixed(1)} against ${theirs.seconds.toFixed(1)} s`;
+    judge(title, 'Sooner than istiod with P-256', measured, seconds < theirs.seconds && failed === 0);
+  }
+  judge(title, 'No retry', whole(retries), retries === 0);
+  judge(title, 'Under 250 MB', `${whole(peakRss)} MB`, peakRss < 250);
 }

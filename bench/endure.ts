@@ -8,7 +8,7 @@ import { launch } from '../test/support/process.js';
 import { type Figures, measure, measureInTurns, NEW, OPEN, withTargets } from './measure.js';
 import type { Mesh } from './mesh.js';
 import { judge, printFigures, printTable, whole } from './report.js';
-import { castellan, castellanInMesh, TOKEN_CALLERS } from './servers.js';
+import { castellan, castellanAsCharted, TOKEN_CALLERS } from './servers.js';
 
 // The cases in which Castellan is compared only with itself.
 
@@ -102,10 +102,8 @@ export async function largeLedger() {
 export async function largeIndex(mesh: Mesh) {
   const pods = mesh.callers.length;
   await mesh.addPods('other', 9 * pods);
-  const indexing = (count: number, namespaces?: string[]) => async () => ({
-    ...(await castellanInMesh('P-256', mesh, 'local', namespaces)),
-    name: `${whole(count)} pods`,
-  });
+  const indexing = (count: number, namespaces?: string[]) => () =>
+    castellanAsCharted(mesh, `${whole(count)} pods`, { namespaces });
   const starts = [indexing(pods, ['bench']), indexing(10 * pods)];
   const rows = await withTargets(starts, (targets) => measureInTurns(targets, OPEN));
   printFigures('A large pod index, local mode, open connections', rows);

@@ -9,6 +9,7 @@ import { coldStart, withKubernetes, withTokens } from './compare.js';
 import { largeIndex, largeLedger, memory, startUp } from './endure.js';
 import { startMesh } from './mesh.js';
 import { printVerdicts } from './report.js';
+import { helm } from './servers.js';
 
 // npm run bench [-- CASE...]. See docs/internals/benchmarks.md.
 
@@ -47,7 +48,7 @@ try {
   );
   if (process.env.ISTIO_BIN && hasNetwork) {
     // istiod runs only where there is nothing but loopback, so whatever must be fetched is fetched first.
-    await Promise.all([buildGo('load'), buildGo('baseline'), fromConda('vault', 'vault')]);
+    await Promise.all([buildGo('load'), buildGo('baseline'), fromConda('vault', 'vault'), helm()]);
     process.exitCode = spawnSync('tsx', ['test/support/isolated.ts', 'tsx', 'bench/main.ts', ...chosen], {
       stdio: 'inherit',
     }).status;
@@ -55,7 +56,7 @@ try {
     console.log(
       `${cpus().length} × ${cpus()[0].model}, ${Math.round(totalmem() / 2 ** 30)} GiB, Node ${process.version}`,
     );
-    if (!process.env.ISTIO_BIN) console.log('ISTIO_BIN is not set, so the Go baseline stands in for istiod.');
+    if (!process.env.ISTIO_BIN) console.log('ISTIO_BIN is not set, so istiod is left out.');
     for (const [name, run] of Object.entries(CASES)) if (chosen.includes(name)) await run();
     printVerdicts();
   }

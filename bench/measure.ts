@@ -26,7 +26,7 @@ export async function measure({ process, mesh, ...target }: Target, load: Load) 
   const cpuBefore = cpuSeconds(pid);
   const result = JSON.parse(await mustRun(program, [], { input: JSON.stringify({ ...target, count: 1e9, ...load }) }));
   const cpu = cpuSeconds(pid) - cpuBefore;
-  if (result.Verified === 0)
+  if ((target.protocol === 'empty' ? result.Issued : result.Verified) === 0)
     throw new Error(`${target.name} issued nothing that could be verified: ${result.FirstError}`);
   if (result.Failed > 0)
     console.error(`${target.name} failed ${result.Failed} requests, the first with: ${result.FirstError}`);
@@ -73,7 +73,7 @@ function combine(rounds: Figures[]): Figures {
  * the drift falls on all alike.
  */
 export async function measureInTurns(targets: Target[], load: Load): Promise<Figures[]> {
-  for (const target of targets) await measure(target, load);
+  for (const target of targets) await measure(target, { ...load, seconds: load.seconds / 2 });
   const rounds = targets.map((): Figures[] => []);
   for (let round = 0; round < ROUNDS; round++) {
     for (const [n, target] of targets.entries()) {

@@ -8,30 +8,38 @@ export function printTable(title: string, header: string[], rows: unknown[][]) {
   console.log([`\n### ${title}\n`, line(header), line(header.map(() => '---')), ...rows.map(line)].join('\n'));
 }
 
-const COLUMNS: Record<string, (figures: Figures) => string> = {
+const FLOOR = 'An empty call, grpc-js';
+
+const COLUMNS: Record<string, (figures: Figures, floor: Figures) => string> = {
   Server: ({ name }) => name,
-  Signer: ({ signer }) => signer,
+  Signer: ({ signer = '' }) => signer,
   Seconds: ({ seconds }) => seconds.toFixed(1),
-  'Certificates/s': ({ rate }) => whole(rate),
-  'Server CPU, µs each': ({ cpu }) => whole(cpu),
-  'Generator CPU, µs each': ({ generatorCpu }) => whole(generatorCpu),
+  'Calls/s': ({ rate }) => whole(rate),
+  'CPU, µs each': ({ cpu }) => whole(cpu),
+  'Times the floor': ({ cpu }, floor) => (cpu / floor.cpu).toFixed(2),
   'p50 / p99, ms': ({ p50, p99 }) => `${whole(p50)} / ${whole(p99)}`,
   'Peak RSS, MB': ({ peakRss }) => whole(peakRss),
-  'TokenReviews each': ({ reviews, issued }) => (reviews / issued).toFixed(2),
+  TokenReviews: ({ reviews, issued }) => (reviews === undefined ? '' : (reviews / issued).toFixed(2)),
   Retries: ({ retries }) => whole(retries),
   Failed: ({ failed }) => whole(failed),
 };
 
 export function printFigures(title: string, rows: Figures[], { storm = false } = {}) {
+  const floor = rows.find(({ name }) => name === FLOOR);
   const omitted = [
-    ...(storm ? [] : ['Seconds', 'Retries']),
-    ...(rows[0].reviews === undefined ? ['TokenReviews each'] : []),
+    ...(storm ? ['Calls/s', 'p50 / p99, ms'] : ['Seconds', 'Retries']),
+    ...(rows[0].reviews === undefined ? ['TokenReviews'] : []),
+    ...(floor ? [] : ['Times the floor']),
   ];
   const columns = Object.entries(COLUMNS).filter(([name]) => !omitted.includes(name));
   printTable(
     title,
     columns.map(([name]) => name),
-    rows.map((figures) => columns.map(([, cell]) => cell(figures))),
+    rows.map((figures) => columns.map(([, cell]) => cell(figures, floor))),
+  );
+  const generator = rows.map(({ generatorCpu }) => generatorCpu);
+  console.log(
+    `\nThe load generator took ${whole(Math.min(...generator))} to ${whole(Math.max(...generator))} µs a call.`,
   );
 }
 

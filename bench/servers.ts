@@ -3,13 +3,15 @@ import { request } from 'node:https';
 import { join } from 'node:path';
 import { json } from 'node:stream/consumers';
 import { setTimeout as sleep } from 'node:timers/promises';
+import { parse } from 'yaml';
+import { lazy } from '../src/runtime/once.js';
 import { startServer, staticTokens, writeConfig } from '../test/support/castellan.js';
 import { scratch } from '../test/support/directory.js';
 import { buildGo } from '../test/support/interop.js';
 import { startIstiod } from '../test/support/istio.js';
 import { cacerts, makeCa } from '../test/support/openssl.js';
-import { freePort, launch, type Process } from '../test/support/process.js';
-import { fromConda } from '../test/support/programs.js';
+import { freePort, launch, mustRun, type Process } from '../test/support/process.js';
+import { CHECKOUT, fromConda } from '../test/support/programs.js';
 import type { Mesh } from './mesh.js';
 
 // The servers that are compared. Each is started afresh for each case.
@@ -23,9 +25,10 @@ export interface Caller {
 
 export interface Target {
   name: string;
-  signer: Signer;
+  /** Absent where nothing is signed. */
+  signer?: Signer;
   process: Pick<Process, 'child' | 'stop'>;
-  protocol: 'istio' | 'vault';
+  protocol: 'istio' | 'empty' | 'vault';
   address: string;
   serverName: string;
   roots: string;
@@ -53,18 +56,30 @@ export async function castellan(signer: Signer, settings: object = {}): Promise<
   return { name: 'Castellan', callers: TOKEN_CALLERS, ...(await castellanWith(signer, { verifiers, ...settings })) };
 }
 
-export async function castellanInMesh(
-  signer: Signer,
-  mesh: Mesh,
-  mode: 'token-review' | 'local',
-  namespaces?: string[],
-): Promise<Target> {
+export const helm = () => fromConda('kubernetes-helm', 'helm');
+
+/** The configuration file that the chart renders by default, less its listeners. */
+const chartConfig = lazy(async () => {
+  const args = ['template', join(CHECKOUT, 'deploy/helm/castellan'), '--show-only', 'templates/configmap.yaml'];
+  const { server, http: _, ...config } = parse(parse(await mustRun(await helm(), args)).data['castellan.yaml']);
+  return { ...config, server: { workers: server.workers } };
+});
+
+/** One replica as the chart installs it. Every such replica shares one CA, as those of a release do. */
+export async function castellanAsCharted(mesh: Mesh, name = 'Castellan', verifier: object = {}): Promise<Target> {
+  const config = await chartConfig();
   const settings = {
-    verifiers: [{ type: 'kubernetes', mode, namespaces }],
-    kubernetes: { kubeconfig: mesh.kubeconfig },
+    ...config,
+    verifiers: [{ ...config.verifiers[0], ...verifier }],
+    kubernetes: { kubeconfig: mesh.kubeconfig, namespace: 'istio-system' },
   };
-  const name = mode === 'local' ? 'Castellan, local mode' : 'Castellan';
-  return { name, mesh, callers: mesh.callers, ...(await castellanWith(signer, settings)) };
+  return { name, mesh, callers: mesh.callers, ...(await castellanWith('P-256', settings)) };
+}
+
+/** The chart's verifier, on the SQLite store, which has a ledger. */
+export async function castellanWithLedger(mesh: Mesh): Promise<Target> {
+  const settings = { verifiers: (await chartConfig()).verifiers, kubernetes: { kubeconfig: mesh.kubeconfig } };
+  return { name: 'Castellan with a ledger', mesh, callers: mesh.callers, ...(await castellanWith('P-256', settings)) };
 }
 
 /** With RSA-2048 it makes its own root, as it does by default. `unthrottled` lifts its limit on API calls. */
@@ -75,7 +90,7 @@ export async function istiod(signer: Signer, mesh: Mesh, unthrottled: boolean): 
   const env = { PILOT_CA_CERT_CONFIGMAP: `root-${signer.toLowerCase()}` };
   const process = await startIstiod({ kubeconfig: mesh.kubeconfig, cacerts: ca && cacerts(ca), args, env });
   return {
-    name: unthrottled ? 'istiod, API limit lifted' : 'istiod',
+    name: unthrottled ? 'istiod' : 'istiod with its API limit',
     signer,
     process,
     protocol: 'istio',
@@ -89,12 +104,26 @@ export async function istiod(signer: Signer, mesh: Mesh, unthrottled: boolean): 
 
 const servingUnder = (ca) => makeCa({ extensions: ['subjectAltName=IP:127.0.0.1', 'extendedKeyUsage=serverAuth'] }, ca);
 
-export async function goBaseline(signer: Signer): Promise<Target> {
+/** A server of the benchmark's own, which reads its settings on standard input and prints its address. */
+async function ownServer(signer: Signer, program: string, args: string[], settings: object) {
   const ca = makeCa({ keyType: signer });
-  const input = JSON.stringify({ ca, serving: servingUnder(ca), callers: TOKEN_CALLERS });
-  const process = launch(await buildGo('baseline'), [], { input });
-  const address = await process.until(() => process.output.stdout.trim());
-  return { ...LOCAL, name: 'Go baseline', signer, process, address, roots: ca.cert, callers: TOKEN_CALLERS };
+  const server = launch(program, args, { input: JSON.stringify({ ca, serving: servingUnder(ca), ...settings }) });
+  const address = await server.until(() => server.output.stdout.trim());
+  return { ...LOCAL, process: server, address, roots: ca.cert, callers: TOKEN_CALLERS };
+}
+
+export async function goBaseline(signer: Signer): Promise<Target> {
+  const server = await ownServer(signer, await buildGo('baseline'), [], { callers: TOKEN_CALLERS });
+  return { ...server, name: 'Go baseline', signer };
+}
+
+/** What a call costs before any of a CA's work. */
+export async function floor(library: 'grpc-js' | 'grpc-go'): Promise<Target> {
+  const server =
+    library === 'grpc-js'
+      ? await ownServer('P-256', process.execPath, [join(CHECKOUT, 'bench/empty-server.js')], {})
+      : await ownServer('P-256', await buildGo('baseline'), [], { empty: true });
+  return { ...server, name: `An empty call, ${library}`, protocol: 'empty' };
 }
 
 /** In dev mode, so its storage is in memory and it has no audit device: both spare it work that Castellan does. */

@@ -65,10 +65,20 @@ func (s *server) CreateCertificate(ctx context.Context, request *api.IstioCertif
 	return &api.IstioCertificateResponse{CertChain: []string{string(leaf), s.rootPEM}}, nil
 }
 
+// emptyServer is the floor for a server on grpc-go.
+type emptyServer struct {
+	api.UnimplementedIstioCertificateServiceServer
+}
+
+func (emptyServer) CreateCertificate(context.Context, *api.IstioCertificateRequest) (*api.IstioCertificateResponse, error) {
+	return &api.IstioCertificateResponse{}, nil
+}
+
 func main() {
 	var settings struct {
 		CA, Serving keyPair
 		Callers     []struct{ Token, ID string }
+		Empty       bool
 	}
 	if err := json.NewDecoder(os.Stdin).Decode(&settings); err != nil {
 		log.Fatal(err)
@@ -80,7 +90,11 @@ func main() {
 	}
 	serving := load(settings.Serving)
 	grpcServer := grpc.NewServer(grpc.Creds(credentials.NewServerTLSFromCert(&serving)))
-	api.RegisterIstioCertificateServiceServer(grpcServer, s)
+	if settings.Empty {
+		api.RegisterIstioCertificateServiceServer(grpcServer, emptyServer{})
+	} else {
+		api.RegisterIstioCertificateServiceServer(grpcServer, s)
+	}
 	listener := must(net.Listen("tcp", "127.0.0.1:0"))
 	fmt.Println(listener.Addr())
 	log.Fatal(grpcServer.Serve(listener))

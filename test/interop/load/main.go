@@ -103,7 +103,7 @@ func main() {
 				r.Retries += retries
 				if err == nil {
 					latencies = append(latencies, time.Since(start).Seconds()*1000)
-					if n%sampleEvery == 1 && len(samples) < maxSamples {
+					if j.Protocol != "empty" && n%sampleEvery == 1 && len(samples) < maxSamples {
 						samples = append(samples, sample{chain, asked.key, who.ID})
 					}
 				} else if r.Failed++; r.Failed == 1 {

@@ -21,7 +21,7 @@ type connection interface {
 	close()
 }
 
-var dialers = map[string]func(address string, config *tls.Config) connection{"istio": dialIstio, "vault": dialVault}
+var dialers = map[string]func(address string, config *tls.Config) connection{"istio": dialIstio, "empty": dialEmpty, "vault": dialVault}
 
 // Istio's clients set no deadline. This one only keeps a stalled run from lasting for ever.
 const callLimit = 5 * time.Minute
@@ -43,6 +43,20 @@ func (c istioConnection) sign(who caller, csr string) ([]string, error) {
 }
 
 func (c istioConnection) close() { c.channel.Close() }
+
+// emptyConnection makes the same call with no token and no CSR, and expects no certificate.
+type emptyConnection struct{ istioConnection }
+
+func dialEmpty(address string, config *tls.Config) connection {
+	return emptyConnection{dialIstio(address, config).(istioConnection)}
+}
+
+func (c emptyConnection) sign(caller, string) ([]string, error) {
+	ctx, cancel := context.WithTimeout(context.Background(), callLimit)
+	defer cancel()
+	_, err := api.NewIstioCertificateServiceClient(c.channel).CreateCertificate(ctx, &api.IstioCertificateRequest{})
+	return nil, err
+}
 
 type vaultConnection struct {
 	url    string
