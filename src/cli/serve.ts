@@ -1,6 +1,6 @@
 import type { Command } from 'commander';
 import { policyWarnings } from '../app/check-policy.js';
-import { collectGarbageSooner } from '../app/heap.js';
+import { keepHeapSmall } from '../app/heap.js';
 import { followConfigFile, type Reloader } from '../app/reload.js';
 import { reopenAuditFiles } from '../audit/output.js';
 import type { Config } from '../config/schema.js';
@@ -29,7 +29,7 @@ export function addServe(program: Command): void {
         void reloader?.reload();
       });
       for (const warning of policyWarnings(config)) log.warn(warning);
-      collectGarbageSooner();
+      keepHeapSmall();
       let current = config;
       const ca = await (workers === 1
         ? (await import('../app/serve.js')).serve(config, { log }, undefined, () => current)

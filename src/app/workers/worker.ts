@@ -8,7 +8,7 @@ import { MINUTE } from '../../runtime/time.js';
 import { type Page, type Routes, routeFor } from '../../server/http.js';
 import { familiesOf } from '../../server/merged-metrics.js';
 import { createMetrics } from '../../server/metrics.js';
-import { collectGarbageSooner } from '../heap.js';
+import { keepHeapSmall } from '../heap.js';
 import { serve } from '../serve.js';
 import { channel, type PrimaryCalls } from './channel.js';
 import { HEARTBEAT_INTERVAL } from './watchdog.js';
@@ -18,7 +18,7 @@ import { HEARTBEAT_INTERVAL } from './watchdog.js';
 
 const worker = cluster.worker;
 if (!worker) throw new Error('only `castellan serve` runs this file');
-collectGarbageSooner();
+keepHeapSmall();
 
 let stop = (): void => {};
 const stopped = new Promise<void>((resolve) => {
