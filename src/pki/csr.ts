@@ -1,4 +1,4 @@
-import { createHash, type VerifyJsonWebKeyInput, type VerifyPublicKeyInput, verify } from 'node:crypto';
+import { hash as digest, type VerifyJsonWebKeyInput, type VerifyPublicKeyInput, verify } from 'node:crypto';
 import { DerReader, SEQUENCE, tagged } from './der.js';
 import { PkiError } from './error.js';
 import { readPem } from './pem.js';
@@ -74,7 +74,7 @@ export function readCsr(pem: string): VerifiedCsr {
     throw new PkiError('the signature must be ECDSA or RSA PKCS#1 v1.5 with SHA-2, or Ed25519, and must suit the key');
   }
   if (!verifies(hash, info.bytes, key, signature)) throw new PkiError("the signature was not made by the CSR's key");
-  const keyHash = createHash('sha256').update(spki.bytes).digest('hex');
+  const keyHash = digest('sha256', spki.bytes);
   return { spki: spki.bytes, keyHash, keyFamily: key.family, keyType: key.type, der: block.der } as VerifiedCsr;
 }
 

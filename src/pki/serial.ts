@@ -1,4 +1,4 @@
-import { createHash, randomBytes } from 'node:crypto';
+import { hash, randomBytes } from 'node:crypto';
 
 /**
  * Seven octets, in hex, shared by a certificate and all that are renewed from it. Revoking by serial revokes the
@@ -31,7 +31,7 @@ export function newLineage(): Lineage {
 
 /** The same lineage whenever the same machine presents itself, so that enrolling again does not undo a revocation. */
 export function lineageFrom(...facts: readonly string[]): Lineage {
-  return createHash('sha256').update(JSON.stringify(facts)).digest().toString('hex', 0, LINEAGE_OCTETS);
+  return hash('sha256', JSON.stringify(facts)).slice(0, 2 * LINEAGE_OCTETS);
 }
 
 export function newSerial(now: number, lineage: Lineage): string {

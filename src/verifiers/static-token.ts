@@ -1,4 +1,4 @@
-import { createHash } from 'node:crypto';
+import { hash } from 'node:crypto';
 import { z } from 'zod';
 import { trustDomainOf } from '../pki/spiffe-id.js';
 import { refusal } from '../protocol/reasons.js';
@@ -37,7 +37,7 @@ export function staticTokenVerifier(
     callers.set(digest, { id, principal: `static-token:${digest.slice(0, 8)}`, attributes: {} });
   }
   // The look-up is by digest, so its timing says nothing about a token.
-  const find = (token: string): Caller | undefined => callers.get(createHash('sha256').update(token).digest('hex'));
+  const find = (token: string): Caller | undefined => callers.get(hash('sha256', token));
   return {
     type: 'static-token',
     async verify({ token }) {
