@@ -121,6 +121,9 @@ export function serve(
       admin,
     });
     cleanup.add(grpc.drain);
+    metrics.gauge('castellan_handshake_queue_length', 'Clients that wait for their TLS handshake to begin.', () => [
+      [grpc.waitingHandshakes()],
+    ]);
     grpc.setServing(!notReadyReason());
     every(TICK, 'serving-certificate', async () => {
       grpc.setServing(!notReadyReason());

@@ -5,6 +5,7 @@
 export interface LinkedList<T> {
   readonly size: number;
   first(): T | undefined;
+  last(): T | undefined;
   /** Gives the function that removes the value again, to be called at most once. */
   append(value: T): () => void;
 }
@@ -21,6 +22,7 @@ export function linkedList<T>(): LinkedList<T> {
   const list = {
     size: 0,
     first: () => first?.value,
+    last: () => last?.value,
     append(value: T) {
       const link: Link<T> = { value, previous: last };
       if (last) last.next = link;

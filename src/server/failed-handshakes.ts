@@ -1,4 +1,4 @@
-import type { Socket } from 'node:net';
+import type { Socket, Server as TcpServer } from 'node:net';
 import type { Server, TLSSocket } from 'node:tls';
 import type { Context } from '../runtime/context.js';
 import { tokenBuckets } from '../runtime/token-bucket.js';
@@ -7,6 +7,7 @@ const MEANINGS = {
   rejected: 'the client refused our certificate; check that it has our trust bundle, and its clock',
   abandoned: "the client hung up before it sent anything, as some do when they do not trust the server's certificate",
   timeout: 'the client did not finish in time',
+  queued: 'the client hung up while it waited for its handshake to begin; if many do, add workers or replicas',
   protocol: 'the client does not speak TLS 1.2 or 1.3 as we do',
 };
 
@@ -22,16 +23,20 @@ export interface FailedHandshake {
 
 export type OnFailedHandshake = (failure: FailedHandshake) => void;
 
-/** Tells of each client that began a handshake with `server` and got nowhere. One that only connects is a probe. */
-export function watchHandshakes(server: Server, onFailure: OnFailedHandshake): void {
-  // Noted at once, since a socket that has been reset no longer has an address.
-  const addresses = new WeakMap<Socket, string | undefined>();
-  server.on('connection', (tcp: Socket) => addresses.set(tcp, tcp.remoteAddress));
+/** Node has no public way from a server's TLS socket to the TCP connection beneath it. */
+export const connectionOf = (socket: TLSSocket): Socket => (socket as TLSSocket & { _parent: Socket })._parent;
+
+/**
+ * Tells of each client that began a handshake with `server` and got nowhere. One that only connects is a probe.
+ * `listener` accepts the connections.
+ */
+export function watchHandshakes(server: Server, onFailure: OnFailedHandshake, listener: TcpServer = server): void {
+  // A socket that has been reset knows its address only if it was asked for it before.
+  listener.on('connection', (tcp: Socket) => tcp.remoteAddress);
 
   function report(socket: TLSSocket, reason: HandshakeFailure, cause?: string): void {
-    // Node has no public way from a TLS socket to the connection beneath it.
-    const { _parent: tcp } = socket as TLSSocket & { _parent?: Socket };
-    if (server.listening && tcp?.bytesRead) onFailure({ reason, address: addresses.get(tcp), cause });
+    const { bytesRead, remoteAddress: address } = connectionOf(socket);
+    if (listener.listening && bytesRead) onFailure({ reason, address, cause });
   }
   server.on('tlsClientError', ({ code = '' }: NodeJS.ErrnoException, socket) => report(socket, reasonOf(code), code));
   // Some clients, Node among them, finish the handshake before they judge the certificate, and then send no alert.

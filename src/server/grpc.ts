@@ -48,6 +48,7 @@ export interface GrpcServer {
   readonly address: Address;
   present(certificate: ServingCertificate): void;
   setServing(serving: boolean): void;
+  waitingHandshakes(): number;
   /** Takes no more calls, and gives those under way `drainTimeout` to end. */
   drain(): Promise<void>;
 }
@@ -113,6 +114,7 @@ export async function startGrpc(options: GrpcOptions): Promise<GrpcServer> {
     address: tls.address,
     present: tls.present,
     setServing,
+    waitingHandshakes: tls.waiting,
     async drain() {
       setServing(false);
       options.crls.close();

@@ -10,6 +10,7 @@ export interface MetricFamily {
 /** Our gauges merge to their least value, which for a time left or for readiness is the worst. These are the rest. */
 const MERGED_BY: Record<string, string> = {
   castellan_queue_length: 'sum',
+  castellan_handshake_queue_length: 'sum',
   castellan_controllers_leader: 'max',
   castellan_rotation_phase: 'max',
   process_start_time_seconds: 'min',
