@@ -43,14 +43,8 @@ describe('installing the chart', () => {
     const outcomes = await Promise.all([initContainerOf(mesh), initContainerOf(mesh)]);
     expect(outcomes.map(({ imported }) => imported).sort()).toEqual([false, true]);
     const ca = await startEmbedded(mesh.settings);
-    await expect
-      .poll(() =>
-        ca
-          .audited('admin')
-          .map(({ imported }) => imported)
-          .sort(),
-      )
-      .toEqual([false, true]);
+    // The other has a line only if it looked at the store before the first had written to it.
+    await expect.poll(() => ca.audited('admin').filter(({ imported }) => imported)).toHaveLength(1);
     const { chain } = await ca.request({ token: 'web-token', roots: root.cert });
     expect(opensslVerify(writeCertificates(chain), root.cert)).toBe('OK');
     await expect.poll(async () => (await filesIn(mesh.istio, 'istiod-tls'))['ca.crt']).toBe(root.cert);
