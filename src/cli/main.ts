@@ -6,5 +6,7 @@ import { holdHangups } from './signals.js';
 holdHangups();
 // A reader such as `head` may close the pipe before we have finished, which is no failure of ours.
 process.stdout.on('error', () => {});
-const { runProgram } = await withoutHeapGrowth(() => import('./program.js'));
+const load = () => import('./program.js');
+// Holding the heap back makes loading slower on Node 20, which is worth it only for a server.
+const { runProgram } = await (process.argv.includes('serve') ? withoutHeapGrowth(load) : load());
 process.exitCode = await runProgram(process.argv.slice(2));
