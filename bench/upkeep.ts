@@ -8,6 +8,7 @@ import { countMachines } from '../src/admin/fleet.js';
 import { type OperationName, operationNamed } from '../src/admin/operations.js';
 import { openCore } from '../src/app/core.js';
 import { openCrls } from '../src/app/crls.js';
+import { keepHeapSmall } from '../src/app/heap.js';
 import { prune } from '../src/app/upkeep.js';
 import { MAX_OUTBOX_BYTES, OUTBOX_NAME, outboxIn } from '../src/audit/outbox.js';
 import { outboxDrain } from '../src/audit/outbox-drain.js';
@@ -49,6 +50,9 @@ const [PODS, NAMESPACES, AGENTS] = [100_000, 5000, 2000];
 const [ENVOYS, REPLICAS] = [5000, 4];
 const REVOKED_IDENTITIES = 400;
 const BATCH = 10_000;
+
+// As in a server. The script's flag stands for what a server does to its young heap before it loads.
+keepHeapSmall();
 
 const rows: string[][] = [];
 async function measure(what: string, work: () => Promise<unknown>): Promise<void> {

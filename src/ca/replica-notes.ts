@@ -4,8 +4,8 @@ import { z } from 'zod';
 import { inSlices, nextTurn } from '../runtime/slices.js';
 import { type Clock, MINUTE } from '../runtime/time.js';
 import { ISSUER_NOTES_KIND, PROBLEM_NOTES_KIND } from '../store/bookkeeping.js';
-import { codecOf, recordsOf, type Versioned } from '../store/records.js';
-import type { Store } from '../store/store.js';
+import { codecOf } from '../store/records.js';
+import type { Store, StoredValue } from '../store/store.js';
 
 // `castellan status` runs in a process of its own, and learns from these what only a running replica knows.
 
@@ -45,33 +45,41 @@ export const problemNotes = notesOf<{ problems: Record<string, string> }>(
 );
 
 export function notesOf<State extends object>(kind: string, schema: z.ZodType<Note<State>>): Notes<State> {
-  const { decode } = codecOf(kind, schema);
+  const { encode, decode, parse } = codecOf(kind, schema);
 
-  /** A note may list thousands of machines, so they are decoded in slices. */
-  async function* everyNote(store: Store): AsyncGenerator<Versioned<Note<State>>> {
+  /** A note may list thousands of machines, so each step with one has its own turn of the event loop. */
+  async function* everyNote(store: Store): AsyncGenerator<StoredValue> {
     await nextTurn();
-    for await (const { name, value, version } of inSlices(await store.list(kind)))
-      yield { name, value: decode(name, value), version };
+    const notes = await store.list(kind);
+    await nextTurn();
+    yield* inSlices(notes);
   }
 
   return {
     async read({ store, clock }) {
       const notes: Note<State>[] = [];
-      for await (const { value } of everyNote(store)) if (clock() < value.seenAt + SILENCE) notes.push(value);
-      return notes;
+      for await (const { name, value } of everyNote(store)) notes.push(decode(name, value));
+      return notes.filter(({ seenAt }) => clock() < seenAt + SILENCE);
     },
     writer({ store, clock }) {
-      const notes = recordsOf(store, kind, schema);
       const name = randomBytes(8).toString('hex');
       let written: { text?: string; at: number } = { at: 0 };
+
+      /** It fails if another replica has just deleted the note as stale. The next call then writes it anew. */
+      async function write(note: Note<State>): Promise<boolean> {
+        await nextTurn();
+        const text = encode(note);
+        await nextTurn();
+        return (await store.put(kind, name, text, (await store.get(kind, name))?.version)) !== undefined;
+      }
 
       return async (state) => {
         const [now, text] = [clock(), state && JSON.stringify(state)];
         if (text === written.text && (!state || Math.abs(now - written.at) < HEARTBEAT)) return;
-        await nextTurn();
-        if (state) await notes.update(name, () => ({ host: hostname(), ...state, seenAt: now }));
-        for await (const other of everyNote(store)) {
-          if (other.name === name ? !state : Math.abs(now - other.value.seenAt) >= SILENCE) await notes.delete(other);
+        if (state && !(await write({ host: hostname(), ...state, seenAt: now }))) return;
+        for await (const note of everyNote(store)) {
+          if (note.name === name ? !state : Math.abs(now - parse(note.name, note.value).seenAt) >= SILENCE)
+            await store.delete(kind, note.name, note.version);
         }
         written = { text, at: now };
       };

@@ -29,14 +29,17 @@ export interface Compilation {
   refuseDamage(files: { sources: readonly Source[]; before: readonly Source[] }): void;
   /** Builds the mesh. Gives the issuers whose keys its machines need, and what is invalid in it. */
   load(input: { sources: readonly Source[]; trustDomain: string }): { issuers: Issuer[]; faults: string[] };
-  /** Compiles every machine of the mesh that was loaded last. */
-  compile(keys: ReadonlyMap<string, string>): CompiledMachine[];
+  /** Compiles a batch of the machines of the mesh that was loaded last. Past the last machine it is empty. */
+  compileFrom(start: number, keys: ReadonlyMap<string, string>): CompiledMachine[];
 }
+
+/** The request thread reads each batch in one turn of its event loop. */
+export const COMPILE_BATCH = 250;
 
 export function compilation(): Compilation {
   /** Each file's last two texts: the one in force, and one that may replace it. */
   const parsed = new Map<string, { text: string; manifests: Manifest[] }[]>();
-  let mesh: Mesh | undefined;
+  let loaded: { mesh: Mesh; entries: Workload[] } | undefined;
 
   const parse = (sources: readonly Source[]): Manifest[] =>
     sources.flatMap((source) => {
@@ -54,17 +57,17 @@ export function compilation(): Compilation {
       const names = new Set(sources.map(({ name }) => name));
       for (const name of parsed.keys()) if (!names.has(name)) parsed.delete(name);
       requireTrustDomain(built, trustDomain);
-      mesh = built;
-      const needed = entriesOf(built).flatMap((workload) => keySourcesOf(built, workload));
+      loaded = { mesh: built, entries: entriesOf(built) };
+      const needed = loaded.entries.flatMap((workload) => keySourcesOf(built, workload));
       return {
         issuers: uniqueBy(needed, ({ id }) => id).map(issuerOf),
         faults: faultsOf(built),
       };
     },
-    compile(keys) {
-      const loaded = mesh;
+    compileFrom(start, keys) {
       if (!loaded) throw new Error('the compiler was restarted after it had loaded the policy');
-      return entriesOf(loaded).map((workload) => compileMachine(loaded, workload, keys));
+      const { mesh, entries } = loaded;
+      return entries.slice(start, start + COMPILE_BATCH).map((workload) => compileMachine(mesh, workload, keys));
     },
   };
 }

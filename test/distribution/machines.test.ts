@@ -20,5 +20,5 @@ test('machines that share an identity are told apart by name', () => {
 });
 
 test('a compiler that has lost its mesh fails, and does not say that there are no machines', () => {
-  expect(() => compilation().compile(new Map())).toThrow('the compiler was restarted');
+  expect(() => compilation().compileFrom(0, new Map())).toThrow('the compiler was restarted');
 });
