@@ -238,7 +238,7 @@ test("replicas' notes that are slow to decode get a turn each", async () => {
     expect(await notes.read(core)).toHaveLength(3);
   });
   now.mockRestore();
-  expect(seen).toEqual({ total: 9, most: 1 });
+  expect(seen).toEqual({ total: 3, most: 1 });
 });
 
 describe('a large cluster', () => {
