@@ -2,7 +2,7 @@ import { join } from 'node:path';
 import { newLineage, newSerial } from '../src/pki/serial.js';
 import { DAY } from '../src/runtime/time.js';
 import { sqliteLedger } from '../src/store/sqlite-ledger.js';
-import { BIN, writeConfig } from '../test/support/castellan.js';
+import { admin, BIN, writeConfig } from '../test/support/castellan.js';
 import { scratch } from '../test/support/directory.js';
 import { launch } from '../test/support/process.js';
 import { type Figures, measure, measureInTurns, NEW, OPEN, withTargets } from './measure.js';
@@ -90,6 +90,8 @@ async function fillLedger(dataDir: string, rows: number) {
 export async function largeLedger() {
   const withRows = (rows: number) => async () => {
     const dataDir = scratch();
+    // First, since a CA is not made beside a ledger that has rows.
+    await admin(writeConfig({ dataDir }), 'init');
     await fillLedger(dataDir, rows);
     return { ...(await castellan('P-256', { dataDir })), name: `${whole(rows)} rows` };
   };
